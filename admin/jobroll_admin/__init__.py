@@ -1,0 +1,1 @@
+"""The admin: registry, scheduler, REST API and console."""

@@ -1,0 +1,47 @@
+"""What services raise. Each edge turns these into its own kind of reply."""
+
+from jobroll_executor.errors import JobrollError
+
+
+class Refusal(JobrollError):
+    """The request cannot be carried out, and nothing has changed."""
+
+    status = 400
+
+
+class Invalid(Refusal, ValueError):
+    """The input is wrong. As a ValueError, it may be raised inside a pydantic validator."""
+
+
+class Unauthenticated(Refusal):
+    status = 401
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class NotFound(Refusal):
+    status = 404
+
+
+class Conflict(Refusal):
+    status = 409
+
+
+class Gone(Refusal):
+    status = 410
+
+
+class TooLarge(Refusal):
+    status = 413
+
+
+class TooMany(Refusal):
+    status = 429
+
+
+class Unavailable(JobrollError):
+    """The database did not answer in time. The call is worth repeating."""
+
+    status = 503

@@ -1,0 +1,1 @@
+"""What a job is, when it is due, and how it is edited."""

@@ -1,0 +1,3 @@
+from jobroll_executor.cli import main
+
+main(prog_name="jobroll")

@@ -1,0 +1,38 @@
+"""The `jobroll` command. A subcommand is imported only when used, to keep start-up short."""
+
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import click
+
+from jobroll_executor.errors import JobrollError
+
+COMMANDS = {
+    "worker": "jobroll_executor.cli.worker:worker",
+}
+
+
+class Commands(click.Group):
+    """This package's commands, and those the admin adds as entry points."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*COMMANDS, *entry_points(group="jobroll.commands").names})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            found = [EntryPoint(cmd_name, COMMANDS[cmd_name], "jobroll.commands")]
+        else:
+            found = list(entry_points(group="jobroll.commands", name=cmd_name))
+        return found[0].load() if found else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except JobrollError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="jobroll")
+def main() -> None:
+    """Run and operate Jobroll, a distributed job scheduler."""

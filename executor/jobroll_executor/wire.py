@@ -1,0 +1,184 @@
+"""What executors and the admin say to each other.
+
+Every call is a JSON POST with both headers below. Registration is XXL-JOB's own, with one extra
+key that other admins ignore. A Jobroll admin marks its replies with PROTOCOL_HEADER, and only
+then does an executor use the calls under `/api/jobroll/`.
+
+    executor to admin       body            reply
+    /api/registry           Registration    Reply
+    /api/registryRemove     Registration    Reply
+    /api/jobroll/report     Report          Reply
+    /api/jobroll/declare    Declaration     Reply
+    /api/jobroll/probe      Registration    Reply, a refusal if the admin cannot reach the address
+    /api/jobroll/pull       Pull            Work
+
+    admin to executor
+    /jobroll/work           Work            Receipt
+
+XXL-JOB's paths answer HTTP 200 and put a refusal in `Reply.code`. Ours use the HTTP status, with
+a Reply as the body of any error: 400 will never succeed, 401 is the token, 409 is another boot's
+work, and 503 is worth repeating. Times are milliseconds since the epoch.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+TOKEN_HEADER = "XXL-JOB-ACCESS-TOKEN"
+APP_HEADER = "XXL-JOB-APPNAME"
+PROTOCOL_HEADER = "Jobroll-Protocol"
+PROTOCOL = "1"
+
+BODY_LIMIT = 16 * 1024 * 1024
+MESSAGE_LIMIT = 50_000
+# A log keeps this many characters from its start, and of the rest only the last LOG_TAIL.
+LOG_HEAD = 1_000_000
+LOG_TAIL = 100_000
+PULL_SCHEME = "pull://"
+
+
+class Message(Struct, omit_defaults=True):
+    """Unknown keys are ignored, so either side may be the newer one."""
+
+
+class Reply(Struct):
+    code: int
+    msg: str | None = None
+
+
+class Presence(Message):
+    """What a Jobroll executor adds to its heartbeat."""
+
+    boot: str
+    """Random for each start, so that a restart on the same address is noticed."""
+    handlers: list[str] = []
+    jobs: list[str] = []
+    """Names of the jobs that its code declares."""
+    metadata: dict[str, str] = {}
+    scripts: bool = False
+    runs: list[int] = []
+    """Every run it has taken whose result the admin has not yet acknowledged."""
+    leaving: bool = False
+    """It has deregistered and is finishing `runs`: renew them, but do not rejoin."""
+
+
+class Registration(Message, rename="camel"):
+    registry_group: str
+    registry_key: str
+    registry_value: str
+    """The address. A pull executor has none, and names itself `pull://<unique name>`."""
+    jobroll: Presence | None = None
+
+
+class Script(Message):
+    language: str
+    """XXL-JOB's glue type, such as GLUE_SHELL."""
+    source: str
+    updated_at: int
+
+
+class Assignment(Message):
+    """One run to execute.
+
+    The admin resends when in doubt, so an executor remembers what it did with each (id, claim)
+    and never changes its mind: taken stays taken, and declined stays declined.
+    """
+
+    id: int
+    claim: int
+    """Counts the times this run was routed; a declined run comes back with a higher one."""
+    job_id: int
+    handler: str
+    scheduled_at: int
+    params: str = ""
+    timezone: str = "UTC"
+    attempt: int = 1
+    shard_index: int = 0
+    shard_total: int = 1
+    timeout: int = 0
+    script: Script | None = None
+
+
+class Stop(Message):
+    """A request to end a run, repeated until its result arrives.
+
+    For a run it has never seen, the executor reports `outcome` and refuses the run from then on.
+    """
+
+    id: int
+    outcome: Literal["killed", "timed_out"]
+
+
+class Work(Message):
+    boot: str
+    runs: list[Assignment] = []
+    stops: list[Stop] = []
+
+
+class Receipt(Message):
+    declined: list[int] = []
+    """Runs that it will not start because it is full or leaving. It has taken the others."""
+
+
+class Pull(Message):
+    """A long poll for work, which also acknowledges the work of earlier polls."""
+
+    app: str
+    address: str
+    boot: str
+    room: int
+    """The most runs that the reply may hold."""
+    runs: list[int] = []
+    """As in Presence. These are not sent again."""
+    stopping: list[int] = []
+    """Runs whose Stop it has received."""
+    wait: float = 25
+
+
+class Result(Message):
+    id: int
+    outcome: Literal["succeeded", "failed", "timed_out", "killed", "returned"]
+    """`returned` hands back a run that was taken but never started."""
+    message: str = ""
+    claim: int = 0
+    retry: bool = True
+    """False if the handler asked not to be retried."""
+    retry_after: float | None = None
+    """Seconds, if the handler chose its own retry delay."""
+
+
+class LogChunk(Message):
+    """Part of a log. Sending an offset again replaces the chunk there.
+
+    Chunks of the head end at or before LOG_HEAD. The tail is one chunk at exactly LOG_HEAD, which
+    opens with the mark of any cut and is replaced as the log goes on.
+    """
+
+    id: int
+    offset: int
+    """In characters."""
+    text: str
+
+
+class Progress(Message):
+    id: int
+    done: int
+    total: int
+
+
+class Report(Message):
+    """Stored in one transaction. A run's last chunks come with its result, or before it."""
+
+    results: list[Result] = []
+    logs: list[LogChunk] = []
+    progress: list[Progress] = []
+
+
+class Declaration(Message):
+    """The jobs in a worker's code, sent until accepted once."""
+
+    app: str
+    jobs: list[dict[str, Any]]
+    """Fields as in the REST API, without `app`. Parents may be given by name."""
+    age: float
+    """Seconds since the worker started: the youngest worker's code wins."""
