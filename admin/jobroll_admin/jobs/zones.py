@@ -1,0 +1,76 @@
+"""Time zones: finding one by name, and cutting its time into spans with no clock change."""
+
+from bisect import bisect_left
+from datetime import datetime
+from difflib import get_close_matches
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from jobroll_admin.errors import Invalid
+
+DAY = 86400
+# Clock changes are looked up for this many seconds at a time.
+_BLOCK = 128 * DAY
+
+
+@lru_cache(maxsize=2048)
+def find_zone(name: str) -> ZoneInfo:
+    """The zone of this IANA name, in any letter case. Its `key` is the proper spelling."""
+    typed = "_".join(name.split()).lower()
+    if typed in _names():
+        return ZoneInfo(_names()[typed])
+    # Etc/GMT+8 is eight hours *behind* UTC, so a name with digits is never a helpful guess.
+    places = {key: full for key, full in _names().items() if not any(map(str.isdigit, key))}
+    places = {key.rpartition("/")[2]: full for key, full in places.items()} | places
+    nearest = get_close_matches(typed[:64], places, n=1, cutoff=0.8)
+    fix = f'did you mean "{places[nearest[0]]}"?' if nearest else 'use one like "Asia/Shanghai"'
+    raise Invalid(f'timezone "{name.strip()[:64]}" is not an IANA name; {fix}')
+
+
+@cache
+def _names() -> dict[str, str]:
+    # `zoneinfo.available_timezones` opens every file, and adds local ones that other nodes lack.
+    return {name.lower(): name for name in (files("tzdata") / "zones").read_text().split()}
+
+
+class Span(NamedTuple):
+    """A stretch of time, up to the epoch second `stop`, in which the clock runs evenly."""
+
+    stop: int
+    offset: int
+    jump: int
+    """How far the clock has just jumped, for as long after the change as the jump; otherwise 0."""
+
+
+def span_at(zone: ZoneInfo, second: int) -> Span:
+    for span in _spans(zone, second // _BLOCK):
+        if second < span.stop:
+            break
+    return span
+
+
+@lru_cache(maxsize=16384)
+def _spans(zone: ZoneInfo, block: int) -> list[Span]:
+    # zoneinfo does not list its changes, so look once a day: no two are closer than that. Start a
+    # day early, since the last block's change may reach into this one.
+    start, stop = block * _BLOCK - DAY, (block + 1) * _BLOCK
+    spans, before = [], _offset_at(zone, start)
+    for day in range(start, stop, DAY):
+        if (after := _offset_at(zone, day + DAY)) != before:
+            change, jump = _change_within(zone, day), after - before
+            spans += [Span(change, before, 0), Span(change + abs(jump), after, jump)]
+            before = after
+    return [*spans, Span(stop, before, 0)]
+
+
+def _change_within(zone: ZoneInfo, day: int) -> int:
+    before = _offset_at(zone, day)
+    return day + bisect_left(range(DAY), True, key=lambda s: _offset_at(zone, day + s) != before)
+
+
+def _offset_at(zone: ZoneInfo, second: int) -> int:
+    offset = datetime.fromtimestamp(second, zone).utcoffset()
+    assert offset is not None
+    return int(offset.total_seconds())
