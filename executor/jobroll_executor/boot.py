@@ -1,0 +1,108 @@
+"""Runs a service beside ordinary blocking code, and ties it to the life of the process."""
+
+import asyncio
+import concurrent.futures.thread  # noqa: F401 - its exit hook must be registered before ours
+import contextlib
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from jobroll_executor.background import LoopThread
+from jobroll_executor.credentials import AdminAccess
+from jobroll_executor.handler import Handler
+from jobroll_executor.options import Options
+from jobroll_executor.process import Processes
+from jobroll_executor.service import Service
+
+_running: set["Boot"] = set()
+
+
+class Boot:
+    def __init__(
+        self,
+        options: Options,
+        access: AdminAccess,
+        handlers: Mapping[str, Handler],
+        jobs: list[dict[str, Any]],
+        handler_loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        async def start() -> Service:
+            service = Service(options, access, handlers, jobs, processes, handler_loop)
+            try:
+                await service.start()
+            except BaseException:
+                await service.close()
+                raise
+            return service
+
+        self.pid = os.getpid()
+        self.stopped = threading.Event()
+        self._stopping = threading.Lock()
+        with contextlib.ExitStack() as resources:
+            processes = None
+            if options.scripts or any(handler.process for handler in handlers.values()):
+                processes = resources.enter_context(contextlib.closing(Processes(handlers)))
+            self._thread = resources.enter_context(contextlib.closing(LoopThread("jobroll")))
+            self._service = self._thread.call(start())
+            self._resources = resources.pop_all()
+        _running.add(self)
+
+    @property
+    def address(self) -> str | None:
+        return self._service.heartbeat.address or None
+
+    @property
+    def refusal(self) -> str | None:
+        return self._service.refusal
+
+    def hurry(self) -> None:
+        with contextlib.suppress(RuntimeError):  # It has just stopped.
+            self._thread.loop.call_soon_threadsafe(self._service.hurry.set)
+
+    def stop(self, exiting: bool) -> None:
+        """`exiting` means that the process ends next, and with it any thread that is stuck."""
+        with self._stopping:
+            if self.stopped.is_set():
+                return
+            try:
+                with self._resources:
+                    self._thread.call(self._service.stop(exiting))
+            finally:
+                _running.discard(self)
+                self.stopped.set()
+
+
+def log_to_console() -> None:
+    """Show what the worker does, unless the application has set up logging itself."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+
+@contextlib.contextmanager
+def shutdown_signals(current: Callable[[], Boot | None]) -> Iterator[threading.Event]:
+    """SIGTERM or Ctrl-C sets the event, and a further Ctrl-C ends the grace."""
+    requested = threading.Event()
+
+    def on_signal(number: int, frame: object) -> None:
+        if requested.is_set() and number == signal.SIGINT and (boot := current()):
+            boot.hurry()
+        requested.set()
+
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGTERM, signal.SIGINT:
+                restore.callback(signal.signal, number, signal.signal(number, on_signal))
+        yield requested
+
+
+def _stop_all() -> None:
+    for boot in list(_running):
+        if boot.pid == os.getpid():
+            boot.stop(exiting=True)
+
+
+# `atexit` would be too late: by then thread pools refuse work, and without them neither a name
+# lookup nor many a handler can finish. This is the hook that the pools themselves use.
+threading._register_atexit(_stop_all)  # type: ignore[attr-defined]

@@ -1,0 +1,104 @@
+"""Tells the admin that this executor is here, which jobs its code declares, and when it leaves."""
+
+import asyncio
+import time
+from typing import Any
+
+import msgspec
+
+from jobroll_executor.background import log
+from jobroll_executor.errors import AdminError
+from jobroll_executor.link import Link
+from jobroll_executor.runner import Runner
+from jobroll_executor.wire import PULL_SCHEME, Declaration, Presence, Registration, Reply
+
+
+class Heartbeat:
+    def __init__(
+        self, link: Link, runner: Runner, app: str, presence: Presence, jobs: list[dict[str, Any]]
+    ) -> None:
+        self._link = link
+        self._runner = runner
+        self._app = app
+        self._presence = presence
+        self._jobs = jobs
+        self._started = time.monotonic()
+        self._declared = False
+        self._removed = False
+        self.address = ""
+        self.registered = asyncio.Event()
+        self.refused_jobs: str | None = None
+
+    async def beat(self) -> None:
+        if self._runner.leaving:
+            await self._beat_while_leaving()
+            return
+        await self._link.tell("/api/registry", self._registration())
+        first = not self.registered.is_set()
+        self.registered.set()
+        if first:
+            self._introduce()
+        if self._link.is_jobroll and not self._declared:
+            await self._declare()
+
+    async def deregister(self) -> None:
+        await self._link.tell("/api/registryRemove", self._registration())
+        self._removed = True
+
+    async def probe(self) -> None:
+        """Have the admin call back, and say so if it cannot."""
+        if not self._link.is_jobroll or self.address.startswith(PULL_SCHEME):
+            return
+        try:
+            answer = await self._link.call("/api/jobroll/probe", Reply, self._registration())
+            problem = None if answer.body.code == 200 else answer.body.msg
+        except AdminError as error:
+            problem = str(error) if error.status else None
+        if problem:
+            log.error(
+                "The admin cannot reach this executor at %s, so no run will arrive. %s "
+                "Give Executor an address= that it can reach (and host=, to listen there), "
+                "or use pull=True.",
+                self.address,
+                problem,
+            )
+
+    async def _beat_while_leaving(self) -> None:
+        if not self._removed:
+            await self.deregister()
+        # XXL-JOB would take this for a join.
+        if self._link.is_jobroll and self._runner.run_ids():
+            await self._link.tell("/api/registry", self._registration())
+
+    def _registration(self) -> Registration:
+        runs, leaving = self._runner.run_ids(), self._runner.leaving
+        presence = msgspec.structs.replace(self._presence, runs=runs, leaving=leaving)
+        return Registration("EXECUTOR", self._app, self.address, presence)
+
+    def _introduce(self) -> None:
+        log.info(
+            "Serving app %s at %s for the admin at %s. Handlers: %s.",
+            self._app,
+            self.address,
+            self._link.url,
+            ", ".join(self._presence.handlers) or "none",
+        )
+        if self._jobs and not self._link.is_jobroll:
+            names = ", ".join(self._presence.jobs)
+            log.warning("XXL-JOB takes no jobs from code. Create these in its console: %s.", names)
+
+    async def _declare(self) -> None:
+        # Sent even with no jobs, so that the admin can flag those that vanished from the code.
+        declaration = Declaration(self._app, self._jobs, time.monotonic() - self._started)
+        try:
+            await self._link.call("/api/jobroll/declare", Reply, declaration)
+        except AdminError as error:
+            if error.status is None:
+                raise
+            # Offered again with each heartbeat: a missing parent job may yet appear.
+            problem = f"The jobs in this worker's code were not saved. {error}"
+            if problem != self.refused_jobs:
+                log.error("%s", problem)
+            self.refused_jobs = problem
+        else:
+            self._declared, self.refused_jobs = True, None

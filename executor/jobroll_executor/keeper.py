@@ -1,0 +1,195 @@
+"""The forked side of `process=True` and of scripts.
+
+    worker ── template ── keeper ── the run, leading a process group of its own
+
+The template is forked when the executor starts, so a run inherits the application as it stood
+then, and none of the locks or connections that the worker's threads have taken since. A keeper
+watches one run. It ends the run's group when the worker hangs up, which also happens when the
+worker dies. The run and then its keeper write JSON lines to the worker.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from jobroll_executor.capture import Write, capture_every_thread
+from jobroll_executor.handler import Handler
+from jobroll_executor.run import Run
+from jobroll_executor.scripts import write_script
+from jobroll_executor.wire import Assignment, Progress, Result
+
+# Between SIGTERM and SIGKILL.
+PATIENCE_SECONDS = 5
+PROGRESS_SECONDS = 0.25
+
+
+class Note(msgspec.Struct, omit_defaults=True):
+    progress: Progress | None = None
+    result: Result | None = None
+    exit_code: int | None = None
+
+
+def fork(work: Callable[[], object]) -> int:
+    """Do the work in a child, which never returns into the parent's code or exit hooks."""
+    _flush()
+    if pid := os.fork():
+        return pid
+    code = 1
+    try:
+        contextvars.Context().run(work)
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _flush()
+        os._exit(code)
+
+
+def serve_template(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
+    os.setsid()  # Out of reach of Ctrl-C, which asks the worker to finish its runs.
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
+    # A service manager may signal every process. The worker decides when its runs end.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    def keep() -> None:
+        requests.close()
+        _keep(socket.socket(fileno=descriptors[0]), descriptors[1], handlers)
+
+    while descriptors := socket.recv_fds(requests, 1, 2)[1]:
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        with contextlib.suppress(OSError):  # The worker sees the channel close, and fails the run.
+            fork(keep)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _keep(channel: socket.socket, output: int, handlers: Mapping[str, Handler]) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    channel.setblocking(True)
+    assignment = msgspec.json.decode(channel.makefile("rb").readline(), type=Assignment)
+
+    def execute() -> None:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _redirect_output(output)
+        if assignment.script:
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            _exec(write_script(assignment, Path(folder)))
+        else:
+            _call(handlers[assignment.handler], Run(assignment), channel)
+
+    def end_when_told() -> None:
+        with contextlib.suppress(OSError):
+            channel.recv(1)
+        _end_group(pid)
+
+    with (
+        tempfile.TemporaryDirectory() if assignment.script else contextlib.nullcontext("") as folder
+    ):
+        pid = fork(execute)
+        with contextlib.suppress(OSError):  # Both do it, so that no signal finds the group missing.
+            os.setpgid(pid, pid)
+        threading.Thread(target=end_when_told, daemon=True).start()
+        status = os.waitpid(pid, 0)[1]
+        _end_group(pid)
+    _send(channel, Note(exit_code=os.waitstatus_to_exitcode(status)))
+
+
+def _end_group(group: int) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGTERM)
+        while time.monotonic() < deadline:
+            time.sleep(0.02)
+            os.killpg(group, 0)
+        os.killpg(group, signal.SIGKILL)
+
+
+def _redirect_output(output: int) -> None:
+    """Point descriptors 1 and 2 at the run's log, and Python's streams where those pointed."""
+    sys.stdout, sys.stderr = (
+        os.fdopen(os.dup(number), "w", buffering=1, errors="replace") for number in (1, 2)
+    )
+    # Or a record would reach the log twice: as captured, and through the application's handler.
+    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+        for handler in getattr(logger, "handlers", []):
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                if (number := handler.stream.fileno()) in (1, 2):
+                    handler.setStream(sys.stdout if number == 1 else sys.stderr)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+
+
+def _exec(command: list[str]) -> None:
+    try:
+        os.execvp(command[0], command)
+    except (OSError, ValueError) as error:
+        os.write(2, f"Cannot start {command[0]}: {error}\n".encode())
+        os._exit(127)
+
+
+def _call(handler: Handler, run: Run, channel: socket.socket) -> None:
+    sending = threading.Lock()
+
+    def write(text: str) -> None:
+        data = text.encode(errors="replace")
+        while data:
+            data = data[os.write(1, data) :]
+
+    def send_progress() -> None:
+        while True:
+            time.sleep(PROGRESS_SECONDS)
+            if run.last_progress:
+                with sending:
+                    _send(channel, Note(run.last_progress))
+
+    capture_every_thread(write)
+    threading.Thread(target=send_progress, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: setattr(run, "cancelled", True))
+    if handler.is_async:
+        result = asyncio.run(_call_async(handler, run, write))
+    else:
+        result = handler.call(run, write)
+    with sending:
+        _send(channel, Note(run.last_progress, result))
+
+
+async def _call_async(handler: Handler, run: Run, write: Write) -> Result:
+    def cancel() -> None:
+        run.cancelled = True
+        task.cancel()
+
+    task = asyncio.create_task(handler.call_async(run, write))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, cancel)
+    return await task
+
+
+def _send(channel: socket.socket, note: Note) -> None:
+    # The first newline ends whatever a killed run left half written.
+    with contextlib.suppress(OSError):
+        channel.sendall(b"\n" + msgspec.json.encode(note) + b"\n")
+
+
+def _flush() -> None:
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()

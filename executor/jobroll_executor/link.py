@@ -1,0 +1,147 @@
+"""Calls to the admin, through whichever of its nodes answers. Every call is safe to repeat."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from jobroll_executor.credentials import AdminAccess
+from jobroll_executor.errors import AdminError
+from jobroll_executor.wire import PROTOCOL_HEADER, Reply
+
+T = TypeVar("T")
+
+CONNECT_SECONDS = 3
+REPLY_SECONDS = 10
+LONGEST_RETRY_AFTER = 60
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    body: T
+    from_jobroll: bool
+    retry_after: float
+
+
+class Link:
+    """Uses no proxy from the environment and follows no redirect: the token goes nowhere else."""
+
+    def __init__(self, access: AdminAccess, headers: Mapping[str, str]) -> None:
+        self._urls = access.urls
+        self._current = 0
+        self._session = aiohttp.ClientSession(
+            headers={**headers, "Content-Type": "application/json"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        self.is_jobroll: bool | None = None
+        """Whether the admin is Jobroll or XXL-JOB; None until it has answered a `tell`."""
+
+    @property
+    def url(self) -> str:
+        """The node in use, fit for a log."""
+        parts = urlsplit(self._urls[self._current])
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def tell(self, path: str, body: object) -> None:
+        """Call one of XXL-JOB's paths, which put a refusal in the body."""
+        answer = await self.call(path, Reply, body)
+        self.is_jobroll = answer.from_jobroll
+        if answer.body.code != 200:
+            reason = answer.body.msg or f"code {answer.body.code}"
+            raise self._refusal(401 if "token" in reason.lower() else 200, reason)
+
+    async def call(
+        self,
+        path: str,
+        reply: type[T],
+        body: object = None,
+        query: Mapping[str, str | int] | None = None,
+        wait: float = 0,
+    ) -> Answer[T]:
+        """POST the body, or GET if there is none. `wait` is how long the admin may hold it."""
+        request = {
+            "method": "GET" if body is None else "POST",
+            "data": None if body is None else msgspec.json.encode(body),
+            "params": query,
+            "timeout": aiohttp.ClientTimeout(wait + REPLY_SECONDS, connect=CONNECT_SECONDS),
+        }
+        first, failures = self._current, []
+        for step in range(len(self._urls)):
+            self._current = node = (first + step) % len(self._urls)
+            try:
+                answer = await self._call_node(node, path, reply, request)
+            except AdminError as error:
+                if error.status is not None:
+                    raise
+                failures.append(error)
+            else:
+                self._current = node
+                return answer
+        causes = " ".join(sorted(map(str, failures)))
+        raise AdminError(causes, retry_after=min(error.retry_after for error in failures))
+
+    async def _call_node(
+        self, node: int, path: str, reply: type[T], request: dict[str, Any]
+    ) -> Answer[T]:
+        url = self.url
+        try:
+            async with self._session.request(
+                url=self._urls[node] + path, allow_redirects=False, **request
+            ) as response:
+                content = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise AdminError(
+                f"The admin at {url} does not answer ({_cause(error)}). "
+                "Start it, or correct JOBROLL_ADMIN_URL."
+            ) from None
+        status, asked = response.status, response.headers.get("Retry-After", "")
+        retry_after = min(int(asked), LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
+        if status >= 500 or status == 429:
+            busy = f"The admin at {url} is unavailable: {_reason(status, content)}"
+            raise AdminError(busy, retry_after=retry_after)
+        if status in (400, 401, 403, 409, 410, 413, 422):
+            raise self._refusal(status, _reason(status, content))
+        if status == 200:
+            try:
+                decoded = msgspec.json.decode(content, type=reply)
+                return Answer(decoded, PROTOCOL_HEADER in response.headers, retry_after)
+            except ValueError:
+                pass
+        raise AdminError(
+            f"{url} does not answer like an admin (HTTP {status} for {path}). Set "
+            "JOBROLL_ADMIN_URL to the URL of the console, with any path prefix and without /api."
+        )
+
+    def _refusal(self, status: int, reason: str) -> AdminError:
+        if status == 401:
+            return AdminError(
+                f"The admin at {self.url} refused the token: {reason.rstrip('.')}. "
+                "Set JOBROLL_ACCESS_TOKEN to the admin's token (`jobroll token` prints it).",
+                status,
+            )
+        return AdminError(f"The admin at {self.url} refused: {reason}", status)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientConnectorError):
+        refused = isinstance(error.os_error, ConnectionRefusedError)
+        return "connection refused" if refused else str(error.os_error)
+    # The text of other errors may hold the whole request.
+    return "timed out" if isinstance(error, TimeoutError) else type(error).__name__
+
+
+def _reason(status: int, content: bytes) -> str:
+    try:
+        body = msgspec.json.decode(content)
+    except ValueError:
+        body = None
+    match body:
+        case {"msg": str(reason)} | {"error": {"message": str(reason)}}:
+            return reason
+    return f"HTTP {status}"

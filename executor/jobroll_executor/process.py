@@ -1,0 +1,126 @@
+"""The worker's side of a run in a process of its own. `keeper` describes the other side."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from jobroll_executor.background import wait_for
+from jobroll_executor.errors import JobrollError
+from jobroll_executor.handler import Handler
+from jobroll_executor.keeper import Note, fork, serve_template
+from jobroll_executor.run import Run
+from jobroll_executor.runlog import RunLog
+from jobroll_executor.wire import BODY_LIMIT, Assignment, Result
+
+# A daemon that left the run's group may hold its output open for ever.
+LAST_OUTPUT_SECONDS = 1
+
+
+class Processes:
+    def __init__(self, handlers: Mapping[str, Handler]) -> None:
+        """Fork the template. Call this before the executor starts threads or opens its port."""
+        if not hasattr(os, "fork"):
+            raise JobrollError("process=True and scripts=True need Linux, macOS or another Unix.")
+        self._requests, theirs = socket.socketpair()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+        def template() -> None:
+            self._requests.close()
+            serve_template(theirs, handlers)
+
+        with theirs:
+            self._template = fork(template)
+
+    def launch(
+        self, assignment: Assignment, run: Run, log: RunLog, done: Callable[[Result], None]
+    ) -> Callable[[], None]:
+        stop = asyncio.Event()
+
+        async def execute() -> None:
+            try:
+                result = await self._execute(assignment, run, log, stop)
+            except OSError as error:
+                result = Result(run.id, "failed", f"The run's process is out of reach: {error}")
+            done(result)
+
+        task = asyncio.create_task(execute())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return stop.set
+
+    def close(self) -> None:
+        with self._requests, contextlib.suppress(OSError):
+            # Closing alone would go unnoticed if a later fork holds a copy of the socket.
+            self._requests.shutdown(socket.SHUT_RDWR)
+            os.waitpid(self._template, 0)
+
+    async def _execute(
+        self, assignment: Assignment, run: Run, log: RunLog, stop: asyncio.Event
+    ) -> Result:
+        async with contextlib.AsyncExitStack() as stack:
+            channel, theirs = socket.socketpair()
+            with theirs:
+                notes, commands = await asyncio.open_connection(sock=channel, limit=BODY_LIMIT)
+                stack.callback(commands.close)
+                reading, writing = os.pipe()
+                with os.fdopen(writing, "wb"):
+                    pipe, output = await asyncio.get_running_loop().connect_read_pipe(
+                        lambda: _Output(log), os.fdopen(reading, "rb")
+                    )
+                    stack.callback(pipe.close)
+                    socket.send_fds(self._requests, [b"+"], [theirs.fileno(), writing])
+            commands.write(msgspec.json.encode(assignment) + b"\n")
+
+            async def hang_up_to_stop() -> None:
+                await stop.wait()
+                commands.write_eof()
+
+            stack.callback(asyncio.create_task(hang_up_to_stop()).cancel)
+            result, exit_code = await _read_notes(notes, run)
+            await wait_for(output.closed, LAST_OUTPUT_SECONDS)
+        if result:
+            return result
+        if assignment.script and exit_code == 0:
+            return Result(run.id, "succeeded")
+        subject = "The script" if assignment.script else "The handler's process"
+        return Result(run.id, "failed", f"{subject} {_describe_exit(exit_code)}.")
+
+
+class _Output(asyncio.Protocol):
+    def __init__(self, log: RunLog) -> None:
+        self._log = log
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self.closed = asyncio.Event()
+
+    def data_received(self, data: bytes) -> None:
+        self._log.write(self._decoder.decode(data))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+
+async def _read_notes(lines: asyncio.StreamReader, run: Run) -> tuple[Result | None, int | None]:
+    result = None
+    async for line in lines:
+        with contextlib.suppress(ValueError):  # Blank, or cut short by a kill.
+            note = msgspec.json.decode(line, type=Note)
+            run.last_progress = note.progress or run.last_progress
+            result = note.result or result
+            if note.exit_code is not None:
+                return result, note.exit_code
+    return result, None
+
+
+def _describe_exit(code: int | None) -> str:
+    if code is None:
+        return "vanished"
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {int(number): number.name for number in signal.Signals}
+    return f"was ended by {names.get(-code, f'signal {-code}')}"

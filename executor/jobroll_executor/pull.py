@@ -1,0 +1,39 @@
+"""Fetches work by long poll, for an executor that the admin cannot reach."""
+
+import asyncio
+
+from jobroll_executor.errors import JobrollError
+from jobroll_executor.heartbeat import Heartbeat
+from jobroll_executor.link import Link
+from jobroll_executor.outbox import Outbox
+from jobroll_executor.runner import Runner
+from jobroll_executor.wire import Pull, Result, Work
+
+WAIT_SECONDS = 10
+
+
+class Puller:
+    def __init__(
+        self, link: Link, runner: Runner, outbox: Outbox, heartbeat: Heartbeat, app: str, boot: str
+    ) -> None:
+        self._link = link
+        self._runner = runner
+        self._outbox = outbox
+        self._heartbeat = heartbeat
+        self._app = app
+        self._boot = boot
+        self._stopping: set[int] = set()
+
+    async def poll(self) -> None:
+        await self._heartbeat.registered.wait()
+        if not self._link.is_jobroll:
+            raise JobrollError("pull=True needs a Jobroll admin, and this one is XXL-JOB.")
+        runs = self._runner.run_ids()
+        self._stopping.intersection_update(runs)
+        address, stopping = self._heartbeat.address, sorted(self._stopping)
+        pull = Pull(self._app, address, self._boot, runs, stopping, WAIT_SECONDS)
+        answer = await self._link.call("/api/jobroll/pull", Work, pull, wait=WAIT_SECONDS)
+        self._stopping.update(stop.id for stop in answer.body.stops)
+        for declined in self._runner.accept(answer.body):
+            self._outbox.add(Result(declined.id, "returned", claim=declined.claim))
+        await asyncio.sleep(answer.retry_after)

@@ -1,0 +1,123 @@
+"""Discovery for any program: live addresses of executors, with no network call to read them."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, Self
+
+from jobroll_executor.background import LoopThread
+from jobroll_executor.credentials import find_admin
+from jobroll_executor.errors import JobrollError, NoExecutor
+from jobroll_executor.pool import Pool
+from jobroll_executor.replica import Change, Replica
+
+if TYPE_CHECKING:
+    from jobroll_executor.follower import Follower
+
+
+class Registry:
+    """A local copy of the registry, kept current in the background and safe to share by threads.
+
+    While the admin is away it serves its last copy, and `age` says how old that is.
+
+    Args:
+        admin: The admin's URL, or one for each node. Default: JOBROLL_ADMIN_URL.
+        token: An executor token or an API token. Default: JOBROLL_ACCESS_TOKEN.
+        app: Follow only this app.
+        on_change: Called in the background with each `Change`, first for the executors already
+            there. The copy stands still until it returns.
+    """
+
+    def __init__(
+        self,
+        *,
+        admin: str | Sequence[str] | None = None,
+        token: str | None = None,
+        app: str | None = None,
+        on_change: Callable[[Change], object] | None = None,
+    ) -> None:
+        self._admin, self._token, self._app, self._on_change = admin, token, app, on_change
+        self._replica = Replica()
+        self._follower: Follower | None = None
+        self._resources = contextlib.ExitStack()
+        self._pid: int | None = None
+
+    def start(self) -> None:
+        """Fetch the registry and begin to follow it. Raises if the admin refuses the token."""
+        # Imported late: the HTTP library alone takes longer than the rest of the package.
+        from jobroll_executor.follower import Follower
+
+        if self._pid == os.getpid():
+            return
+        access = find_admin("access_token", self._admin, self._token)
+        self._follower = follower = Follower(self._replica, self._app, self._on_change)
+        with contextlib.ExitStack() as resources:
+            thread = resources.enter_context(contextlib.closing(LoopThread("jobroll-registry")))
+            resources.callback(lambda: thread.call(follower.close()))
+            thread.call(follower.start(access))
+            self._resources, self._pid = resources.pop_all(), os.getpid()
+
+    def stop(self) -> None:
+        if self._pid == os.getpid():
+            self._pid = None
+            self._resources.close()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+    @property
+    def age(self) -> float:
+        """Seconds since the admin last confirmed the copy: about 10 at most while all is well."""
+        return time.monotonic() - self._follower.confirmed_at if self._follower else math.inf
+
+    def apps(self) -> list[str]:
+        """The apps that have an executor."""
+        with self._replica.lock:
+            return sorted(self._replica.apps)
+
+    def executors(self, app: str) -> dict[str, dict[str, str]]:
+        """The metadata of each of an app's executors, by address."""
+        with self._replica.lock:
+            addresses = self._pool(app, None).addresses
+            return {address: dict(self._replica.apps[app][address]) for address in addresses}
+
+    def addresses(self, app: str, *, metadata: Mapping[str, str] | None = None) -> list[str]:
+        """The sorted addresses of an app's executors, or of those that have all of `metadata`."""
+        with self._replica.lock:
+            return list(self._pool(app, metadata).addresses)
+
+    def pick(
+        self,
+        app: str,
+        *,
+        route: Literal["round", "random"] = "round",
+        key: str | int | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> str:
+        """One of `addresses`, or raises NoExecutor.
+
+        With a `key`, every client picks the same one, and a join or a removal moves only that
+        executor's share of the keys.
+        """
+        if route not in ("round", "random"):
+            raise JobrollError(f'route must be "round" or "random", or give key=; got {route!r}.')
+        with self._replica.lock:
+            pool = self._pool(app, metadata)
+            if pool.addresses:
+                if key is not None:
+                    return pool.for_key(str(key))
+                return pool.next_in_turn() if route == "round" else pool.at_random()
+        labels = f" with metadata {dict(metadata)}" if metadata else ""
+        unknown = " The admin has not answered yet." if self.age == math.inf else ""
+        raise NoExecutor(f"App {app!r} has no executor{labels}.{unknown}")
+
+    def _pool(self, app: str, metadata: Mapping[str, str] | None) -> Pool:
+        if self._follower is None:
+            raise JobrollError("Start the registry first: `with Registry() as registry:`.")
+        return self._replica.pool(app, metadata)

@@ -1,0 +1,51 @@
+"""Sends a report in the form that the admin understands, past any part that it refuses."""
+
+from jobroll_executor.background import log
+from jobroll_executor.errors import AdminError
+from jobroll_executor.link import Link
+from jobroll_executor.wire import LogChunk, Progress, Reply, Report, Result
+from jobroll_executor.xxl.callback import Callback
+
+_NEVER_ACCEPTED = (400, 413)
+
+
+class Reporter:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._callback = Callback(link)
+
+    async def send(self, report: Report) -> None:
+        if self._link.is_jobroll is None:
+            await self._callback.send([])  # Harmless, and the reply shows which admin this is.
+        try:
+            if self._link.is_jobroll:
+                await self._link.call("/api/jobroll/report", Reply, report)
+            elif report.results:
+                await self._callback.send(report.results)
+        except AdminError as error:
+            if error.status not in _NEVER_ACCEPTED:
+                raise
+            for smaller in _smaller_reports(report, error):
+                await self.send(smaller)
+
+
+def _smaller_reports(report: Report, error: AdminError) -> list[Report]:
+    """Halve a refused report, with results last, until the part at fault stands alone."""
+    parts: list[LogChunk | Progress | Result] = [*report.logs, *report.progress, *report.results]
+    if len(parts) > 1:
+        return [_report_of(parts[: len(parts) // 2]), _report_of(parts[len(parts) // 2 :])]
+    part = parts[0]
+    log.error("Dropping part of the report on run %d. %s", part.id, error)
+    if isinstance(part, Result):
+        bare = Result(part.id, part.outcome, claim=part.claim, retry=part.retry)
+        if bare != part:
+            return [Report([bare])]
+    return []
+
+
+def _report_of(parts: list[LogChunk | Progress | Result]) -> Report:
+    return Report(
+        results=[part for part in parts if isinstance(part, Result)],
+        logs=[part for part in parts if isinstance(part, LogChunk)],
+        progress=[part for part in parts if isinstance(part, Progress)],
+    )

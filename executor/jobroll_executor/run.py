@@ -1,0 +1,43 @@
+"""What a handler is told about the run it is executing."""
+
+from datetime import UTC, datetime
+from functools import cached_property
+from zoneinfo import ZoneInfo
+
+from jobroll_executor.wire import Assignment, Progress
+
+_LARGEST_COUNT = 2**63 - 1
+
+
+class Run:
+    """One attempt at one shard of a fire."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self.id = assignment.id
+        self.job_id = assignment.job_id
+        self.params = assignment.params
+        self.attempt = assignment.attempt
+        """Counts from 1."""
+        self.shard_index = assignment.shard_index
+        """Counts from 0."""
+        self.shard_total = assignment.shard_total
+        self.cancelled = False
+        """True once the run was killed or timed out. A handler in a thread should then return."""
+        self.last_progress: Progress | None = None
+
+    @cached_property
+    def scheduled_at(self) -> datetime:
+        """When the run was due, in the job's time zone. Retries and reruns keep it."""
+        moment = datetime.fromtimestamp(self._assignment.scheduled_at / 1000, UTC)
+        zone = self._assignment.timezone
+        return moment.astimezone(ZoneInfo(zone) if zone else None)
+
+    def progress(self, done: int, total: int) -> None:
+        """Show in the console how far the run has got. Cheap enough to call for every item."""
+        if not (0 <= done <= _LARGEST_COUNT and 0 <= total <= _LARGEST_COUNT):
+            raise ValueError(f"progress takes two counts of 0 or more; got {done!r} of {total!r}")
+        self.last_progress = Progress(self.id, int(done), int(total))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self._assignment.handler}, attempt {self.attempt}>"

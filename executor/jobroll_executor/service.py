@@ -1,0 +1,172 @@
+"""One boot of an executor: its parts, and the order in which they start and stop.
+
+All of it runs on one event loop that no handler shares, so a handler cannot delay a heartbeat.
+"""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import socket
+from collections.abc import Coroutine, Mapping
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
+
+from jobroll_executor.background import log, repeat, wait_for
+from jobroll_executor.credentials import AdminAccess
+from jobroll_executor.errors import AdminError, JobrollError
+from jobroll_executor.handler import Handler
+from jobroll_executor.heartbeat import Heartbeat
+from jobroll_executor.keeper import PATIENCE_SECONDS
+from jobroll_executor.launcher import Launcher
+from jobroll_executor.link import Link
+from jobroll_executor.options import Options, heartbeat_seconds
+from jobroll_executor.outbox import Outbox
+from jobroll_executor.process import Processes
+from jobroll_executor.pull import Puller
+from jobroll_executor.reporter import Reporter
+from jobroll_executor.runner import Runner
+from jobroll_executor.server import Server
+from jobroll_executor.spool import Spool, state_folder
+from jobroll_executor.wire import APP_HEADER, PULL_SCHEME, TOKEN_HEADER, Presence
+from jobroll_executor.xxl.logs import Logs
+from jobroll_executor.xxl.routes import Routes
+
+# How long a start or a stop waits for an admin that does not answer.
+CONTACT_SECONDS = 3
+# How long a thread gets to notice `run.cancelled` once the grace is over.
+NOTICE_SECONDS = 2
+
+
+class Service:
+    def __init__(
+        self,
+        options: Options,
+        access: AdminAccess,
+        handlers: Mapping[str, Handler],
+        jobs: list[dict[str, Any]],
+        processes: Processes | None,
+        handler_loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        app, boot = options.app, secrets.token_hex(8)
+        self._options, self._access, self._boot = options, access, boot
+        self._interval = heartbeat_seconds()
+        self._link = link = Link(access, {TOKEN_HEADER: access.token, APP_HEADER: app})
+        self._outbox = Outbox(Reporter(link).send, Spool(app, access.urls, boot))
+        self._launcher = Launcher(handlers, options.scripts, processes, handler_loop)
+        self._runner = Runner(self._launcher, self._outbox, options.concurrency)
+        self._xxl_logs = Logs(state_folder(app, *sorted(access.urls)), link)
+        self._xxl = Routes(self._runner, self._launcher, self._outbox, self._xxl_logs)
+        self._server = Server(options, access.token, boot, self._runner, self._xxl.by_path())
+        metadata = {"version": version("jobroll"), "host": socket.gethostname(), **options.metadata}
+        names = [job["name"] for job in jobs]
+        presence = Presence(boot, sorted(handlers), names, metadata, options.scripts)
+        self.heartbeat = Heartbeat(link, self._runner, app, presence, jobs)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._first_contact = asyncio.Event()
+        self._refused_token: str | None = None
+        self.hurry = asyncio.Event()
+        """Set to end the grace early."""
+
+    @property
+    def refusal(self) -> str | None:
+        """What the admin held against this worker at the start, and waiting will not mend."""
+        return self._refused_token or self.heartbeat.refused_jobs
+
+    async def start(self) -> None:
+        """Listen, then try once to register. An admin that is away is not an error."""
+        with contextlib.suppress(AdminError):  # The heartbeats try again, and say why.
+            await self._listen()
+        self._spawn(repeat("register", self._beat))
+        self._spawn(repeat("deliver results", self._deliver, logging.WARNING))
+        self._spawn(repeat("save undelivered results", self._outbox.save_next))
+        self._spawn(repeat("prune logs", self._xxl_logs.prune_next))
+        if self._options.pull:
+            app = self._options.app
+            puller = Puller(self._link, self._runner, self._outbox, self.heartbeat, app, self._boot)
+            self._spawn(repeat("fetch work", puller.poll, logging.WARNING))
+        await wait_for(self._first_contact, CONTACT_SECONDS)
+
+    async def stop(self, exiting: bool) -> None:
+        """Deregister, finish within the grace, and leave every result delivered or on disk."""
+        self._xxl.leave()
+        self._runner.leave()
+        finishing = asyncio.create_task(self._finish_runs())
+        if self.heartbeat.address and not self._refused_token:
+            # If this fails, the heartbeats try again for as long as runs remain.
+            with contextlib.suppress(AdminError, TimeoutError):
+                await asyncio.wait_for(self.heartbeat.deregister(), CONTACT_SECONDS)
+                await asyncio.wait_for(self.heartbeat.beat(), CONTACT_SECONDS)
+        await finishing
+        if exiting:
+            self._runner.abandon()
+        await wait_for(self._outbox.empty, CONTACT_SECONDS)
+        await self.close()
+
+    async def close(self) -> None:
+        await self._server.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if count := len(self._outbox.run_ids()):
+            try:
+                await self._outbox.save()
+                log.warning("Saved %d undelivered results for the next start.", count)
+            except JobrollError as error:
+                log.error("Cannot save %d undelivered results. %s", count, error)
+        await self._link.close()
+        self._launcher.close()
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._tasks.append(asyncio.create_task(coroutine))
+
+    async def _listen(self) -> None:
+        if self._options.pull:
+            host = quote(socket.gethostname(), safe="")
+            self.heartbeat.address = f"{PULL_SCHEME}{host}-{self._boot}"
+        else:
+            self.heartbeat.address = await self._server.listen(self._access.urls)
+
+    async def _beat(self) -> None:
+        first = not self._first_contact.is_set() or not self.heartbeat.registered.is_set()
+        try:
+            if not self.heartbeat.address:
+                await self._listen()
+            # A new boot id makes the admin call the earlier boot's open runs lost.
+            await self._outbox.leftovers_delivered.wait()
+            await self.heartbeat.beat()
+        except AdminError as error:
+            self._note_failure(error)
+            raise
+        self._refused_token = None
+        self._first_contact.set()
+        if first and not self._runner.leaving:
+            self._spawn(self.heartbeat.probe())
+        await asyncio.sleep(self._interval)
+
+    async def _deliver(self) -> None:
+        try:
+            await self._outbox.deliver_next()
+        except AdminError as error:
+            self._note_failure(error)
+            raise
+
+    def _note_failure(self, error: AdminError) -> None:
+        if error.status == 401 and not self.heartbeat.registered.is_set():
+            self._refused_token = str(error)
+        self._first_contact.set()
+
+    async def _finish_runs(self) -> None:
+        grace = self._options.grace
+        if count := len(self._runner.held()):
+            log.info("Shutting down: %d running, with up to %g s to finish.", count, grace)
+        waits = [asyncio.create_task(event.wait()) for event in (self._runner.idle, self.hurry)]
+        await asyncio.wait(waits, timeout=grace, return_when=asyncio.FIRST_COMPLETED)
+        for wait in waits:
+            wait.cancel()
+        overdue = self._runner.held()
+        for held in overdue:
+            self._runner.stop(held.run.id, "failed", "The worker shut down before the run ended.")
+        can_be_forced = any(held.interrupt for held in overdue)
+        await wait_for(self._runner.idle, NOTICE_SECONDS + PATIENCE_SECONDS * can_be_forced)

@@ -1,0 +1,185 @@
+"""The calls that an XXL-JOB admin makes, and its block strategies.
+
+That admin leaves overlap to the executor, so each job has a lane here: one run with the runner,
+and the others queued behind it.
+"""
+
+import json
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
+
+from jobroll_executor.launcher import Launcher
+from jobroll_executor.ledger import REMEMBERED
+from jobroll_executor.outbox import Outbox
+from jobroll_executor.runner import Ending, Held, Runner
+from jobroll_executor.wire import LOG_HEAD, Assignment, Reply, Result, Script
+from jobroll_executor.xxl.logs import Logs
+
+MOST_OPEN = 10_000
+
+_OK = Reply(200)
+_Int64 = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class _JobRequest(msgspec.Struct, rename="camel"):
+    job_id: _Int64
+
+
+class _RunRequest(_JobRequest, rename="camel"):
+    log_id: _Int64
+    log_date_time: _Int64 = 0
+    executor_handler: str | None = None
+    executor_params: str | None = None
+    executor_block_strategy: str | None = None
+    executor_timeout: int = 0
+    glue_type: str | None = None
+    glue_source: str | None = None
+    glue_updatetime: int = 0
+    broadcast_index: int = 0
+    broadcast_total: int = 1
+
+    def assignment(self) -> Assignment:
+        script = None
+        if self.glue_type not in (None, "BEAN"):
+            script = Script(self.glue_type or "", self.glue_source or "", self.glue_updatetime)
+        return Assignment(
+            id=self.log_id,
+            claim=0,
+            job_id=self.job_id,
+            handler=(self.executor_handler or "").strip(),
+            scheduled_at=self.log_date_time,
+            params=self.executor_params or "",
+            timezone="",  # The admin does not say, so this machine's stands in.
+            shard_index=self.broadcast_index,
+            shard_total=max(1, self.broadcast_total),
+            timeout=max(0, self.executor_timeout),
+            script=script,
+        )
+
+
+class _LogRequest(msgspec.Struct, rename="camel"):
+    log_id: _Int64
+    from_line_num: int = 1
+
+
+@dataclass
+class _Lane:
+    current: Held
+    queued: deque[Assignment] = field(default_factory=deque)
+
+
+class Routes:
+    def __init__(self, runner: Runner, launcher: Launcher, outbox: Outbox, logs: Logs) -> None:
+        self._runner = runner
+        self._launcher = launcher
+        self._outbox = outbox
+        self._logs = logs
+        self._lanes: dict[int, _Lane] = {}
+        self._open: dict[int, Held | None] = {}
+        self._taken: OrderedDict[int, None] = OrderedDict()
+
+    def by_path(self) -> dict[str, Callable[[bytes], object]]:
+        return {
+            "/run": self._run,
+            "/trigger": self._run,
+            "/beat": self._beat,
+            "/idleBeat": self._idle_beat,
+            "/kill": self._kill,
+            "/log": self._log,
+        }
+
+    def leave(self) -> None:
+        """Fail the queued runs, so that the admin's retries send them elsewhere."""
+        for lane in self._lanes.values():
+            self._drop_queued(lane, "failed", "The worker shut down.")
+
+    def _beat(self, body: bytes) -> Reply:
+        return Reply(500, "The executor is shutting down.") if self._runner.leaving else _OK
+
+    def _idle_beat(self, body: bytes) -> Reply:
+        job_id = msgspec.json.decode(body, type=_JobRequest).job_id
+        if any(held.run.job_id == job_id for held in self._runner.held()):
+            return Reply(500, "The job is running or queued here.")
+        return _OK
+
+    def _run(self, body: bytes) -> Reply:
+        request = msgspec.json.decode(body, type=_RunRequest)
+        # The admin's client resends after a dropped connection, and a refusal would fail the run.
+        if request.log_id in self._taken or request.log_id in self._open:
+            return _OK
+        assignment, lane = request.assignment(), self._lanes.get(request.job_id)
+        if refusal := self._launcher.objection(assignment) or self._lack_of_room():
+            return Reply(500, refusal)
+        if lane and request.executor_block_strategy == "DISCARD_LATER":
+            return Reply(500, "Discarded: the job is already running here (Discard Later).")
+        self._taken[assignment.id] = self._open[assignment.id] = None
+        if len(self._taken) > REMEMBERED:
+            self._taken.popitem(last=False)
+        if lane is None:
+            self._lanes[assignment.job_id] = _Lane(self._start(assignment))
+        elif request.executor_block_strategy == "COVER_EARLY":
+            self._end_lane(lane, f"Replaced by run {assignment.id} (Cover Early).", assignment)
+        else:
+            lane.queued.append(assignment)
+        return _OK
+
+    def _lack_of_room(self) -> str | None:
+        if self._runner.leaving:
+            return "The executor is shutting down."
+        if len(self._open) >= MOST_OPEN or self._outbox.full:
+            return "The executor is full."
+        return None
+
+    def _kill(self, body: bytes) -> Reply:
+        if lane := self._lanes.get(msgspec.json.decode(body, type=_JobRequest).job_id):
+            self._end_lane(lane, "Killed.")
+        return _OK
+
+    def _log(self, body: bytes) -> bytes:
+        request = msgspec.json.decode(body, type=_LogRequest)
+        ended = request.log_id not in self._open
+        if ended:
+            text = self._logs.read(request.log_id)
+            lines = text.removesuffix("\n").split("\n") if text else []
+        else:
+            # A line is read only once, so neither half a line nor the changing tail is shown yet.
+            held = self._open[request.log_id]
+            lines = held.log.text()[:LOG_HEAD].split("\n")[:-1] if held else []
+        first = max(1, request.from_line_num)
+        page = {
+            "fromLineNum": first,
+            "toLineNum": len(lines),
+            "logContent": "".join(f"{line}\n" for line in lines[first - 1 :]),
+            "isEnd": ended,
+        }
+        # Escaped to ASCII, because 2.2.0 decodes replies in its platform's charset.
+        return json.dumps({"code": 200, "msg": None, "content": page, "data": page}).encode()
+
+    def _start(self, assignment: Assignment) -> Held:
+        held = self._open[assignment.id] = self._runner.take(assignment, self._on_end)
+        return held
+
+    def _on_end(self, held: Held) -> None:
+        del self._open[held.run.id]
+        self._logs.keep(held.run.id, held.log.text())
+        lane = self._lanes[held.run.job_id]
+        if lane.queued:
+            lane.current = self._start(lane.queued.popleft())
+        else:
+            del self._lanes[held.run.job_id]
+
+    def _end_lane(self, lane: _Lane, reason: str, successor: Assignment | None = None) -> None:
+        self._drop_queued(lane, "killed", reason)
+        if successor:
+            lane.queued.append(successor)
+        self._runner.stop(lane.current.run.id, "killed", reason)
+
+    def _drop_queued(self, lane: _Lane, outcome: Ending, reason: str) -> None:
+        while lane.queued:
+            run_id = lane.queued.popleft().id
+            del self._open[run_id]
+            self._outbox.add(Result(run_id, outcome, f"{reason} It had not started."))
