@@ -1,0 +1,1 @@
+"""Benchmarks. README.md has the commands and the method."""
