@@ -59,7 +59,10 @@ class Presence(Message):
     runs: list[int] = []
     """Every run it has taken whose result the admin has not yet acknowledged."""
     leaving: bool = False
-    """It has deregistered and is finishing `runs`: renew them, but do not rejoin."""
+    """It has deregistered and is finishing `runs`: renew them, but do not rejoin.
+
+    From its removal on it takes no run, so the admin reroutes any unconfirmed one not in `runs`.
+    """
 
 
 class Registration(Message, rename="camel"):
@@ -86,7 +89,7 @@ class Assignment(Message):
 
     id: int
     claim: int
-    """Counts the times this run was routed; a declined run comes back with a higher one."""
+    """Names this routing of the run; a declined run comes back with a higher one."""
     job_id: int
     handler: str
     scheduled_at: int
@@ -121,13 +124,15 @@ class Receipt(Message):
 
 
 class Pull(Message):
-    """A long poll for work, which also acknowledges the work of earlier polls."""
+    """A long poll for work, which also acknowledges the work of earlier polls.
+
+    Runs that it cannot take go back as `returned` results. An admin with too many polls open
+    answers at once, with a Retry-After header.
+    """
 
     app: str
     address: str
     boot: str
-    room: int
-    """The most runs that the reply may hold."""
     runs: list[int] = []
     """As in Presence. These are not sent again."""
     stopping: list[int] = []

@@ -1,0 +1,1 @@
+"""The REST API, and the calls that only our own executors make."""

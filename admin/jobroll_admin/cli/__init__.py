@@ -1,0 +1,1 @@
+"""Commands that need the admin installed. Each imports it only when run."""

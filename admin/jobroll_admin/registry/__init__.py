@@ -1,0 +1,1 @@
+"""Which executors are alive: joins, departures, the sweep, and the feed of changes."""

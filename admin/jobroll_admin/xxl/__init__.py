@@ -1,0 +1,1 @@
+"""XXL-JOB's protocols. Its spellings and quirks stop here."""

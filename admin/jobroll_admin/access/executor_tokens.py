@@ -1,0 +1,110 @@
+"""The tokens that executors and the admin show each other.
+
+An app with a token of its own neither accepts nor receives the shared one.
+"""
+
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+
+from sqlalchemy import select
+
+from jobroll_admin.access.secrets import read_secret
+from jobroll_admin.config import Settings
+from jobroll_admin.db.database import Database
+from jobroll_admin.db.tables.registry import apps
+from jobroll_admin.errors import Forbidden, Unauthenticated
+from jobroll_executor.wire import TOKEN_HEADER
+
+SHARED_TOKEN = "access_token"
+# How long a token that was changed on another node may go on working here.
+CACHE_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The apps that a token may act for."""
+
+    token_id: str
+    own: frozenset[str]
+    """The apps whose own token it is. Empty for the shared token."""
+    excluded: frozenset[str] = frozenset()
+
+    def covers(self, app: str) -> bool:
+        return app in self.own if self.own else app not in self.excluded
+
+    def require(self, app: str) -> None:
+        if not self.covers(app):
+            raise Forbidden(f"This access token is not the one for the app {app}.")
+
+
+@dataclass(frozen=True)
+class _Tokens:
+    shared: list[str]
+    own: Mapping[str, str]
+    scopes: Mapping[bytes, Scope]
+
+
+class ExecutorTokens:
+    def __init__(self, db: Database, settings: Settings) -> None:
+        self._db = db
+        self._previous = settings.previous_access_token
+        self._tokens = _Tokens([], {}, {})
+        self._stale_at = 0.0
+        self._loading = threading.Lock()
+
+    def scope(self, token: str | None) -> Scope:
+        if not token or not token.strip():
+            raise Unauthenticated(
+                f"No {TOKEN_HEADER} was sent. Jobroll never runs without one: give the executor "
+                "the token that `jobroll token` prints."
+            )
+        self.refresh()
+        # Looking up the hash keeps the time taken from saying anything about the token.
+        if scope := self._tokens.scopes.get(_digest(token.strip())):
+            return scope
+        raise Unauthenticated("The access token is wrong. `jobroll token` prints the right one.")
+
+    def for_executor(self, app: str, token_id: str | None) -> str:
+        """What to send: during a rotation, the token that it sent us. Never waits to load."""
+        tokens = self._tokens
+        if app in tokens.own:
+            return tokens.own[app]
+        current, *previous = tokens.shared
+        return next((token for token in previous if _token_id(token) == token_id), current)
+
+    def forget(self) -> None:
+        self._stale_at = 0
+
+    def refresh(self) -> None:
+        if time.monotonic() < self._stale_at:
+            return
+        with self._loading:
+            if time.monotonic() >= self._stale_at:
+                self._tokens = self._load()
+                self._stale_at = time.monotonic() + CACHE_SECONDS
+
+    def _load(self) -> _Tokens:
+        query = select(apps.c.name, apps.c.access_token).where(apps.c.access_token.is_not(None))
+        with self._db.read() as conn:
+            current = read_secret(conn, SHARED_TOKEN)
+            own: dict[str, str] = {name: token for name, token in conn.execute(query)}  # noqa: C416
+        previous = self._previous.get_secret_value() if self._previous else None
+        shared = [token for token in (current, previous) if token]
+        owners: dict[str, set[str]] = {}
+        for app, token in own.items():
+            owners.setdefault(token, set()).add(app)
+        scopes = {t: Scope(_token_id(t), frozenset(), frozenset(own)) for t in shared}
+        scopes |= {t: Scope(_token_id(t), frozenset(names)) for t, names in owners.items()}
+        return _Tokens(shared, own, {_digest(token): scope for token, scope in scopes.items()})
+
+
+def _digest(token: str) -> bytes:
+    return sha256(token.encode(errors="replace")).digest()
+
+
+def _token_id(token: str) -> str:
+    """Enough of the hash to tell an old token from a new one."""
+    return _digest(token)[:4].hex()

@@ -1,0 +1,52 @@
+"""The one rule set. Services apply it themselves, so no edge can forget to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, true
+
+from jobroll_admin.db.sets import among
+from jobroll_admin.errors import Forbidden, NotFound
+
+Role = Literal["viewer", "operator", "editor"]
+RANK: dict[Role | None, int] = {None: 0, "viewer": 1, "operator": 2, "editor": 3}
+
+
+@dataclass(frozen=True)
+class Principal:
+    """A user, a token or a worker, and its rights."""
+
+    name: str
+    is_admin: bool = False
+    grants: Mapping[str, Role] = field(default_factory=dict)
+    everywhere: Role | None = None
+    """A role in every app, present and future."""
+
+    def can(self, role: Role, app: str) -> bool:
+        return self.is_admin or max(RANK[self.everywhere], RANK[self.grants.get(app)]) >= RANK[role]
+
+    def require(self, role: Role, app: str) -> None:
+        if not self.can(role, app):
+            raise Forbidden(f"This needs the {role} role in the app {app}.")
+
+    def require_on(self, role: Role, app: str | None, thing: str) -> None:
+        """For a thing found by id, or not found: to an outsider the two look the same."""
+        if app is None or not self.can("viewer", app):
+            raise NotFound(f"There is no {thing}.")
+        self.require(role, app)
+
+    def require_admin(self) -> None:
+        if not self.is_admin:
+            raise Forbidden("Only an administrator can do this.")
+
+    @property
+    def sees_all(self) -> bool:
+        return self.is_admin or self.everywhere is not None
+
+    def sees(self, app_column: ColumnElement[Any]) -> ColumnElement[bool]:
+        """The condition that keeps a query to the apps this principal may view."""
+        return true() if self.sees_all else among(app_column, list(self.grants))
+
+
+SYSTEM = Principal("system", is_admin=True)

@@ -1,0 +1,26 @@
+"""The Flask application: every edge, mounted over one set of services."""
+
+from flask import Flask
+from flask.typing import ResponseReturnValue
+
+from jobroll_admin.api import workers
+from jobroll_admin.intake import Intake
+from jobroll_admin.xxl.gateway import PREFIXES, Gateway
+from jobroll_executor.wire import BODY_LIMIT
+
+
+def create_app(intake: Intake) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.extensions["jobroll"] = intake
+    app.config["MAX_CONTENT_LENGTH"] = BODY_LIMIT
+
+    @app.get("/healthz")
+    def healthz() -> ResponseReturnValue:
+        problem = intake.health.problem()
+        return ({"error": {"message": problem}}, 503) if problem else {"status": "ok"}
+
+    for prefix in PREFIXES:
+        url_prefix = f"{prefix}{workers.blueprint.url_prefix}"
+        app.register_blueprint(workers.blueprint, name=f"workers{prefix}", url_prefix=url_prefix)
+    app.wsgi_app = Gateway(intake, app.wsgi_app)  # type: ignore[method-assign]
+    return app

@@ -1,0 +1,27 @@
+"""What every service in a process shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from jobroll_admin.access.executor_tokens import ExecutorTokens
+from jobroll_admin.config import Settings
+from jobroll_admin.db.database import Database
+from jobroll_admin.jobs.rules import RulesCache
+from jobroll_admin.registry.mirror import Mirror
+
+
+@dataclass
+class Context:
+    settings: Settings
+    nudge: Callable[[], None] = lambda: None
+    """Tells this node's other process, web or engine, of work that it would find by polling."""
+    db: Database = field(init=False)
+    mirror: Mirror = field(init=False)
+    rules: RulesCache = field(init=False)
+    tokens: ExecutorTokens = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.db = Database(self.settings.database)
+        self.mirror = Mirror(self.db)
+        self.rules = RulesCache()
+        self.tokens = ExecutorTokens(self.db, self.settings)

@@ -1,0 +1,124 @@
+"""Opening each kind of database with the settings that our promises rely on."""
+
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from jobroll_admin.errors import Invalid
+
+DRIVERS = {
+    "sqlite": "sqlite+pysqlite",
+    "postgresql": "postgresql+psycopg",
+    "postgres": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mysql+pymysql",
+}
+CONNECT_SECONDS = 5
+LOCK_SECONDS = 5
+# The server ends a transaction idle for this long, so that a frozen node gives up its locks.
+IDLE_SECONDS = 10
+# A connection whose peer has vanished without a word is given up after this long.
+SILENCE_SECONDS = 30
+
+
+def parse_url(text: str) -> URL:
+    try:
+        url = make_url(text)
+        url = url.set(drivername=DRIVERS[url.get_backend_name().lower()])
+    except (ArgumentError, KeyError, ValueError):
+        raise Invalid(
+            "database_url must look like postgresql://user:password@host/name, "
+            "mysql://user:password@host/name or sqlite:///path."
+        ) from None
+    if url.database in (None, "", ":memory:"):
+        raise Invalid("database_url must end in the name of a database, or of a file for SQLite.")
+    return url
+
+
+def open_engine(url: URL, *, patient: bool = False) -> Engine:
+    """`patient` lifts the time limits, for migrations."""
+    opener = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql}
+    return opener[url.get_backend_name()](url, patient)
+
+
+def _create(url: URL, **options: Any) -> Engine:
+    # Parameters stay out of error messages, because they include tokens and users' text.
+    return create_engine(
+        url,
+        pool_size=8,
+        max_overflow=8,
+        pool_timeout=CONNECT_SECONDS,
+        pool_use_lifo=True,
+        hide_parameters=True,
+        **options,
+    )
+
+
+def _sqlite(url: URL, patient: bool) -> Engine:
+    # The driver is told to begin nothing; Database says BEGIN or BEGIN IMMEDIATE itself.
+    engine = _create(url, connect_args={"isolation_level": None, "timeout": LOCK_SECONDS})
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+
+    return engine
+
+
+def _postgresql(url: URL, patient: bool) -> Engine:
+    engine = _create(
+        url,
+        isolation_level="READ COMMITTED",
+        pool_pre_ping=True,
+        connect_args={
+            "connect_timeout": CONNECT_SECONDS,
+            "client_encoding": "utf8",
+            "keepalives_idle": SILENCE_SECONDS // 3,
+            "keepalives_interval": SILENCE_SECONDS // 3,
+            "tcp_user_timeout": SILENCE_SECONDS * 1000,
+            # A plan prepared while the tables were empty would scan them once they are not.
+            "prepare_threshold": None,
+        },
+    )
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        if not patient:
+            connection.execute(f"SET lock_timeout = '{LOCK_SECONDS}s'")
+            connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
+            connection.execute("SET jit = off")
+            connection.commit()
+
+    return engine
+
+
+def _mysql(url: URL, patient: bool) -> Engine:
+    silence = None if patient else SILENCE_SECONDS
+    engine = _create(
+        url,
+        isolation_level="READ COMMITTED",
+        pool_pre_ping=True,
+        connect_args={
+            "charset": "utf8mb4",
+            "connect_timeout": CONNECT_SECONDS,
+            "read_timeout": silence,
+            "write_timeout": silence,
+        },
+    )
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        # MySQL has no limit for transactions alone; the pool replaces what this closes.
+        mariadb = "MariaDB" in connection.get_server_info()
+        idle = "idle_transaction_timeout" if mariadb else "wait_timeout"
+        with connection.cursor() as cursor:
+            cursor.execute("SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'")
+            if not patient:
+                cursor.execute(
+                    f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}, "
+                    f"lock_wait_timeout = {LOCK_SECONDS}, {idle} = {IDLE_SECONDS}"
+                )
+
+    return engine

@@ -1,0 +1,124 @@
+"""Transactions. Whatever is wrong with the database reaches callers as Unavailable."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from jobroll_admin.db.clock import Clock
+from jobroll_admin.db.connect import LOCK_SECONDS, open_engine, parse_url
+from jobroll_admin.errors import Unavailable
+
+T = TypeVar("T")
+
+ATTEMPTS = 5
+MYSQL_DEADLOCK = 1213
+POSTGRESQL_DEADLOCK = "40P01"
+
+
+class CommitInDoubt(Unavailable):
+    """The connection failed during COMMIT, so the transaction may have taken effect."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.url = parse_url(url)
+        self.engine = open_engine(self.url)
+        self.clock = Clock()
+        self._is_sqlite = self.engine.dialect.name == "sqlite"
+        self._sqlite_writer = threading.Lock()
+
+    def now(self) -> int:
+        if not self.clock.is_set:
+            with self.read():
+                pass
+        return self.clock.now()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """Each statement sees what was committed before it began."""
+        with unavailable_on_failure(), self.engine.connect() as conn:
+            self.clock.sync(conn)
+            yield conn
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """All statements see the same moment."""
+        with unavailable_on_failure(), self.engine.connect() as conn:
+            if self._is_sqlite:
+                conn.exec_driver_sql("BEGIN")
+            else:
+                conn.execution_options(isolation_level="REPEATABLE READ")
+            yield conn
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        """Run `work` in a transaction, and again after a deadlock or a dropped connection.
+
+        So `work` must change nothing outside the database, and must not start another write.
+        """
+        with unavailable_on_failure(), self._turn_to_write():
+            for _ in range(ATTEMPTS - 1):
+                try:
+                    return self._transact(work)
+                except DBAPIError as error:
+                    if not (error.connection_invalidated or _is_deadlock(error)):
+                        raise
+            return self._transact(work)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _transact(self, work: Callable[[Connection], T]) -> T:
+        with self.engine.connect() as conn:
+            if self._is_sqlite:
+                # A plain BEGIN that reads and then writes fails at once if another has written.
+                conn.exec_driver_sql("BEGIN IMMEDIATE")
+            self.clock.sync(conn)
+            result = work(conn)
+            try:
+                conn.commit()
+            except DBAPIError as error:
+                raise CommitInDoubt(_describe(error)) from error
+            return result
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        """SQLite's own waiting is by sleeping, so this process's threads queue here instead."""
+        if not self._is_sqlite:
+            yield
+            return
+        if not self._sqlite_writer.acquire(timeout=2 * LOCK_SECONDS):
+            raise Unavailable("The database is unavailable: it has been locked for too long.")
+        try:
+            yield
+        finally:
+            self._sqlite_writer.release()
+
+
+@contextmanager
+def unavailable_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except PoolTimeout as error:
+        raise Unavailable("The database is unavailable: all connections are busy.") from error
+    except DBAPIError as error:
+        if error.connection_invalidated or isinstance(error, OperationalError | InterfaceError):
+            raise Unavailable(_describe(error)) from error
+        raise
+
+
+def _is_deadlock(error: DBAPIError) -> bool:
+    cause = error.orig
+    if cause is None:
+        return False
+    sqlstate = getattr(cause, "sqlstate", None)
+    return sqlstate == POSTGRESQL_DEADLOCK or cause.args[:1] == (MYSQL_DEADLOCK,)
+
+
+def _describe(error: DBAPIError) -> str:
+    reason = error.orig.args[-1] if error.orig and error.orig.args else error.orig
+    return f"The database is unavailable: {str(reason).partition(chr(10))[0].rstrip('.')}."

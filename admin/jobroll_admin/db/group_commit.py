@@ -1,0 +1,79 @@
+"""Many callers, one transaction: the cost of a commit is shared by all who were waiting."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
+
+from jobroll_admin.errors import Unavailable
+
+T = TypeVar("T")
+
+BATCH = 500
+WAIT_SECONDS = 15
+
+
+class _Call(Generic[T]):
+    __slots__ = ("abandoned", "done", "error", "item")
+
+    def __init__(self, item: T) -> None:
+        self.item = item
+        self.error: Exception | None = None
+        self.abandoned = False
+        # A bare lock is several times cheaper than an Event or a Future.
+        self.done = threading.Lock()
+        self.done.acquire()
+
+
+class GroupCommit(Generic[T]):
+    """A pool of threads that each pass all the calls waiting for them to `store` together.
+
+    `store` must be safe to repeat. Calls with the same key are stored in the order they came.
+    """
+
+    def __init__(self, name: str, store: Callable[[Sequence[T]], None], threads: int = 1) -> None:
+        self._store = store
+        self._queues: list[SimpleQueue[_Call[T] | None]] = [SimpleQueue() for _ in range(threads)]
+        for queue in self._queues:
+            threading.Thread(target=self._work, args=(queue,), name=name, daemon=True).start()
+
+    def submit(self, item: T, key: Hashable = None) -> None:
+        """Return once `item` is committed."""
+        call = _Call(item)
+        self._queues[hash(key) % len(self._queues)].put(call)
+        if not call.done.acquire(timeout=WAIT_SECONDS):
+            call.abandoned = True
+            raise Unavailable(f"The database is unavailable: no answer in {WAIT_SECONDS} s.")
+        if call.error:
+            raise call.error
+
+    def close(self) -> None:
+        for queue in self._queues:
+            queue.put(None)
+
+    def _work(self, queue: SimpleQueue[_Call[T] | None]) -> None:
+        while call := queue.get():
+            calls = [call]
+            try:
+                while len(calls) < BATCH and (call := queue.get_nowait()):
+                    calls.append(call)
+            except Empty:
+                pass
+            if wanted := [each for each in calls if not each.abandoned]:
+                self._commit(wanted)
+            if call is None:
+                return
+
+    def _commit(self, calls: list[_Call[T]]) -> None:
+        try:
+            self._store([call.item for call in calls])
+        except Exception as error:
+            if len(calls) > 1 and not isinstance(error, Unavailable):
+                # One caller's fault must not fail the others.
+                for call in calls:
+                    self._commit([call])
+                return
+            for call in calls:
+                call.error = error
+        for call in calls:
+            call.done.release()

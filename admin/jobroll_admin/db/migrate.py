@@ -1,0 +1,62 @@
+"""Bringing a database to the current schema, however many nodes try at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from filelock import FileLock
+from sqlalchemy import URL, Connection
+
+from jobroll_admin.db.connect import open_engine
+from jobroll_admin.db.database import unavailable_on_failure
+from jobroll_admin.errors import Conflict
+
+POSTGRESQL_LOCK = 0x6A6F62726F6C6C
+MYSQL_LOCK = "CONCAT('jobroll:', MD5(DATABASE()))"
+
+
+def migrate(url: URL) -> None:
+    engine = open_engine(url, patient=True)
+    try:
+        with unavailable_on_failure(), _alone(url), engine.connect() as conn:
+            _lock(conn)
+            command.upgrade(alembic_config(conn), "head")
+            conn.commit()
+    except CommandError as error:
+        raise Conflict(
+            f"This database was set up by a newer Jobroll or by another program ({error}). "
+            "Upgrade Jobroll, or give it a database of its own."
+        ) from None
+    finally:
+        # Closing the connection is what releases a server's lock.
+        engine.dispose()
+
+
+def alembic_config(conn: Connection) -> Config:
+    # A connection, not a URL, because Alembic's options take a % for interpolation.
+    config = Config(attributes={"connection": conn})
+    config.set_main_option("script_location", str(files("jobroll_migrations")).replace("%", "%%"))
+    return config
+
+
+@contextmanager
+def _alone(url: URL) -> Iterator[None]:
+    """Even switching a new SQLite file to WAL fails if another process is doing the same."""
+    if url.get_backend_name() == "sqlite":
+        with FileLock(f"{url.database}.lock"):
+            yield
+    else:
+        yield
+
+
+def _lock(conn: Connection) -> None:
+    conn.exec_driver_sql(
+        {
+            "sqlite": "BEGIN IMMEDIATE",
+            "postgresql": f"SELECT pg_advisory_lock({POSTGRESQL_LOCK})",
+            "mysql": f"SELECT GET_LOCK({MYSQL_LOCK}, 86400)",
+        }[conn.dialect.name]
+    )

@@ -1,0 +1,200 @@
+"""One statement for a whole set of rows, in the form that each database takes fastest.
+
+Rows are tuples and go to the driver as they are: building a SQLAlchemy parameter for each value
+would cost more than the database spends on the row.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from msgspec import json
+from sqlalchemy import Boolean, ColumnElement, Connection, Dialect, Table, TypeDecorator, bindparam
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import NullType
+
+Rows = Sequence[Sequence[Any]]
+
+# MySQL refuses a statement over max_allowed_packet: 16 MB by default on MariaDB.
+MYSQL_CHARACTERS = 2_000_000
+# MySQL tries the arms of a CASE one by one, so the cost of each row grows with their number.
+MYSQL_ROWS = 500
+
+
+def among(column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
+    """`column IN values` for integers or strings, as one parameter however many there are."""
+    return _Among(column, bindparam(None, values, type_=_Values())).as_comparison(1, 2)
+
+
+class _Values(TypeDecorator[Collection[Any]]):
+    impl = NullType
+    cache_ok = True
+
+    def process_bind_param(self, value: Collection[Any] | None, dialect: Dialect) -> Any:
+        values = tuple(value or ())
+        return (values or (None,)) if dialect.name == "mysql" else _json_array(values, dialect)
+
+
+class _Among(FunctionElement[bool]):
+    type = Boolean()
+    inherit_cache = True
+
+
+@compiles(_Among)
+def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    match compiler.dialect.name:
+        case "mysql":
+            return f"{column} IN {values}"
+        case "postgresql":
+            return f"{column} = ANY({values})"
+        case _:
+            return f"{column} IN (SELECT value FROM json_each({values}))"
+
+
+def _json_array(values: Sequence[Any], dialect: Dialect) -> Any:
+    if dialect.name != "postgresql":
+        return json.encode(values).decode()
+    if values and isinstance(values[0], int):
+        # An untyped literal takes the column's type, and skips the driver's loop over the list.
+        return f"{{{json.encode(values).decode()[1:-1]}}}"
+    return list(values)
+
+
+def insert_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> list[int]:
+    """Insert into a table with a generated `id`, and return the ids in the order of the rows."""
+    if not rows:
+        return []
+    names = ", ".join(_quoted(conn, columns))
+    head = f"INSERT INTO {table.name} ({names})"
+    match conn.dialect.name:
+        case "postgresql":
+            source, document = _postgresql_rows(conn, table, columns, rows)
+            statement = f"{head} {source} RETURNING id"
+            return sorted(conn.exec_driver_sql(statement, (document,)).scalars())
+        case "mysql":
+            return [id for part in _mysql_parts(rows) for id in _mysql_insert(conn, head, part)]
+        case _:
+            marks = ", ".join("?" * len(columns))
+            conn.exec_driver_sql(f"{head} VALUES ({marks})", list(map(tuple, rows)))
+            # There is one writer at a time, so the ids are consecutive.
+            last: int = conn.exec_driver_sql("SELECT last_insert_rowid()").scalar_one()
+            return list(range(last - len(rows) + 1, last + 1))
+
+
+def update_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> None:
+    """Each row holds an id, then the new values of `columns`."""
+    if not rows:
+        return
+    names = _quoted(conn, columns)
+    match conn.dialect.name:
+        case "postgresql":
+            source, document = _postgresql_rows(conn, table, ["id", *columns], rows)
+            changes = ", ".join(f"{name} = new.{name}" for name in names)
+            # The second condition tells the planner to use the primary key.
+            conn.exec_driver_sql(
+                f"UPDATE {table.name} old SET {changes} FROM ({source}) new "
+                "WHERE old.id = new.id AND old.id = ANY(%s)",
+                (document, _json_array([row[0] for row in rows], conn.dialect)),
+            )
+        case "mysql":
+            for part in _mysql_parts(rows):
+                _mysql_update(conn, table, names, part)
+        case _:
+            changes = ", ".join(f"{name} = ?" for name in names)
+            conn.exec_driver_sql(
+                f"UPDATE {table.name} SET {changes} WHERE id = ?",
+                [(*row[1:], row[0]) for row in rows],
+            )
+
+
+def upsert(
+    conn: Connection,
+    table: Table,
+    rows: Sequence[dict[str, Any]],
+    *,
+    key: Sequence[str] = (),
+    replace: Sequence[str] = (),
+    add: Sequence[str] = (),
+) -> None:
+    """Insert rows. Where `key` (by default the primary key) exists, `replace` or `add` to columns.
+
+    With neither, an existing row is left as it is.
+    """
+    if not rows:
+        return
+    key = key or table.primary_key.columns.keys()
+    # Two transactions that take their rows in the same order cannot deadlock.
+    rows = sorted(rows, key=lambda row: [row[name] for name in key])
+    dialect: Any = {"mysql": mysql, "postgresql": postgresql, "sqlite": sqlite}[conn.dialect.name]
+    statement = dialect.insert(table)
+    new = statement.inserted if dialect is mysql else statement.excluded
+    changes = {name: new[name] for name in replace}
+    changes |= {name: table.c[name] + new[name] for name in add}
+    if dialect is mysql:
+        statement = statement.on_duplicate_key_update(changes or {key[0]: new[key[0]]})
+    elif changes:
+        statement = statement.on_conflict_do_update(index_elements=key, set_=changes)
+    else:
+        statement = statement.on_conflict_do_nothing(index_elements=key)
+    conn.execute(statement, rows)
+
+
+def _quoted(conn: Connection, columns: Sequence[str]) -> list[str]:
+    return [conn.dialect.identifier_preparer.quote(name) for name in columns]
+
+
+def _postgresql_rows(
+    conn: Connection, table: Table, columns: Sequence[str], rows: Rows
+) -> tuple[str, str]:
+    """A SELECT that yields the rows in order, and the one JSON document that it takes."""
+    fields = ", ".join(
+        f"CAST(row ->> {index} AS {_postgresql_type(conn, table, name)}) AS {quoted}"
+        for index, (name, quoted) in enumerate(zip(columns, _quoted(conn, columns), strict=True))
+    )
+    source = f"SELECT {fields} FROM jsonb_array_elements(CAST(%s AS jsonb)) AS rows (row)"
+    return source, json.encode(rows).decode()
+
+
+def _postgresql_type(conn: Connection, table: Table, name: str) -> str:
+    # A cast to VARCHAR(n) would cut a long value short, where storing it is an error.
+    return {int: "bigint", bool: "boolean", str: "text"}[table.c[name].type.python_type]
+
+
+def _mysql_parts(rows: Rows) -> Iterator[Rows]:
+    if len(rows) > 1 and (len(rows) > MYSQL_ROWS or len(json.encode(rows)) > MYSQL_CHARACTERS):
+        middle = len(rows) // 2
+        yield from _mysql_parts(rows[:middle])
+        yield from _mysql_parts(rows[middle:])
+    else:
+        yield rows
+
+
+def _mysql_insert(conn: Connection, head: str, rows: Rows) -> range:
+    if "id_step" not in conn.info:
+        conn.info["id_step"] = conn.exec_driver_sql("SELECT @@auto_increment_increment").scalar()
+    step = conn.info["id_step"]
+    # The driver writes a tuple as a parenthesized list. One statement whose number of rows is
+    # known beforehand gets ids without gaps, in every auto-increment lock mode.
+    statement = f"{head} VALUES {', '.join(['%s'] * len(rows))}"
+    first = conn.exec_driver_sql(statement, [tuple(map(tuple, rows))]).lastrowid
+    return range(first, first + step * len(rows), step)
+
+
+def _mysql_update(conn: Connection, table: Table, names: list[str], rows: Rows) -> None:
+    ids, *columns = zip(*rows, strict=True)
+    changes, values = [], []
+    for name, column in zip(names, columns, strict=True):
+        if len(set(column)) == 1:
+            changes.append(f"{name} = %s")
+            values.append(column[:1])
+        else:
+            changes.append(f"{name} = CASE id {' '.join(f'WHEN {id:d} THEN %s' for id in ids)} END")
+            values.append(column)
+    conn.exec_driver_sql(
+        f"UPDATE {table.name} FORCE INDEX (PRIMARY) SET {', '.join(changes)} WHERE id IN %s",
+        [(*chain(*values), ids)],
+    )

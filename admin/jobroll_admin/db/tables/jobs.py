@@ -1,0 +1,66 @@
+"""Jobs and what links them."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Integer, String, UniqueConstraint
+
+from jobroll_admin.db.tables.base import LongText, Millis, Name, required, serial, table
+
+jobs = table(
+    "jobs",
+    serial(),
+    # The whole definition as JSON. The columns after it repeat the parts that queries need.
+    required("spec", LongText),
+    required("app", Name),
+    required("name", Name),
+    required("handler", Name),
+    required("enabled", Boolean),
+    Column("retention_days", Integer),
+    Column("expect_success_within", Integer),
+    Column("script_id", BigInteger),
+    # For a job declared in code: the fields it names, as JSON, and when that worker started.
+    Column("code_fields", LongText),
+    Column("code_started_at", Millis),
+    required("version", Integer),
+    required("created_at", Millis),
+    required("updated_at", Millis),
+    # 0, or the job's own id once deleted, which frees its name while its history is kept.
+    required("deleted", BigInteger),
+    # The engine's state, described in runs.records.LockedJob.
+    Column("next_at", Millis),
+    required("last_due", Millis),
+    Column("wake_at", Millis, index=True),
+    Column("starved_at", Millis, index=True),
+    required("queued", Integer),
+    required("turn", BigInteger),
+    Column("failing_run", BigInteger, index=True),
+    required("failing_shard", Integer),
+    UniqueConstraint("app", "name", "deleted"),
+)
+
+job_parents = table(
+    "job_parents",
+    required("parent_id", BigInteger, primary_key=True),
+    required("job_id", BigInteger, primary_key=True, index=True),
+)
+
+# Fires for which some of a job's parents have succeeded, but not yet all.
+job_waits = table(
+    "job_waits",
+    required("job_id", BigInteger, primary_key=True),
+    required("root_key", String(40), primary_key=True),
+    required("scheduled_at", Millis),
+    required("since", Millis),
+    # Ids of the parents that are still missing, as JSON.
+    required("parents", LongText),
+)
+
+# Every saved version of a script job's source.
+scripts = table(
+    "scripts",
+    serial(),
+    required("job_id", BigInteger, index=True),
+    required("language", String(32)),
+    required("source", LongText),
+    required("remark", Name),
+    required("author", Name),
+    required("created_at", Millis),
+)

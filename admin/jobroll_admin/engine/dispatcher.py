@@ -1,0 +1,207 @@
+"""The heart of the engine: lock the jobs that have something to do, do it, commit, then send.
+
+Each job stores when it next needs attention, so a pass never looks at one that is merely waiting.
+Its due times are planned and its runs claimed in one transaction. A crash before the commit
+leaves nothing, and a crash after it leaves `sending` runs whose deadline brings any node back.
+"""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from sqlalchemy import Connection, func, select
+
+from jobroll_admin.context import Context
+from jobroll_admin.db.database import CommitInDoubt
+from jobroll_admin.db.sets import among, update_rows
+from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.engine.admission import Admission, Claim
+from jobroll_admin.engine.parcels import Parcel, Post, Recall
+from jobroll_admin.engine.routing import Router, Usage
+from jobroll_admin.errors import Unavailable
+from jobroll_admin.registry.members import Member
+from jobroll_admin.registry.mirror import Membership
+from jobroll_admin.runs import planner, transitions
+from jobroll_admin.runs.ledger import Ledger
+from jobroll_admin.runs.records import ACTIVE, OPEN, LockedJob, Run
+from jobroll_admin.runs.work import assignments
+
+# Jobs in a transaction. A crash leaves no more than about twice this many runs in doubt.
+BATCH = 200
+# Of a longer queue, a pass reads only the front, so that draining it takes linear time.
+FRONT = 100
+POLL_SECONDS = 0.2
+OVERDUE_SECONDS = 0.5
+STOP_AGAIN_MS = 2000
+QUARANTINE_MS = 10_000
+
+log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, ctx: Context, post: Post) -> None:
+        self._ctx = ctx
+        self._post = post
+        self._usage = Usage()
+        self._membership = Membership()
+        self._recoveries = 0
+        self._overdue_at = 0.0
+
+    def run_once(self) -> float:
+        ctx = self._ctx
+        ctx.tokens.refresh()
+        self._post.wait_for_room()
+        if self._dispatch(lambda ledger: ledger.lock_awake(BATCH)) == BATCH and self._on_time():
+            return 0
+        with ctx.db.read() as conn:
+            unblocked = self._overdue(conn) + self._no_longer_starved(conn)
+            wake_at = conn.scalar(select(func.min(jobs.c.wake_at)))
+        for start in range(0, len(unblocked), BATCH):
+            self._dispatch_jobs(unblocked[start : start + BATCH])
+        if unblocked:
+            return 0
+        pause = POLL_SECONDS if wake_at is None else (wake_at - ctx.db.now()) / 1000
+        # Jobs that are due but locked are in another's hands: do not spin on them.
+        return min(max(pause, 0.002), POLL_SECONDS)
+
+    def _on_time(self) -> bool:
+        return time.monotonic() < self._overdue_at
+
+    def _overdue(self, conn: Connection) -> list[int]:
+        if self._on_time():
+            return []
+        self._overdue_at = time.monotonic() + OVERDUE_SECONDS
+        passed = runs.c.deadline <= self._ctx.db.now()
+        return list(
+            set(conn.scalars(select(runs.c.job_id).where(runs.c.state.in_(ACTIVE), passed)))
+        )
+
+    def _no_longer_starved(self, conn: Connection) -> list[int]:
+        """Starved jobs of the apps whose executors have changed since the last look."""
+        membership, recoveries = self._ctx.mirror.current(conn), self._post.recoveries
+        if (membership, recoveries) == (self._membership, self._recoveries):
+            return []
+        seen = self._membership if recoveries == self._recoveries else Membership()
+        changed = [app for app, pool in membership.pools.items() if pool is not seen.pool(app)]
+        starved = select(jobs.c.id).where(jobs.c.starved_at > 0, among(jobs.c.app, changed))
+        found = list(conn.scalars(starved))
+        self._membership, self._recoveries = membership, recoveries
+        return found
+
+    def _dispatch_jobs(self, ids: list[int]) -> None:
+        self._post.wait_for_room()
+        self._dispatch(lambda ledger: ledger.lock(ids, skip_locked=True))
+
+    def _dispatch(self, lock: Callable[[Ledger], list[LockedJob]]) -> int:
+        """Returns how many jobs it took."""
+        locked: list[LockedJob] = []
+        mail: list[Parcel | Recall] = []
+
+        def transact(conn: Connection) -> float:
+            ledger = Ledger(conn, self._ctx)
+            locked[:] = lock(ledger)
+            mail[:] = self._advance(ledger, locked) if locked else []
+            return time.monotonic()
+
+        try:
+            made_at = self._ctx.db.write(transact)
+        except CommitInDoubt:
+            self._post.return_unsent(mail)
+            raise
+        except Unavailable:
+            raise
+        except Exception:
+            if not locked:
+                raise
+            self._isolate([job.id for job in locked])
+        else:
+            self._post.send(mail, made_at)
+        return len(locked)
+
+    def _isolate(self, ids: list[int]) -> None:
+        """A job that cannot be advanced must not hold up the others."""
+        if len(ids) > 1:
+            self._dispatch_jobs(ids[: len(ids) // 2])
+            self._dispatch_jobs(ids[len(ids) // 2 :])
+            return
+        log.exception("Job %d cannot be dispatched, and will be tried again.", ids[0])
+        later = [(ids[0], self._ctx.db.now() + QUARANTINE_MS)]
+        self._ctx.db.write(lambda conn: update_rows(conn, jobs, ["wake_at"], later))
+
+    def _advance(self, ledger: Ledger, locked: list[LockedJob]) -> list[Parcel | Recall]:
+        # Read after the claims' time is fixed, so none is routed past an earlier removal.
+        membership = self._ctx.mirror.current(ledger.conn)
+        router = Router(membership, self._post.obstacles(), self._usage)
+        open_runs = _load_open(ledger, locked)
+        claims: list[Claim] = []
+        mail: list[Parcel | Recall] = []
+        for job in locked:
+            runs_of_job = open_runs.get(job.id, [])
+            unread = job.queued - sum(run.state == "queued" for run in runs_of_job)
+            admission = Admission(ledger, router, job)
+            fresh = planner.plan(ledger, job)
+            job.wake_at = planner.next_wake(job)
+            admission.admit(runs_of_job + fresh)
+            claims += admission.claims
+            if unread and not admission.blocked:
+                job.wake(ledger.now)
+            for run in runs_of_job:
+                if run.deadline and run.deadline <= ledger.now:
+                    _chase(ledger, run, membership.contact(*run.executor), claims, mail)
+        ledger.flush()
+        work = [(run, ledger.jobs[run.job_id].rules) for run, _, _ in claims]
+        return mail + [
+            Parcel(member, run, assignment, rules.route, covers)
+            for (run, member, covers), (_, rules), assignment in zip(
+                claims, work, assignments(ledger.conn, work), strict=True
+            )
+        ]
+
+
+def _load_open(ledger: Ledger, locked: list[LockedJob]) -> dict[int, list[Run]]:
+    short = [job.id for job in locked if job.queued <= FRONT]
+    found: defaultdict[int, list[Run]] = defaultdict(list)
+    for run in ledger.find(among(runs.c.job_id, short), runs.c.state.in_(OPEN)) if short else ():
+        found[run.job_id].append(run)
+    for job in locked:
+        if job.queued > FRONT:
+            found[job.id] = _load_front(ledger, job)
+    return found
+
+
+def _load_front(ledger: Ledger, job: LockedJob) -> list[Run]:
+    of_job = runs.c.job_id == job.id
+    queued = of_job, runs.c.state == "queued"
+    active = ledger.find(of_job, runs.c.state.in_(ACTIVE))
+    front = ledger.find(*queued, limit=FRONT + 2 * len(active))
+    if front and (job.rules.retries or job.rules.schedule):
+        # Retries hold their slot and scheduled fires are counted, wherever they stand in line.
+        special = runs.c.triggered_by.in_(("retry", "schedule"))
+        front += ledger.find(*queued, special, runs.c.id > front[-1].id)
+    return active + front
+
+
+def _chase(
+    ledger: Ledger,
+    run: Run,
+    member: Member,
+    claims: list[Claim],
+    mail: list[Parcel | Recall],
+) -> None:
+    """An active run has passed its deadline: it is unacknowledged, timed out or slow to stop."""
+    if run.state == "sending":
+        transitions.doubt(ledger, run, f"{run.address} did not acknowledge it in time")
+    timeout_at = transitions.timeout_at(ledger, run)
+    if timeout_at and timeout_at <= ledger.now and not run.stopping:
+        seconds = ledger.jobs[run.job_id].rules.timeout
+        transitions.request_stop(ledger, run, "timed_out", f"Timed out after {seconds} s.")
+    if run.stopping:
+        mail.append(Recall(member, run))
+        run.deadline = ledger.now + STOP_AGAIN_MS
+    elif run.unconfirmed and run.boot:
+        claims.append(Claim(run, member))
+        run.deadline = ledger.now + transitions.RESEND_AFTER_MS
+    else:
+        run.deadline = timeout_at

@@ -1,0 +1,67 @@
+"""A background thread that repeats one pass, outlives any error, and can say how it is doing."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from jobroll_admin.errors import Unavailable
+
+RETRY_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(self, name: str, run_once: Callable[[], float], stuck_after: float = 600) -> None:
+        """`run_once` returns the seconds to wait before the next pass."""
+        self.name = name
+        self._run_once = run_once
+        self._stuck_after = stuck_after
+        self._error: str | None = None
+        self._busy_since: float | None = None
+        self._stopping = False
+        self._woken = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    @property
+    def problem(self) -> str | None:
+        busy_since = self._busy_since
+        if busy_since and time.monotonic() - busy_since > self._stuck_after:
+            return f"The {self.name} has been stuck for over {self._stuck_after:g} s."
+        return self._error
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self, seconds: float) -> None:
+        """Let the pass in hand finish."""
+        self._stopping = True
+        self.wake()
+        self._thread.join(seconds)
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._busy_since = time.monotonic()
+            try:
+                pause = self._run_once()
+            except Exception as error:
+                self._report(error)
+                time.sleep(RETRY_SECONDS)
+                continue
+            if self._error:
+                log.info("The %s is working again.", self.name)
+            self._error = self._busy_since = None
+            self._woken.wait(pause)
+            self._woken.clear()
+
+    def _report(self, error: Exception) -> None:
+        """Once for each kind of failure, however long it lasts."""
+        expected = isinstance(error, Unavailable)
+        problem = f"The {self.name} is failing: {error if expected else type(error).__name__}"
+        if problem != self._error:
+            log.error("%s", problem, exc_info=None if expected else error)
+        self._error = problem

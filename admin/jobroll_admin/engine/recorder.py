@@ -1,0 +1,47 @@
+"""Writing down what the sender found out, a batch at a time."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from jobroll_admin.context import Context
+from jobroll_admin.engine.loop import Loop
+from jobroll_admin.errors import Unavailable
+from jobroll_admin.runs.deliveries import Delivery, record_deliveries
+
+BATCH = 1000
+# Acknowledgements wait this long, which most quick runs do not outlast. Anything else needs action.
+ACKNOWLEDGE_SECONDS = 0.2
+
+
+class Recorder:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._urgent: deque[Delivery] = deque()
+        self._taken: deque[tuple[float, Delivery]] = deque()
+        self.loop = Loop("recorder", self.run_once, stuck_after=20)
+
+    def report(self, news: Sequence[Delivery]) -> None:
+        for each in news:
+            if each.kind == "taken":
+                self._taken.append((time.monotonic(), each))
+            else:
+                self._urgent.append(each)
+                self.loop.wake()
+
+    def run_once(self, patience: float = ACKNOWLEDGE_SECONDS) -> float:
+        batch = [self._urgent.popleft() for _ in range(min(len(self._urgent), BATCH))]
+        ripe = time.monotonic() - patience
+        while self._taken and self._taken[0][0] <= ripe and len(batch) < BATCH:
+            batch.append(self._taken.popleft()[1])
+        try:
+            if batch:
+                record_deliveries(self._ctx, batch)
+        except Unavailable:
+            self._urgent.extendleft(reversed(batch))
+            raise
+        return 0 if len(batch) == BATCH else ACKNOWLEDGE_SECONDS / 2
+
+    def flush(self) -> None:
+        while self._urgent or self._taken:
+            self.run_once(patience=0)

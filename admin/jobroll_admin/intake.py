@@ -1,0 +1,42 @@
+"""The web process's long-lived parts: the pools that store what executors send, and long polls."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from jobroll_admin.config import POLL_PLACES
+from jobroll_admin.context import Context
+from jobroll_admin.db.group_commit import GroupCommit
+from jobroll_admin.nodes import Health
+from jobroll_admin.registry.feed import Feed
+from jobroll_admin.registry.heartbeats import Beat, store_beats
+from jobroll_admin.runs.pull import PullDesk
+from jobroll_admin.runs.results import store_reports
+
+REGISTRY_THREADS = 2
+
+
+class Intake:
+    def __init__(self, ctx: Context) -> None:
+        self.ctx = ctx
+        self.feed = Feed(ctx, places=POLL_PLACES)
+        self.pulls = PullDesk(ctx, places=POLL_PLACES)
+        self.beats = GroupCommit("registry", self._store_beats, REGISTRY_THREADS)
+        self.reports = GroupCommit("results", partial(store_reports, ctx))
+        self.health = Health(ctx)
+
+    def poke(self) -> None:
+        self.feed.watch.poke()
+        self.pulls.watch.poke()
+
+    def end_polls(self) -> None:
+        self.feed.watch.close()
+        self.pulls.watch.close()
+
+    def close(self) -> None:
+        self.end_polls()
+        self.beats.close()
+        self.reports.close()
+
+    def _store_beats(self, beats: Sequence[Beat]) -> None:
+        if store_beats(self.ctx, beats):
+            self.feed.watch.poke()

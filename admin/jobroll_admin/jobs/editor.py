@@ -1,0 +1,235 @@
+"""Writing job definitions, any number in one transaction.
+
+Editors take turns across the cluster, which settles races over names and the graph of parents.
+Each also locks the jobs it changes, so a fire falls cleanly before an edit or after it.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, delete, select
+
+from jobroll_admin.access import audit
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.context import Context
+from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
+from jobroll_admin.db.tables.cluster import locks
+from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
+from jobroll_admin.errors import Conflict, Invalid
+from jobroll_admin.jobs.dependencies import check_graph
+from jobroll_admin.jobs.queries import LIVE, Job, load_jobs
+from jobroll_admin.jobs.retiming import first_times, retime
+from jobroll_admin.jobs.rules import RulesCache
+from jobroll_admin.jobs.spec import SCHEDULE_FIELDS, JobSpec, differences
+from jobroll_admin.registry.apps import ensure_apps
+from jobroll_admin.runs.ledger import Ledger
+
+T = TypeVar("T")
+Name = tuple[str, str]
+"""An app, and a job's name in it."""
+
+# The columns that repeat parts of the definition.
+REPEATED = ("app", "name", "handler", "enabled", "retention_days", "expect_success_within")
+NEW_JOB = {"version": 1, "deleted": 0, "last_due": 0, "queued": 0, "turn": 0, "failing_shard": 0}
+
+
+@dataclass(frozen=True)
+class Saved:
+    id: int
+    spec: JobSpec
+    """As stored: with its time zone filled in, and its parents as ids."""
+    created: bool
+    changes: dict[str, tuple[Any, Any]]
+
+
+def edit_jobs(
+    ctx: Context, who: Principal, work: Callable[["Editor"], T], *, dry_run: bool = False
+) -> T:
+    """All of `work` takes effect, or none of it. A dry run does everything but commit."""
+
+    def transact(conn: Connection) -> T:
+        upsert(conn, locks, [{"name": "jobs"}], replace=["name"])
+        result = work(Editor(conn, ctx, who))
+        if dry_run:
+            conn.rollback()
+        return result
+
+    result = ctx.db.write(transact)
+    ctx.nudge()
+    return result
+
+
+class Editor:
+    """Checks that `who` may see what it reads and edit what it writes."""
+
+    def __init__(self, conn: Connection, ctx: Context, who: Principal) -> None:
+        self.conn = conn
+        self.ctx = ctx
+        self.who = who
+
+    def get(self, ids: Sequence[int]) -> list[Job]:
+        found = {job.id: job for job in load_jobs(self.conn, among(jobs.c.id, ids))}
+        for id in ids:
+            self.who.require_on("viewer", found[id].spec.app if id in found else None, f"job {id}")
+        return [found[id] for id in dict.fromkeys(ids)]
+
+    def find(self, names: Collection[Name]) -> dict[Name, Job]:
+        found = load_jobs(self.conn, among(jobs.c.id, list(self._ids(names).values())))
+        return {(job.spec.app, job.spec.name): job for job in found}
+
+    def save(self, edits: Sequence[tuple[Job | None, JobSpec]]) -> list[Saved]:
+        """Each edit is a job as it stands, or None to create one, and what it should become."""
+        for job, spec in edits:
+            self._authorize(job, spec)
+        self._check_names(edits)
+        now, zone = self.ctx.db.now(), self.ctx.settings.timezone
+        specs = [s if s.timezone else s.model_copy(update={"timezone": zone}) for _, s in edits]
+        olds = [job for job, _ in edits]
+        ensure_apps(self.conn, now, {spec.app for spec in specs})
+        new_ids = iter(self._insert([s for j, s in zip(olds, specs, strict=True) if not j], now))
+        ids = [job.id if job else next(new_ids) for job in olds]
+        specs = self._with_parent_ids(olds, ids, specs)
+        saved = [
+            Saved(id, spec, not job, differences(job.spec, spec) if job else {})
+            for id, job, spec in zip(ids, olds, specs, strict=True)
+        ]
+        self._update([each for each in saved if each.changes], now)
+        self._link(saved, now)
+        audit.record(
+            self.conn, now, self.who, map(_deed, (s for s in saved if s.created or s.changes))
+        )
+        return saved
+
+    def delete(self, doomed: Sequence[Job]) -> None:
+        """Their runs stay until they are pruned, and those that are running go on to their end."""
+        ids = [job.id for job in doomed]
+        for job in doomed:
+            self.who.require("editor", job.spec.app)
+        links = select(job_parents).where(among(job_parents.c.parent_id, ids))
+        for parent, child in self.conn.execute(links):
+            if child not in ids:
+                raise Conflict(f"Job {child} runs after job {parent}. Change or delete it first.")
+        ledger = self._ledger()
+        for locked in ledger.lock(ids):
+            retime(ledger, locked, None)
+        ledger.flush()
+        rows = [(job.id, job.id, False, None, None) for job in doomed]
+        columns = ["deleted", "enabled", "failing_run", "expect_success_within"]
+        update_rows(self.conn, jobs, columns, rows)
+        self._unlink(ids)
+        deeds = [audit.Deed("job.delete", j.spec.name, j.spec.app, j.id) for j in doomed]
+        audit.record(self.conn, ledger.now, self.who, deeds)
+
+    def _authorize(self, job: Job | None, spec: JobSpec) -> None:
+        changed = differences(job.spec, spec).keys() if job else None
+        self.who.require("operator" if changed == {"enabled"} else "editor", spec.app)
+        if job and job.spec.app != spec.app:
+            self.who.require("editor", job.spec.app)
+            if job.script_id:
+                self.who.require_admin()
+
+    def _ids(self, names: Collection[Name]) -> dict[Name, int]:
+        query = select(jobs.c.app, jobs.c.name, jobs.c.id).where(
+            LIVE,
+            self.who.sees(jobs.c.app),
+            among(jobs.c.app, {app for app, _ in names}),
+            among(jobs.c.name, {name for _, name in names}),
+        )
+        wanted = set(names)
+        return {(a, n): id for a, n, id in self.conn.execute(query) if (a, n) in wanted}
+
+    def _check_names(self, edits: Sequence[tuple[Job | None, JobSpec]]) -> None:
+        taken = self._ids([(spec.app, spec.name) for _, spec in edits])
+        seen = set()
+        for job, spec in edits:
+            name = spec.app, spec.name
+            if name in seen:
+                raise Invalid(f"name: the job {spec.name} of the app {spec.app} is given twice.")
+            if name in taken and (job is None or job.id != taken[name]):
+                raise Conflict(f"name: the app {spec.app} already has a job named {spec.name}.")
+            seen.add(name)
+
+    def _insert(self, specs: Sequence[JobSpec], now: int) -> list[int]:
+        columns = ["spec", *REPEATED, "created_at", "updated_at", "next_at", "wake_at", *NEW_JOB]
+        rows = [
+            (*_definition(spec), now, now, *first_times(spec, now), *NEW_JOB.values())
+            for spec in specs
+        ]
+        return insert_rows(self.conn, jobs, columns, rows)
+
+    def _with_parent_ids(
+        self, olds: list[Job | None], ids: list[int], specs: list[JobSpec]
+    ) -> list[JobSpec]:
+        """Parents may be named, and may be among the jobs being saved."""
+        references = [(spec.app, parent) for spec in specs for parent in spec.parents]
+        if not references:
+            return specs
+        named = self._ids(
+            [n for app, p in references if isinstance(p, str) for n in _readings(app, p)]
+        )
+        named |= {(spec.app, spec.name): id for id, spec in zip(ids, specs, strict=True)}
+        numbered = among(jobs.c.id, [p for _, p in references if isinstance(p, int)])
+        query = select(jobs.c.id).where(LIVE, numbered, self.who.sees(jobs.c.app))
+        visible = set(self.conn.scalars(query))
+
+        def resolve(old: Job | None, spec: JobSpec) -> JobSpec:
+            field, parents = "after" if spec.after else "after_any", []
+            for parent in spec.parents:
+                if isinstance(parent, str):
+                    parent = next(
+                        (named[n] for n in _readings(spec.app, parent) if n in named), parent
+                    )
+                elif parent not in visible and not (old and parent in old.spec.parents):
+                    parent = str(parent)
+                if isinstance(parent, str):
+                    raise Invalid(f"{field}: there is no job {parent} for {spec.name} to follow.")
+                parents.append(parent)
+            return spec.model_copy(update={field: list(dict.fromkeys(parents))})
+
+        return list(map(resolve, olds, specs))
+
+    def _update(self, changed: Sequence[Saved], now: int) -> None:
+        ledger = self._ledger()
+        specs = {each.id: each.spec for each in changed}
+        for locked in ledger.lock(specs):
+            retime(ledger, locked, specs[locked.id])
+        ledger.flush()
+        rows = [(id, *_definition(spec), now) for id, spec in specs.items()]
+        update_rows(self.conn, jobs, ["spec", *REPEATED, "updated_at"], rows)
+
+    def _link(self, saved: Sequence[Saved], now: int) -> None:
+        born = [each for each in saved if each.created and each.spec.parents]
+        moved = [each for each in saved if each.changes.keys() & {"after", "after_any"}]
+        update_rows(self.conn, jobs, ["spec"], [(s.id, s.spec.model_dump_json()) for s in born])
+        self._unlink([each.id for each in moved])
+        links = [{"parent_id": p, "job_id": s.id} for s in born + moved for p in s.spec.parents]
+        upsert(self.conn, job_parents, links)
+        retimed = [each for each in saved if each.changes.keys() & SCHEDULE_FIELDS]
+        if touched := {each.id for each in born + moved + retimed}:
+            check_graph(self.conn, self.who, now, touched)
+
+    def _unlink(self, ids: list[int]) -> None:
+        for table in (job_parents, job_waits) if ids else ():
+            self.conn.execute(delete(table).where(among(table.c.job_id, ids)))
+
+    def _ledger(self) -> Ledger:
+        # The shared cache must never learn a version that may yet be rolled back.
+        return Ledger(self.conn, self.ctx, RulesCache())
+
+
+def _definition(spec: JobSpec) -> tuple[Any, ...]:
+    return spec.model_dump_json(), *(getattr(spec, name) for name in REPEATED)
+
+
+def _readings(app: str, reference: str) -> list[Name]:
+    """A name in the same app, or else `app/name`, where either part may itself have a slash."""
+    cuts = [index for index, character in enumerate(reference) if character == "/"]
+    return [(app, reference), *((reference[:cut], reference[cut + 1 :]) for cut in cuts)]
+
+
+def _deed(saved: Saved) -> audit.Deed:
+    action = "job.create" if saved.created else "job.edit"
+    if saved.changes.keys() == {"enabled"}:
+        action = "job.resume" if saved.spec.enabled else "job.pause"
+    return audit.Deed(action, saved.spec.name, saved.spec.app, saved.id, saved.changes)

@@ -1,0 +1,1 @@
+"""One running admin: a supervisor, and under it a web process and an engine process."""

@@ -1,0 +1,65 @@
+"""What the web and engine processes run.
+
+Each imports its own half of the admin when it starts, so the supervisor holds neither, and the
+two slow imports overlap.
+"""
+
+import gc
+import signal
+import threading
+from multiprocessing.connection import Connection
+from wsgiref.types import WSGIApplication
+
+from jobroll_admin.node.links import Links, terminate_self
+from jobroll_executor.errors import JobrollError
+
+# Few of our objects form cycles, and at its usual pace the collector takes a tenth of the CPU.
+GC_THRESHOLD = 50_000
+
+
+def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None:
+    """On its first start it prepares the database, and reports notes for people, or the error."""
+    stopping = threading.Event()
+    links.attach(stopping.set)
+    from jobroll_admin.context import Context
+    from jobroll_admin.engine.engine import Engine
+    from jobroll_admin.startup import prepare
+    from jobroll_admin.xxl.courier import XxlCourier
+
+    try:
+        ctx = Context(links.settings, links.ring)
+        notes = prepare(ctx, demo=demo) if first_start else []
+        engine = Engine(ctx, XxlCourier)
+        engine.start()
+    except JobrollError as error:
+        if first_start:
+            first_start.send(str(error))
+        return
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    links.listen(engine.wake)
+    if first_start:
+        first_start.send(notes)
+    _settle()
+    stopping.wait()
+    engine.stop()
+
+
+def load_web(links: Links, prepared: Connection) -> WSGIApplication:
+    links.attach(terminate_self)
+    from jobroll_admin.app import create_app
+    from jobroll_admin.context import Context
+    from jobroll_admin.intake import Intake
+
+    prepared.poll(None)
+    intake = Intake(Context(links.settings, links.ring))
+    app = create_app(intake)
+    links.listen(intake.poke)
+    # The server waits for every request in hand, long polls included.
+    links.when_stopping(intake.end_polls)
+    _settle()
+    return app
+
+
+def _settle() -> None:
+    gc.freeze()
+    gc.set_threshold(GC_THRESHOLD)

@@ -1,0 +1,148 @@
+"""Starting a node's processes, replacing any that die, and stopping them in order."""
+
+import errno
+import logging
+import multiprocessing
+import resource
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+
+from granian.constants import HTTPModes, Interfaces
+from granian.log import LogLevels
+from granian.server.mp import MPServer
+
+from jobroll_admin.config import WEB_THREADS, Settings
+from jobroll_admin.errors import Invalid
+from jobroll_admin.logs import configure_logging
+from jobroll_admin.node.children import load_web, run_engine
+from jobroll_admin.node.links import STOP_SECONDS, Links
+from jobroll_executor.errors import JobrollError
+
+# Past this many waiting requests the server answers 503, which loses some executors' results.
+BACKPRESSURE = 20_000
+# The processes of a node whose supervisor was just killed need a moment to let go of the port.
+PORT_PATIENCE_SECONDS = 1.5
+RESTART_SECONDS = 0.5
+OPEN_FILES = 65_536
+
+SPAWN = multiprocessing.get_context("spawn")
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor(MPServer):
+    """Granian looks after the web process, and a thread here after the engine."""
+
+    def __init__(self, settings: Settings, *, demo: bool = False) -> None:
+        super().__init__(
+            "jobroll",
+            address=_free_address(settings),
+            port=settings.bind[1],
+            interface=Interfaces.WSGI,
+            http=HTTPModes.http1,
+            websockets=False,
+            blocking_threads=WEB_THREADS,
+            backlog=BACKPRESSURE,
+            backpressure=BACKPRESSURE,
+            backpressure_timeout=10_000,
+            respawn_failed_workers=True,
+            workers_kill_timeout=STOP_SECONDS,
+            log_level=LogLevels.error,
+        )
+        configure_logging(settings)
+        self.on_stop: Callable[[], None] = lambda: None
+        self._settings = settings
+        self._demo = demo
+        self._failure: str | None = None
+        self._stopping = threading.Event()
+        self._lifeline, self._lifeline_held = SPAWN.Pipe(duplex=False)
+        self._bells = socket.socketpair()
+
+    def run(self, on_ready: Callable[[list[str]], None]) -> None:
+        """Serve until SIGTERM or SIGINT. `on_ready` gets notes for the person starting it."""
+        _allow_many_files()
+        prepared, announce = SPAWN.Pipe(duplex=False)
+        keeper = threading.Thread(target=self._keep_engine, args=(announce, on_ready))
+        keeper.start()
+        try:
+            web = Links(self._settings, self._lifeline, self._bells[0])
+            self.serve(target_loader=partial(load_web, web, prepared), wrap_loader=False)
+        finally:
+            self._release_children()
+            keeper.join()
+        if self._failure:
+            raise JobrollError(self._failure)
+
+    def shutdown(self, exit_code: int = 0) -> None:
+        self.on_stop()
+        for worker in self.wrks:
+            worker.interrupt_by_parent = True
+        self._release_children()
+        super().shutdown(exit_code)
+
+    def _release_children(self) -> None:
+        self._stopping.set()
+        self._lifeline_held.close()
+
+    def _keep_engine(self, announce: Connection, on_ready: Callable[[list[str]], None]) -> None:
+        links = Links(self._settings, self._lifeline, self._bells[1])
+        outcome, report = SPAWN.Pipe(duplex=False)
+        engine = SPAWN.Process(target=run_engine, args=(links, report, self._demo))
+        engine.start()
+        report.close()
+        try:
+            notes = outcome.recv()
+        except EOFError:
+            notes = "The engine failed to start. The log above has the cause."
+        if isinstance(notes, str):
+            self._failure = notes
+            self.signal_handler_interrupt()  # type: ignore[no-untyped-call]
+        else:
+            announce.send(True)
+            if self._wait_until_serving():
+                on_ready(notes)
+        engine.join()
+        while not self._stopping.wait(RESTART_SECONDS):
+            log.error("The engine exited with code %s. Starting another.", engine.exitcode)
+            engine = SPAWN.Process(target=run_engine, args=(links, None, self._demo))
+            engine.start()
+            engine.join()
+
+    def _wait_until_serving(self) -> bool:
+        while not self._stopping.wait(0.02):
+            with suppress(OSError), socket.create_connection((self.bind_addr, self.bind_port), 1):
+                return True
+        return False
+
+
+def _free_address(settings: Settings) -> str:
+    """Granian would share a busy port without a word, so it is tried here first."""
+    deadline = time.monotonic() + PORT_PATIENCE_SECONDS
+    while True:
+        try:
+            found = socket.getaddrinfo(*settings.bind, type=socket.SOCK_STREAM)
+            family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+            socket.create_server(address[:2], family=family).close()
+            return str(address[0])
+        except OSError as error:
+            busy = error.errno == errno.EADDRINUSE
+            if not busy or time.monotonic() > deadline:
+                cause = "the port is already in use" if busy else error.strerror
+                raise Invalid(
+                    f"Cannot listen on {settings.listen}: {cause}. "
+                    "Set JOBROLL_LISTEN to another address, such as 127.0.0.1:8081."
+                ) from None
+        time.sleep(0.1)
+
+
+def _allow_many_files() -> None:
+    """Every executor holds a connection, and the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

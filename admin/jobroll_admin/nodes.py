@@ -1,0 +1,106 @@
+"""Each node's word that its engine is working, which /healthz and the other nodes read."""
+
+import socket
+from concurrent.futures import Future, ThreadPoolExecutor
+from hashlib import blake2b
+from importlib.metadata import version
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import Connection, delete, select
+
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.config import Settings
+from jobroll_admin.context import Context
+from jobroll_admin.db.sets import upsert
+from jobroll_admin.db.tables.cluster import nodes
+from jobroll_admin.errors import Unavailable
+from jobroll_admin.registry.sweep import mark_awake, outage_ms
+
+SILENT_MS = 5000
+ANSWER_SECONDS = 3
+
+
+class Node(Struct):
+    node_id: str
+    host: str
+    listen: str
+    version: str
+    started_at: int
+    seen_at: int
+    problem: str | None
+
+
+def node_id(settings: Settings) -> str:
+    """The same after a restart, so that a node's former self is not taken for another node."""
+    return blake2b(f"{socket.gethostname()} {settings.listen}".encode(), digest_size=8).hexdigest()
+
+
+class CheckIn:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._id = node_id(ctx.settings)
+        self._version = version("jobroll")
+        self._started_at: int | None = None
+
+    def run_once(self, problem: str | None) -> float:
+        ctx = self._ctx
+        started_at = self._started_at or ctx.db.now()
+
+        def check_in(conn: Connection) -> None:
+            now = ctx.db.now()
+            others = select(nodes).where(
+                nodes.c.node_id != self._id, nodes.c.seen_at > now - SILENT_MS
+            )
+            mark_awake(conn, ctx, after_outage=not self._started_at and not conn.scalar(others))
+            host, listen = socket.gethostname(), ctx.settings.listen
+            row = asdict(Node(self._id, host, listen, self._version, started_at, now, problem))
+            upsert(conn, nodes, [row], replace=["version", "started_at", "seen_at", "problem"])
+
+        ctx.db.write(check_in)
+        self._started_at = started_at
+        return outage_ms(ctx.settings) / 4000
+
+    def check_out(self) -> None:
+        self._ctx.db.write(
+            lambda conn: conn.execute(delete(nodes).where(nodes.c.node_id == self._id))
+        )
+
+
+class Health:
+    """Answers in bounded time even when the database hangs, and ties up one thread at most."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._id = node_id(ctx.settings)
+        self._thread = ThreadPoolExecutor(1, "health")
+        self._asking: Future[str | None] | None = None
+
+    def problem(self) -> str | None:
+        if self._asking is None or self._asking.done():
+            self._asking = self._thread.submit(self._look)
+        try:
+            return self._asking.result(ANSWER_SECONDS)
+        except TimeoutError:
+            return f"The database has not answered in {ANSWER_SECONDS} s."
+        except Unavailable:
+            # The details name hosts and users, and /healthz needs no token.
+            return "The database is unavailable."
+
+    def _look(self) -> str | None:
+        found = [node for node in _load(self._ctx) if node.node_id == self._id]
+        return found[0].problem if found else "The engine is not running."
+
+
+def list_nodes(ctx: Context, who: Principal) -> list[Node]:
+    who.require_admin()
+    return _load(ctx)
+
+
+def _load(ctx: Context) -> list[Node]:
+    with ctx.db.read() as conn:
+        found = [Node(*row) for row in conn.execute(select(nodes).order_by(nodes.c.started_at))]
+    for node in found:
+        if node.seen_at < ctx.db.now() - SILENT_MS:
+            node.problem = "The engine has stopped, or cannot write to the database."
+    return found

@@ -1,0 +1,106 @@
+"""What people see of executors, and draining them."""
+
+from collections import Counter
+
+from msgspec import Struct
+from sqlalchemy import Connection, delete, func, select
+
+from jobroll_admin.access import audit
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.context import Context
+from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
+from jobroll_admin.db.sets import among, upsert
+from jobroll_admin.db.tables.registry import drains, registry_events
+from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.registry.changes import changing
+from jobroll_admin.registry.leases import load_leases
+from jobroll_admin.registry.members import Member
+from jobroll_admin.runs.records import ACTIVE
+
+
+class Executor(Struct):
+    member: Member
+    last_seen: int | None
+    """None for a hand-entered address that sends no heartbeats."""
+    running: int
+
+
+class Change(Struct):
+    at: int
+    app: str
+    address: str
+    reason: str
+    """joined, restarted, changed, drained, resumed, left, expired or unlisted."""
+
+
+def list_executors(
+    ctx: Context,
+    who: Principal,
+    app: str | None = None,
+    cursor: int | None = None,
+    limit: int = DEFAULT_LIMIT,
+) -> Page[Executor]:
+    ranked = sorted(((_rank(m), m) for m in _members(ctx, who, app)), key=lambda pair: -pair[0])
+    after = [member for rank, member in ranked if cursor is None or rank < cursor]
+    page = page_of(after[: limit + 1], limit, _rank)
+    return Page(describe(ctx, page.items), page.next)
+
+
+def describe(ctx: Context, members: list[Member]) -> list[Executor]:
+    keys = {(member.app, member.address) for member in members}
+    active = (
+        select(runs.c.app, runs.c.address, func.count())
+        .where(among(runs.c.app, {app for app, _ in keys}), runs.c.state.in_(ACTIVE))
+        .group_by(runs.c.app, runs.c.address)
+    )
+    with ctx.db.read() as conn:
+        seen = {key: lease.last_seen for key, lease in load_leases(conn, keys).items()}
+        running = Counter({(app, address): count for app, address, count in conn.execute(active)})
+    return [Executor(m, seen.get((m.app, m.address)), running[m.app, m.address]) for m in members]
+
+
+def set_draining(ctx: Context, who: Principal, executor_id: str, draining: bool) -> Executor:
+    member = next((m for m in _members(ctx, who) if m.id == executor_id), None)
+    who.require_on("operator", member.app if member else None, f"executor {executor_id}")
+    assert member
+    app, address = member.app, member.address
+
+    def change(conn: Connection) -> None:
+        now = ctx.db.now()
+        with changing(conn, now, {(app, address)}):
+            if draining:
+                upsert(conn, drains, [{"app": app, "address": address}])
+            else:
+                conn.execute(delete(drains).where(drains.c.app == app, drains.c.address == address))
+        action = "executor.drain" if draining else "executor.resume"
+        audit.record(conn, now, who, [audit.Deed(action, address, app)])
+
+    ctx.db.write(change)
+    ctx.nudge()
+    return describe(ctx, [ctx.mirror.current().pool(app).members.get(address, member)])[0]
+
+
+def recent_changes(
+    ctx: Context, who: Principal, app: str | None = None, limit: int = 20
+) -> list[Change]:
+    events = registry_events.c
+    query = select(events.at, events.app, events.address, events.reason).where(who.sees(events.app))
+    if app is not None:
+        query = query.where(events.app == app)
+    with ctx.db.read() as conn:
+        rows = conn.execute(query.order_by(events.revision.desc()).limit(limit))
+        return [Change(*row) for row in rows]
+
+
+def _members(ctx: Context, who: Principal, app: str | None = None) -> list[Member]:
+    return [
+        member
+        for name, pool in ctx.mirror.current().pools.items()
+        if app in (None, name) and who.can("viewer", name)
+        for member in pool.members.values()
+    ]
+
+
+def _rank(member: Member) -> int:
+    """Newest first, and unique even among executors that joined in the same batch."""
+    return member.joined_at << 64 | int(member.id, 16)

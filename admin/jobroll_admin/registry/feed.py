@@ -1,0 +1,126 @@
+"""Discovery: the whole registry, or what has changed since a revision."""
+
+import threading
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from operator import xor
+from typing import Literal
+
+from msgspec import Struct, json
+from sqlalchemy import select
+
+from jobroll_admin.context import Context
+from jobroll_admin.db.tables.registry import registry_events
+from jobroll_admin.errors import Gone
+from jobroll_admin.registry.members import Member
+from jobroll_admin.registry.mirror import Membership, Pool
+from jobroll_admin.watch import Watch
+from jobroll_executor.digest import format_digest
+
+Wanted = Callable[[str], bool]
+"""Whether the reader asked for an app, and may see it."""
+
+# A reader further behind than this is better served by a full fetch.
+LONGEST_DELTA = 10_000
+# How soon a change made through another node reaches this one's watchers.
+LOOK_SECONDS = 0.04
+
+
+class Entry(Struct, gc=False):
+    address: str
+    metadata: dict[str, str]
+
+
+class Listing(Struct):
+    revision: int
+    hash: str
+    apps: dict[str, list[Entry]]
+
+
+class Event(Struct, gc=False):
+    action: Literal["add", "update", "remove"]
+    app: str
+    address: str
+    metadata: dict[str, str]
+
+
+class Delta(Struct):
+    revision: int
+    hash: str
+    events: list[Event]
+
+
+class Feed:
+    def __init__(self, ctx: Context, places: int) -> None:
+        self._ctx = ctx
+        self.watch = Watch("registry-watch", ctx.mirror.current, LOOK_SECONDS, places)
+        # Watchers woken by one change all ask the same question; the first asks the database.
+        self._asking = threading.Lock()
+        self._events = lru_cache(maxsize=16)(self._load_events)
+
+    def listing(self, wanted: Wanted) -> Listing:
+        membership = self._ctx.mirror.current()
+        apps = {
+            app: [Entry(m.address, m.details.metadata) for m in pool.in_order if m.discoverable]
+            for app, pool in sorted(_pools(membership, wanted).items())
+        }
+        listed = {app: entries for app, entries in apps.items() if entries}
+        return Listing(membership.revision, _hash(membership, wanted), listed)
+
+    def delta(self, since: int, wanted: Wanted, wait: float = 0) -> tuple[Delta, bool]:
+        """Also returns whether the wait was refused for lack of a place."""
+        mirror = self._ctx.mirror
+        first = mirror.current()
+        delta = self._delta(since, first, wanted, self._load_events)
+        if delta.events or not wait:
+            return delta, False
+        waited = self.watch.wait(lambda seen: _differ(first, seen, wanted), wait)
+        with self._asking:
+            return self._delta(first.revision, mirror.latest, wanted, self._events), not waited
+
+    def _delta(
+        self,
+        since: int,
+        membership: Membership,
+        wanted: Wanted,
+        load: Callable[[int, int, int], list[Event]],
+    ) -> Delta:
+        events = load(since, membership.revision, membership.stamp)
+        shown = [event for event in events if wanted(event.app)]
+        return Delta(membership.revision, _hash(membership, wanted), shown)
+
+    def _load_events(self, since: int, until: int, _stamp: int) -> list[Event]:
+        """The stamp only keeps a cached answer from outliving a restored backup."""
+        if since == until:
+            return []
+        rows = []
+        if 0 < until - since <= LONGEST_DELTA:
+            revision = registry_events.c.revision
+            query = select(registry_events).where(revision > since, revision <= until)
+            with self._ctx.db.read() as conn:
+                rows = list(conn.execute(query.order_by(revision)))
+        if len(rows) != until - since:
+            raise Gone(f"Revision {since} is too old or unknown. Fetch the whole registry again.")
+        return [
+            Event(row.action, row.app, row.address, _metadata(row.action, row.member))
+            for row in rows
+            if row.action
+        ]
+
+
+def _metadata(action: str, member: str) -> dict[str, str]:
+    return {} if action == "remove" else json.decode(member, type=Member).details.metadata
+
+
+def _pools(membership: Membership, wanted: Wanted) -> dict[str, Pool]:
+    return {app: pool for app, pool in membership.pools.items() if wanted(app)}
+
+
+def _hash(membership: Membership, wanted: Wanted) -> str:
+    return format_digest(reduce(xor, (p.digest for p in _pools(membership, wanted).values()), 0))
+
+
+def _differ(old: Membership, new: Membership, wanted: Wanted) -> bool:
+    # The watch may still hold an older view than the one this reader began with.
+    newer = new.revision > old.revision
+    return newer and _hash(old, wanted) != _hash(new, wanted)

@@ -1,0 +1,131 @@
+"""Storing heartbeats and removals, many to a transaction."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, Literal
+
+from msgspec import Struct, json
+from sqlalchemy import Connection, select, update
+
+from jobroll_admin.context import Context
+from jobroll_admin.db.sets import among, update_rows, upsert
+from jobroll_admin.db.tables.registry import departures, job_registry
+from jobroll_admin.registry.apps import ensure_apps
+from jobroll_admin.registry.changes import changing
+from jobroll_admin.registry.leases import Departure, delete_leases, load_leases, record_departures
+from jobroll_admin.registry.members import Details, Key
+
+GROUP = "EXECUTOR"
+# A heartbeat from a replaced boot is a straggler if it comes this soon, and a rival after that.
+STRAGGLER_MS = 10_000
+
+
+class Beat(Struct, frozen=True, gc=False):
+    kind: Literal["alive", "removal"]
+    key: Key
+    details: Details
+    runs: str | None
+    """As stored: the ids as JSON."""
+    fingerprint: str
+
+
+def make_beat(
+    kind: Literal["alive", "removal"],
+    key: Key,
+    details: Details,
+    runs: Sequence[int] | None = None,
+) -> Beat:
+    fingerprint = blake2b(json.encode((key, details), order="sorted"), digest_size=16).hexdigest()
+    held = None if runs is None else json.encode(runs).decode()
+    return Beat(kind, key, details, held, fingerprint)
+
+
+def store_beats(ctx: Context, beats: Sequence[Beat]) -> bool:
+    """Returns whether membership may have changed.
+
+    Plain renewals go first, in a transaction that takes no cluster-wide lock. They cannot share
+    one with the rest, which must lock the revision before any row.
+    """
+    # Everything from an executor that is leaving goes the slow way, which keeps its order.
+    unsettled = {beat.key for beat in beats if beat.kind != "alive"}
+    plain = {beat.fingerprint: beat for beat in beats if beat.key not in unsettled}
+    renewed = ctx.db.write(lambda conn: _renew(conn, ctx.db.now(), plain)) if plain else set()
+    rest = [beat for beat in beats if beat.fingerprint not in renewed]
+    if rest:
+        ctx.db.write(lambda conn: _change(conn, ctx.db.now(), rest))
+        ctx.nudge()
+    return bool(rest)
+
+
+def _renew(conn: Connection, now: int, beats: dict[str, Beat]) -> set[str]:
+    known = among(job_registry.c.fingerprint, beats.keys())
+    matched = conn.execute(update(job_registry).where(known).values(update_time=now)).rowcount
+    if matched == len(beats) and all(beat.runs is None for beat in beats.values()):
+        return set(beats)
+    query = select(job_registry.c.id, job_registry.c.fingerprint, job_registry.c.runs)
+    rows = conn.execute(query.where(known)).all()
+    held = [(id, beats[mark].runs) for id, mark, runs in rows if runs != beats[mark].runs]
+    update_rows(conn, job_registry, ["runs"], held)
+    return {row.fingerprint for row in rows}
+
+
+def _change(conn: Connection, now: int, beats: Sequence[Beat]) -> None:
+    """Play the beats in order against the stored rows, then write the difference."""
+    keys = {beat.key for beat in beats}
+    with changing(conn, now, keys):
+        stored = load_leases(conn, keys)
+        boots = {key: lease.boot for key, lease in stored.items()}
+        silenced = _silenced_boots(conn, now, keys)
+        alive: dict[Key, Beat] = {}
+        departed: list[Departure] = []
+        for beat in beats:
+            key, boot = beat.key, beat.details.boot
+            if beat.kind == "alive":
+                if (*key, boot) in silenced:
+                    continue
+                if (old := boots.get(key)) and old != boot:
+                    departed.append(Departure(key, old, "replaced", now))
+                boots[key], alive[key] = boot, beat
+            elif boot:
+                silenced.add((*key, boot))
+                departed.append(Departure(key, boot, "left", now, beat.runs))
+            elif key in boots:
+                departed.append(Departure(key, boots[key], "removed", now))
+            if beat.kind != "alive" and key in boots and boot in (None, boots[key]):
+                del boots[key]
+                alive.pop(key, None)
+        delete_leases(conn, [lease for key, lease in stored.items() if key not in boots])
+        record_departures(conn, departed)
+        ensure_apps(conn, now, {app for app, _ in alive})
+        upsert(
+            conn,
+            job_registry,
+            [_row(beat, now) for beat in alive.values()],
+            key=["registry_key", "registry_value", "registry_group"],
+            replace=["update_time", "details", "fingerprint", "runs"],
+        )
+
+
+def _silenced_boots(conn: Connection, now: int, keys: set[Key]) -> set[tuple[Any, ...]]:
+    """Boots whose heartbeats are late ones, not joins."""
+    gone = departures.c
+    query = select(gone.app, gone.address, gone.boot).where(
+        among(gone.app, {app for app, _ in keys}),
+        among(gone.address, {address for _, address in keys}),
+        (gone.reason == "left")
+        | ((gone.reason == "replaced") & (gone.last_seen > now - STRAGGLER_MS)),
+    )
+    return set(map(tuple, conn.execute(query)))
+
+
+def _row(beat: Beat, now: int) -> dict[str, Any]:
+    return {
+        "registry_group": GROUP,
+        "registry_key": beat.key[0],
+        "registry_value": beat.key[1],
+        "update_time": now,
+        "joined_at": now,
+        "details": json.encode(beat.details).decode(),
+        "fingerprint": beat.fingerprint,
+        "runs": beat.runs,
+    }

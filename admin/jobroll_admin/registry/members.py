@@ -1,0 +1,100 @@
+"""A member is one address of one app: a registered executor, a hand-entered address, or both."""
+
+from collections.abc import Collection, Iterator
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import Struct, json
+from sqlalchemy import ColumnElement, Connection, Row, select
+
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.registry import drains, job_registry, manual_addresses
+from jobroll_executor.wire import PULL_SCHEME
+
+Key = tuple[str, str]
+"""An app and an address."""
+
+
+class Details(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a heartbeat tells about its executor."""
+
+    boot: str | None = None
+    """Only Jobroll's own executors have one, or say what follows it."""
+    handlers: tuple[str, ...] | None = None
+    jobs: tuple[str, ...] = ()
+    metadata: dict[str, str] = {}
+    scripts: bool = False
+    names_app: bool = False
+    """It sends its app's name in a header, as only XXL-JOB's newest dialect does."""
+    token_id: str | None = None
+
+
+class Member(Struct, frozen=True, omit_defaults=True, gc=False):
+    app: str
+    address: str
+    joined_at: int
+    details: Details = Details()
+    manual: bool = False
+    unlisted: bool = False
+    """Its app has a hand-entered list, and it is not on it."""
+    draining: bool = False
+
+    @property
+    def id(self) -> str:
+        """The same through restarts, like the drain that it is used to set."""
+        return blake2b(f"{self.app}\0{self.address}".encode(), digest_size=8).hexdigest()
+
+    @property
+    def pulls(self) -> bool:
+        return self.address.startswith(PULL_SCHEME)
+
+    @property
+    def takes_work(self) -> bool:
+        return not (self.draining or self.unlisted)
+
+    @property
+    def discoverable(self) -> bool:
+        return self.takes_work and not self.pulls
+
+    def can_run(self, handler: str | None) -> bool:
+        """None stands for a script. An executor that does not say what it has is given a try."""
+        handlers = self.details.handlers
+        if handlers is None or not self.takes_work:
+            return self.takes_work
+        return self.details.scripts if handler is None else handler in handlers
+
+
+def load_members(conn: Connection, keys: Collection[Key] | None = None) -> dict[Key, Member]:
+    """The members with these keys, or all of them."""
+
+    def rows(
+        app: ColumnElement[str], *others: ColumnElement[Any]
+    ) -> Iterator[Row[*tuple[Any, ...]]]:
+        query = select(app, *others)
+        if keys is not None:
+            query = query.where(among(app, {key[0] for key in keys}))
+            if app is registry.registry_key:
+                query = query.where(among(registry.registry_value, {key[1] for key in keys}))
+        return iter(conn.execute(query))
+
+    registry = job_registry.c
+    drained = {(app, address) for app, address in rows(*drains.c)}
+    listed = {(app, address): at for app, address, at in rows(*manual_addresses.c)}
+    listing_apps = {app for app, _ in listed}
+    found = {key: (at, Details()) for key, at in listed.items()}
+    for app, address, at, details in rows(
+        registry.registry_key, registry.registry_value, registry.joined_at, registry.details
+    ):
+        found[app, address] = at, json.decode(details, type=Details)
+    return {
+        key: Member(
+            *key,
+            joined_at=at,
+            details=details,
+            manual=key in listed,
+            unlisted=key[0] in listing_apps and key not in listed,
+            draining=key in drained,
+        )
+        for key, (at, details) in found.items()
+        if keys is None or key in keys
+    }

@@ -1,0 +1,112 @@
+"""Each process's copy of the membership, kept current by following the events."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec import json
+from sqlalchemy import Connection, select
+
+from jobroll_admin.db.database import Database
+from jobroll_admin.db.tables.registry import registry_events
+from jobroll_admin.registry.changes import read_state
+from jobroll_admin.registry.members import Key, Member, load_members
+from jobroll_executor.digest import entry_digest
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """One app's members, by address."""
+
+    members: Mapping[str, Member] = field(default_factory=dict)
+    digest: int = 0
+    _able: dict[str | None, tuple[Member, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def in_order(self) -> tuple[Member, ...]:
+        return tuple(member for _, member in sorted(self.members.items()))
+
+    def able_to_run(self, handler: str | None) -> tuple[Member, ...]:
+        """None stands for a script."""
+        if handler not in self._able:
+            self._able[handler] = tuple(m for m in self.in_order if m.can_run(handler))
+        return self._able[handler]
+
+    def changed(self, changes: Mapping[str, Member | None]) -> "Pool":
+        members, digest = dict(self.members), self.digest
+        for address, new in changes.items():
+            for member in (members.pop(address, None), new):
+                if member and member.discoverable:
+                    digest ^= entry_digest(member.app, address, member.details.metadata)
+            if new:
+                members[address] = new
+        return Pool(members, digest)
+
+
+NO_MEMBERS = Pool()
+
+
+@dataclass(frozen=True, eq=False)
+class Membership:
+    """The registry at one revision. It never changes, so any thread may read it."""
+
+    revision: int = -1
+    stamp: int = 0
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+
+    def pool(self, app: str) -> Pool:
+        return self.pools.get(app, NO_MEMBERS)
+
+    def contact(self, app: str, address: str) -> Member:
+        """An executor that has deregistered is still there for the runs that it is finishing."""
+        return self.pool(app).members.get(address) or Member(app, address, joined_at=0)
+
+    def changed(
+        self, revision: int, stamp: int, changes: Iterable[tuple[Key, Member | None]]
+    ) -> "Membership":
+        by_app: defaultdict[str, dict[str, Member | None]] = defaultdict(dict)
+        for (app, address), member in changes:
+            by_app[app][address] = member
+        pools = {**self.pools, **{app: self.pool(app).changed(c) for app, c in by_app.items()}}
+        return Membership(revision, stamp, {app: p for app, p in pools.items() if p.members})
+
+
+class Mirror:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._updating = threading.Lock()
+        self.latest = Membership()
+        """As of the last call to `current`."""
+
+    def current(self, conn: Connection | None = None) -> Membership:
+        """With every change committed before this call. Usually costs one tiny query."""
+        if conn is None:
+            with self._db.read() as conn:
+                return self.current(conn)
+        state = read_state(conn)
+        with self._updating:
+            if (state.revision, state.stamp) != (self.latest.revision, self.latest.stamp):
+                self.latest = self._follow(conn) or self._reload()
+            return self.latest
+
+    def _follow(self, conn: Connection) -> Membership | None:
+        known, events = self.latest, registry_events.c
+        if known.revision < 1:
+            return None
+        query = select(registry_events).where(events.revision >= known.revision)
+        rows = conn.execute(query.order_by(events.revision)).all()
+        # Our own last event has been pruned, or a restored backup has rewritten the history.
+        if not rows or (rows[0].revision, rows[0].stamp) != (known.revision, known.stamp):
+            return None
+        changes = (
+            ((row.app, row.address), row.member and json.decode(row.member, type=Member))
+            for row in rows[1:]
+        )
+        return known.changed(rows[-1].revision, rows[-1].stamp, changes) if rows[1:] else known
+
+    def _reload(self) -> Membership:
+        with self._db.snapshot() as conn:
+            state = read_state(conn)
+            return Membership().changed(state.revision, state.stamp, load_members(conn).items())

@@ -1,0 +1,58 @@
+"""Dropping executors whose lease has ended, but never for silence that was our own."""
+
+from sqlalchemy import Connection, func, select, update
+
+from jobroll_admin.config import Settings
+from jobroll_admin.context import Context
+from jobroll_admin.db.tables.registry import job_registry, registry_state
+from jobroll_admin.registry.changes import State, changing, lock_state
+from jobroll_admin.registry.leases import Departure, delete_leases, load_leases, record_departures
+
+# Leases that end close together are swept together.
+SHORTEST_PAUSE_MS = 100
+
+
+def outage_ms(settings: Settings) -> int:
+    """How long all nodes must be silent before executors are owed a lease of grace."""
+    return min(max(settings.lease_ms // 3, 1000), 5000)
+
+
+def in_grace(settings: Settings, state: State, now: int) -> bool:
+    return now < state.grace_until or now - state.awake_at > outage_ms(settings)
+
+
+def mark_awake(conn: Connection, ctx: Context, *, after_outage: bool = False) -> None:
+    state = lock_state(conn)
+    now = ctx.db.now()
+    if after_outage or now - state.awake_at > outage_ms(ctx.settings):
+        state = state._replace(grace_until=now + ctx.settings.lease_ms)
+    conn.execute(update(registry_state).values(awake_at=now, grace_until=state.grace_until))
+
+
+def sweep(ctx: Context) -> float:
+    """Returns the seconds until the next sweep: the usual pause, or less if a lease ends sooner."""
+    next_at = ctx.db.write(lambda conn: _sweep(conn, ctx))
+    return min(max(next_at - ctx.db.now(), SHORTEST_PAUSE_MS), ctx.settings.sweep_ms) / 1000
+
+
+def _sweep(conn: Connection, ctx: Context) -> int:
+    settings, registry = ctx.settings, job_registry.c
+    state = lock_state(conn)
+    now = ctx.db.now()
+    if in_grace(settings, state, now):
+        return state.grace_until
+    # A locked row is being renewed this instant. Not waiting for it rules out a deadlock.
+    ended = (
+        select(registry.registry_key, registry.registry_value)
+        .where(registry.update_time <= now - settings.lease_ms)
+        .with_for_update(skip_locked=True)
+    )
+    if keys := {(app, address) for app, address in conn.execute(ended)}:
+        with changing(conn, now, keys, gone="expired"):
+            leases = load_leases(conn, keys).values()
+            delete_leases(conn, leases)
+            record_departures(
+                conn, (Departure(each.key, each.boot, "expired", each.last_seen) for each in leases)
+            )
+    oldest: int = conn.scalar(select(func.min(registry.update_time))) or now
+    return oldest + settings.lease_ms

@@ -1,0 +1,187 @@
+"""One transaction's view of some jobs and their runs.
+
+A run changes only while its job's row is locked, and is read only after that lock is held. So
+what a ledger holds is the truth, the rules can be plain code on plain records, and whoever sees
+a run open is the only one to end it. `flush` then writes whatever differs, a set at a time.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import compress
+from operator import ne
+from typing import Any, TypeVar
+
+from msgspec.structs import astuple
+from sqlalchemy import ColumnElement, Connection, Select, Table, select
+
+from jobroll_admin.context import Context
+from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
+from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.db.tables.runs import incidents, run_counts, runs
+from jobroll_admin.jobs.rules import RulesCache
+from jobroll_admin.runs.records import FAILURES, OPEN, LockedJob, Run
+
+T = TypeVar("T")
+Values = tuple[Any, ...]
+
+HOUR = 3_600_000
+JOB_COLUMNS = LockedJob.__struct_fields__[:-1]
+RUN_COLUMNS = Run.__struct_fields__
+JOBS = select(*(jobs.c[name] for name in JOB_COLUMNS))
+RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
+
+
+def in_ledger(ctx: Context, work: Callable[["Ledger"], T]) -> T:
+    """Run `work` in a transaction, commit what it changed, and tell the engine of new work."""
+
+    def transact(conn: Connection) -> tuple[T, bool]:
+        ledger = Ledger(conn, ctx)
+        result = work(ledger)
+        ledger.flush()
+        return result, ledger.woke_a_job
+
+    result, woke_a_job = ctx.db.write(transact)
+    if woke_a_job:
+        ctx.nudge()
+    return result
+
+
+class Ledger:
+    def __init__(self, conn: Connection, ctx: Context, rules: RulesCache | None = None) -> None:
+        self.conn = conn
+        self.ctx = ctx
+        self.now = ctx.db.now()
+        self.jobs: dict[int, LockedJob] = {}
+        self.verdicts: list[Run] = []
+        """Runs that ended with no retry to follow, since the last flush."""
+        self.woke_a_job = False
+        self._rules = rules or ctx.rules
+        self._jobs_as_stored: dict[int, Values] = {}
+        self._runs: dict[int, Run] = {}
+        self._runs_as_stored: dict[int, Values] = {}
+        self._new: list[Run] = []
+
+    def lock(self, ids: Collection[int], *, skip_locked: bool = False) -> list[LockedJob]:
+        """Call it once: taking all the locks in id order is what rules out deadlocks."""
+        query = JOBS.where(among(jobs.c.id, ids)).order_by(jobs.c.id)
+        query = query.with_hint(jobs, "FORCE INDEX (PRIMARY)", "mysql")
+        return self._lock(query.with_for_update(skip_locked=skip_locked)) if ids else []
+
+    def lock_awake(self, limit: int) -> list[LockedJob]:
+        """Jobs with something to do, except those that another node has in hand."""
+        query = JOBS.where(jobs.c.wake_at <= self.now).order_by(jobs.c.wake_at).limit(limit)
+        query = query.with_hint(jobs, "FORCE INDEX (ix_jobs_wake_at)", "mysql")
+        return self._lock(query.with_for_update(skip_locked=True))
+
+    def find(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Run]:
+        """Stored runs of locked jobs, oldest first, with any changes made here."""
+        query = RUNS.where(*where)
+        if limit is not None:
+            query = query.order_by(runs.c.id).limit(limit)
+        found = []
+        for row in sorted(map(tuple, self.conn.execute(query).all())):
+            if (run := self._runs.get(row[0])) is None:
+                run = self._runs[row[0]] = Run(*row)
+                self._runs_as_stored[run.id] = row
+            found.append(run)
+        return found
+
+    def get(self, ids: Collection[int]) -> dict[int, Run]:
+        found = self.find(among(runs.c.id, ids)) if ids else []
+        return {run.id: run for run in found if run.job_id in self.jobs}
+
+    def add(self, run: Run) -> Run:
+        self._new.append(run)
+        if run.state == "queued":
+            job = self.jobs[run.job_id]
+            job.queued += 1
+            job.wake(run.due_at)
+        return run
+
+    def flush(self) -> None:
+        self._write_runs()
+        self._judge_jobs()
+        changed = _write_changes(self.conn, jobs, JOB_COLUMNS, self.jobs, self._jobs_as_stored)
+        wake_at = JOB_COLUMNS.index("wake_at")
+        self.woke_a_job |= any(old[wake_at] != job.wake_at for old, job in changed)
+
+    def _lock(self, query: Select[*Values]) -> list[LockedJob]:
+        rows = self.conn.execute(query).all()
+        self.now = self.ctx.db.now()
+        rules = self._rules.load(self.conn, {row[0]: row[1] for row in rows})
+        locked = [LockedJob(*row, rules[row[0]]) for row in rows]  # type: ignore[call-arg]
+        for job in locked:
+            self.jobs[job.id] = job
+            self._jobs_as_stored[job.id] = astuple(job)[: len(JOB_COLUMNS)]
+        return locked
+
+    def _write_runs(self) -> None:
+        changed = _write_changes(self.conn, runs, RUN_COLUMNS, self._runs, self._runs_as_stored)
+        new, self._new = self._new, []
+        ids = insert_rows(self.conn, runs, RUN_COLUMNS[1:], [astuple(run)[1:] for run in new])
+        for run, id in zip(new, ids, strict=True):
+            run.id = id
+            self._runs[id], self._runs_as_stored[id] = run, astuple(run)
+        counts = _count_ended([*new, *(run for _, run in changed)])
+        counts.subtract(_count_ended(Run(*old) for old, _ in changed))
+        rows = [
+            {"hour": hour, "app": app, "state": state, "count": count}
+            for (hour, app, state), count in counts.items()
+            if count
+        ]
+        upsert(self.conn, run_counts, rows, add=["count"])
+
+    def _judge_jobs(self) -> None:
+        """Mark jobs as failing or recovered, which needs the ids of new runs."""
+        news = []
+        for run in self.verdicts:
+            job = self.jobs[run.job_id]
+            if run.state in FAILURES:
+                job.failing_run, job.failing_shard = run.id, run.shard
+            elif run.state == "succeeded" and job.failing_run and _mends(job, run):
+                job.failing_run = None
+            else:
+                continue
+            if job.rules.notify:
+                news.append((job.id, run.id, run.state, self.now))
+        self.verdicts.clear()
+        insert_rows(self.conn, incidents, ["job_id", "run_id", "state", "at"], news)
+
+
+def _mends(job: LockedJob, run: Run) -> bool:
+    """Another shard's success says nothing about the one that failed."""
+    return run.shard == job.failing_shard or job.failing_shard >= run.shard_total
+
+
+def _count_ended(some: Iterable[Run]) -> Counter[tuple[int, str, str]]:
+    counts: Counter[tuple[int, str, str]] = Counter()
+    for run in some:
+        if run.state not in OPEN and run.finished_at:
+            counts[run.finished_at // HOUR * HOUR, run.app, run.state] += run.count
+    return counts
+
+
+Record = TypeVar("Record", Run, LockedJob)
+
+
+def _write_changes(
+    conn: Connection,
+    table: Table,
+    columns: Sequence[str],
+    records: dict[int, Record],
+    as_stored: dict[int, Values],
+) -> list[tuple[Values, Record]]:
+    """One statement for each set of changed columns. Returns what changed, with its old values."""
+    groups: defaultdict[tuple[bool, ...], list[Values]] = defaultdict(list)
+    changed = []
+    for id, record in records.items():
+        old = as_stored[id]
+        new: Values = astuple(record)[: len(columns)]
+        if old != new:
+            differs: tuple[bool, ...] = tuple(map(ne, old, new))
+            groups[differs].append((id, *compress(new, differs)))
+            changed.append((old, record))
+            as_stored[id] = new
+    for differs, rows in groups.items():
+        update_rows(conn, table, list(compress(columns, differs)), rows)
+    return changed

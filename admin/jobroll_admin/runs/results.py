@@ -1,0 +1,111 @@
+"""Storing what executors report: results, logs and progress, many reports to a transaction.
+
+The first result wins. A repeat, an unknown id or another app's run is dropped without fuss, since
+an executor would resend a refused batch for ever.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from sqlalchemy import select
+
+from jobroll_admin.access.executor_tokens import Scope
+from jobroll_admin.context import Context
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.runs import transitions
+from jobroll_admin.runs.dependants import children_of, fire_children
+from jobroll_admin.runs.ledger import Ledger, in_ledger
+from jobroll_admin.runs.logs import store_logs, store_progress
+from jobroll_admin.runs.records import ACTIVE, RETRIED, Run, State
+from jobroll_admin.text import storable
+from jobroll_executor.wire import MESSAGE_LIMIT, LogChunk, Progress, Report, Result
+
+Item = TypeVar("Item", Result, LogChunk, Progress)
+
+LARGEST_ID = 2**63 - 1
+# A returned run waits this long, or it would bounce between executors that are all full.
+RETURN_PAUSE_MS = 100
+
+
+class Submission(NamedTuple):
+    scope: Scope
+    report: Report
+
+
+def store_reports(ctx: Context, submissions: Sequence[Submission]) -> None:
+    in_ledger(ctx, lambda ledger: _store(ledger, submissions))
+
+
+def _store(ledger: Ledger, submissions: Sequence[Submission]) -> None:
+    conn = ledger.conn
+    ids = {
+        item.id
+        for _, report in submissions
+        for items in (report.results, report.logs, report.progress)
+        for item in items
+        if 0 < item.id <= LARGEST_ID
+    }
+    query = select(runs.c.id, runs.c.job_id, runs.c.app).where(among(runs.c.id, ids))
+    owners = {id: (job_id, app) for id, job_id, app in conn.execute(query)}
+
+    def own(scope: Scope, items: list[Item]) -> list[Item]:
+        return [item for item in items if item.id in owners and scope.covers(owners[item.id][1])]
+
+    results, logs, progress = [], [], []
+    for scope, report in submissions:
+        results += own(scope, report.results)
+        logs += own(scope, report.logs)
+        progress += own(scope, report.progress)
+    if results:
+        _store_results(ledger, results, {owners[result.id][0] for result in results})
+    store_logs(conn, logs)
+    store_progress(conn, progress)
+
+
+def _store_results(ledger: Ledger, results: Sequence[Result], job_ids: set[int]) -> None:
+    children = children_of(ledger.conn, job_ids)
+    ledger.lock(job_ids.union(*children.values()))
+    found = ledger.get({result.id for result in results})
+    successes = []
+    for result in results:
+        run = found.get(result.id)
+        if run and _apply(ledger, run, result) and run.state == "succeeded":
+            successes.append(run)
+    fire_children(ledger, successes, children)
+
+
+def _apply(ledger: Ledger, run: Run, result: Result) -> bool:
+    if result.outcome == "returned":
+        if run.state in ACTIVE and run.claim == result.claim:
+            reason = f"{run.address} handed it back"
+            transitions.requeue(ledger, run, reason, RETURN_PAUSE_MS)
+        return False
+    state: State = result.outcome
+    message = storable(result.message, MESSAGE_LIMIT)
+    if run.state == "lost":
+        _replace_lost(ledger, run, state, message, result.retry)
+    elif run.state in ACTIVE:
+        if run.stopping and state != "succeeded":
+            # Other people's executors report a stopped run as a plain failure.
+            state, message = run.stopping, run.message
+        transitions.end(
+            ledger, run, state, message, retry=result.retry, retry_after=result.retry_after
+        )
+    else:
+        return False
+    return True
+
+
+def _replace_lost(ledger: Ledger, run: Run, state: State, message: str, retry: bool) -> None:
+    """Being lost has already started any retry. A real failure keeps it; anything else does not."""
+    run.state, run.message, run.finished_at = state, message, ledger.now
+    if retry and state in RETRIED:
+        return
+    ledger.verdicts.append(run)
+    for later in ledger.find(
+        runs.c.fire_key == run.fire_key, runs.c.job_id == run.job_id, runs.c.shard == run.shard
+    ):
+        if later.state == "queued" and later.triggered_by == "retry":
+            why = f"Not needed: the result of run {run.id} arrived after all."
+            transitions.end(ledger, later, "skipped", why)

@@ -1,0 +1,54 @@
+"""Making a database and a data folder ready to serve. Safe to repeat, and on many nodes at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jobroll_admin.access.executor_tokens import SHARED_TOKEN
+from jobroll_admin.access.secrets import ensure_secret, new_token
+from jobroll_admin.context import Context
+from jobroll_admin.db.migrate import migrate
+from jobroll_admin.db.sets import upsert
+from jobroll_admin.db.tables.registry import registry_state
+from jobroll_admin.errors import Invalid, Unavailable
+from jobroll_executor.credentials import Credentials
+
+
+def prepare(ctx: Context, *, demo: bool = False) -> list[str]:
+    """Returns lines for the person starting the admin, such as a first password."""
+    settings = ctx.settings
+    prepare_database(ctx)
+    configured = settings.access_token.get_secret_value() if settings.access_token else None
+    access_token = ctx.db.write(lambda conn: ensure_secret(conn, SHARED_TOKEN, configured))
+    old = Credentials.read(settings.data_dir)
+    credentials = Credentials(
+        settings.local_url, access_token, old.api_token if old else new_token()
+    )
+    notes: list[str] = []
+    with _writing_files():
+        credentials.write(settings.data_dir)
+    return notes
+
+
+def prepare_database(ctx: Context) -> None:
+    try:
+        with _writing_files():
+            ctx.settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            migrate(ctx.db.url)
+    except Unavailable as error:
+        where = ctx.db.url.set(query={}).render_as_string(hide_password=True)
+        raise Unavailable(
+            f"{error} Check that {where} exists and is running, or correct database_url."
+        ) from None
+    first_state = dict.fromkeys(registry_state.c.keys(), 0)
+    ctx.db.write(lambda conn: upsert(conn, registry_state, [first_state]))
+
+
+@contextmanager
+def _writing_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Invalid(
+            f"Cannot write {error.filename}: {error.strerror}. "
+            "Point data_dir, or a SQLite database_url, at a folder that you can write to."
+        ) from None

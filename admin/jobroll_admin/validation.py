@@ -1,0 +1,35 @@
+"""Pydantic's findings as one sentence that names the field, the rule and the value."""
+
+import reprlib
+from collections.abc import Collection
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from jobroll_admin.text import suggestion
+
+SHOWN = 3
+
+
+def explain(error: ValidationError, known: Collection[str] = ()) -> str:
+    """`known` are the field names that a mistyped one is compared with."""
+    # A mistyped name also makes the right one missing, so it is told first.
+    problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    return " ".join(_sentence(problem, known) for problem in problems[:SHOWN])
+
+
+def _sentence(problem: ErrorDetails, known: Collection[str]) -> str:
+    field = ".".join(map(str, problem["loc"]))
+    match problem["type"]:
+        case "extra_forbidden":
+            return f"{field} is not a known name.{suggestion(str(problem['loc'][-1]), known)}"
+        case "missing":
+            return f"{field} is required."
+        case "value_error":
+            reason = str(problem["ctx"]["error"])
+            return reason if reason.startswith(field) else f"{field}: {reason}"
+        case _:
+            _, should, rule = problem["msg"].partition(" should ")
+            subject = field or "The input"
+            rule = f"{subject} must {rule}" if should else f"{subject}: {problem['msg']}"
+            return f"{rule}; got {reprlib.repr(problem['input'])}."

@@ -1,0 +1,15 @@
+"""How a Flask view reaches the services."""
+
+from flask import current_app
+
+from jobroll_admin.context import Context
+from jobroll_admin.intake import Intake
+
+
+def intake() -> Intake:
+    found: Intake = current_app.extensions["jobroll"]
+    return found
+
+
+def context() -> Context:
+    return intake().ctx

@@ -1,0 +1,99 @@
+"""The three calls that every executor makes, as plain WSGI in front of Flask.
+
+Flask's work for a request would be most of what a heartbeat costs. As in XXL-JOB, every answer is
+HTTP 200, with any refusal in its code.
+"""
+
+import logging
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+import msgspec
+
+from jobroll_admin.access.executor_tokens import Scope
+from jobroll_admin.errors import Invalid, TooLarge
+from jobroll_admin.intake import Intake
+from jobroll_admin.registry.heartbeats import Beat
+from jobroll_admin.registry.registration import read_registration
+from jobroll_admin.runs.results import Submission
+from jobroll_admin.xxl.callbacks import parse_callback
+from jobroll_executor.errors import JobrollError
+from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER, Registration, Reply, Report
+
+PREFIXES = ("", "/xxl-job-admin")
+MIB = 1024 * 1024
+REGISTRATION_LIMIT = 2 * MIB
+# Java's batches have no bound, and it resends a refused one for ever.
+CALLBACK_LIMIT = 64 * MIB
+# Other people's executors send the same few bytes every time, so those are checked only once.
+CACHED_BODY = 400
+
+OK = msgspec.json.encode(Reply(200))
+HEADERS = [("Content-Type", "application/json"), (PROTOCOL_HEADER, PROTOCOL)]
+
+log = logging.getLogger(__name__)
+
+
+class Gateway:
+    def __init__(self, intake: Intake, otherwise: WSGIApplication) -> None:
+        self._intake = intake
+        self._otherwise = otherwise
+        self._known_beat = lru_cache(maxsize=50_000)(self._read_beat)
+        calls: dict[str, Callable[[WSGIEnvironment, Scope], None]] = {
+            "registry": self._register,
+            "registryRemove": lambda environ, scope: self._register(environ, scope, removal=True),
+            "callback": self._call_back,
+        }
+        self._routes = {f"{p}/api/{name}": call for p in PREFIXES for name, call in calls.items()}
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        path = environ["PATH_INFO"]
+        # An admin URL typed with a trailing slash makes a double one.
+        call = self._routes.get(path) or self._routes.get(path.replace("//", "/").rstrip("/"))
+        if call is None:
+            return self._otherwise(environ, start_response)
+        try:
+            if environ["REQUEST_METHOD"] != "POST":
+                raise Invalid("Use POST.")
+            call(environ, self._intake.ctx.tokens.scope(environ.get("HTTP_XXL_JOB_ACCESS_TOKEN")))
+            reply = OK
+        except JobrollError as error:
+            reply = msgspec.json.encode(Reply(500, str(error)))
+        except Exception:
+            log.exception("%s failed.", path)
+            reply = msgspec.json.encode(Reply(500, "The admin failed. Its log has the cause."))
+        start_response("200 OK", HEADERS.copy())
+        return [reply]
+
+    def _register(self, environ: WSGIEnvironment, scope: Scope, removal: bool = False) -> None:
+        body = _body(environ, REGISTRATION_LIMIT)
+        read = self._known_beat if len(body) <= CACHED_BODY else self._read_beat
+        beat = read(body, removal, scope.token_id, "HTTP_XXL_JOB_APPNAME" in environ)
+        scope.require(beat.key[0])
+        self._intake.beats.submit(beat, beat.key)
+
+    def _read_beat(self, body: bytes, removal: bool, token_id: str, names_app: bool) -> Beat:
+        try:
+            message = msgspec.json.decode(body.decode("utf-8-sig"), type=Registration)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise Invalid(f"The body is not a registration: {error}.") from None
+        networks = self._intake.ctx.settings.executor_networks
+        return read_registration(
+            message, removal=removal, token_id=token_id, names_app=names_app, networks=networks
+        )
+
+    def _call_back(self, environ: WSGIEnvironment, scope: Scope) -> None:
+        results, problem = parse_callback(_body(environ, CALLBACK_LIMIT))
+        if results:
+            self._intake.reports.submit(Submission(scope, Report(results)))
+        if problem:
+            raise Invalid(problem)
+
+
+def _body(environ: WSGIEnvironment, limit: int) -> bytes:
+    fits = int(environ.get("CONTENT_LENGTH") or 0) <= limit
+    body: bytes = environ["wsgi.input"].read(limit + 1) if fits else b""
+    if not fits or len(body) > limit:
+        raise TooLarge(f"The body is over the limit of {limit // MIB} MiB.")
+    return body

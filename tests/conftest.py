@@ -1,0 +1,157 @@
+"""Fixtures for everything. A test that takes `database_url` or `ctx` runs on every database."""
+
+import itertools
+import os
+import shutil
+from contextlib import ExitStack, closing
+from functools import cache
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from jobroll_admin.config import Settings
+from jobroll_admin.context import Context
+from jobroll_admin.db.connect import parse_url
+from jobroll_admin.db.database import Database
+from jobroll_admin.db.migrate import migrate
+from jobroll_admin.db.tables import metadata
+from jobroll_admin.startup import prepare
+from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD, Admin
+from tests.support.databases import SERVERS, MissingProgram
+from tests.support.stub import Stub
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--databases",
+        default="sqlite,postgres,mariadb",
+        help="Which of sqlite, postgres, mariadb and mysql the database tests run on.",
+    )
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+def pytest_generate_tests(metafunc):
+    chosen = any(
+        "database" in str(mark.args[0]).split(",")
+        for mark in metafunc.definition.iter_markers("parametrize")
+    )
+    if "database" in metafunc.fixturenames and not chosen:
+        metafunc.parametrize("database", metafunc.config.getoption("databases").split(","))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.excinfo and isinstance(call.excinfo.value, MissingProgram):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1], str(call.excinfo.value))
+    if report.skipped and item.config.getoption("no_skips"):
+        report.outcome, report.longrepr = "failed", f"Skipped, under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """No test sees the settings of whoever runs it, or writes to their home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("JOBROLL_")]:
+            patch.delenv(name)
+        patch.setenv("JOBROLL_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def server():
+    """`server("postgres")` is started on first use, and shared by all tests."""
+    with ExitStack() as stack:
+        yield cache(lambda kind: stack.enter_context(SERVERS[kind]()))
+
+
+@pytest.fixture(scope="session")
+def _migrated(server, tmp_path_factory):
+    @cache
+    def migrated(kind):
+        folder = tmp_path_factory.mktemp("template")
+        url = f"sqlite:///{folder}/db" if kind == "sqlite" else server(kind).create_database()
+        migrate(parse_url(url))
+        return url
+
+    return migrated
+
+
+@pytest.fixture
+def database_url(database, _migrated, tmp_path):
+    """A database with the schema and no rows."""
+    url = _migrated(database)
+    if database == "sqlite":
+        return f"sqlite:///{shutil.copy(parse_url(url).database, tmp_path / 'jobroll.db')}"
+    with closing(Database(url)) as db:
+        db.write(lambda conn: [conn.execute(table.delete()) for table in metadata.tables.values()])
+    return url
+
+
+@pytest.fixture
+def make_ctx(tmp_path):
+    """Services in this process, on SQLite unless `database_url` is among the settings."""
+    made = []
+
+    def make(**settings):
+        secrets = {"access_token": ACCESS_TOKEN, "api_token": API_TOKEN, "admin_password": PASSWORD}
+        made.append(Context(Settings(**{"data_dir": tmp_path / "data"} | secrets | settings)))
+        prepare(made[-1])
+        return made[-1]
+
+    yield make
+    for ctx in made:
+        ctx.db.close()
+
+
+@pytest.fixture
+def ctx(make_ctx, database_url):
+    return make_ctx(database_url=database_url)
+
+
+def _admins(tmp_path_factory):
+    folder, made, numbers = tmp_path_factory.mktemp("admins"), [], itertools.count()
+
+    def make(**settings):
+        made.append(Admin(folder / f"node-{next(numbers)}", **settings))
+        return made[-1]
+
+    yield make
+    for admin in made:
+        admin.close()
+        if admin.process:
+            print(admin.log)
+
+
+@pytest.fixture
+def make_admin(tmp_path_factory):
+    """`make_admin(**settings).start()` is a real admin process, killed when the test ends."""
+    yield from _admins(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def make_module_admin(tmp_path_factory):
+    yield from _admins(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def admin(make_module_admin):
+    """One admin on SQLite for a whole module, whose tests keep apart by using `app`."""
+    return make_module_admin().start()
+
+
+@pytest.fixture
+def app(_numbers=itertools.count()):  # noqa: B008
+    """The name of an app that no other test uses."""
+    return f"app-{next(_numbers)}"
+
+
+@pytest.fixture
+def make_stub():
+    with ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(closing(Stub(*args, **options)))
