@@ -1,6 +1,7 @@
 """python -m bench MEASURE... [options]"""
 
 import gc
+import os
 import resource
 import sys
 from typing import Any
@@ -15,6 +16,7 @@ from bench.peer import PeerSettings, log_in
 from bench.report import print_report
 from bench.runner import GROUPS, MEASURES, Runner
 from bench.steps import MAX_RATE, PERIOD, RATE_UNIT
+from tests.support.databases import SERVERS, MissingProgram
 
 
 def _rates(context: click.Context, option: click.Option, given: tuple[int, ...]) -> tuple[int, ...]:
@@ -48,7 +50,7 @@ def _loopback(context: click.Context, option: click.Option, url: str | None) -> 
     "databases",
     multiple=True,
     default=["sqlite"],
-    type=click.Choice(["sqlite", "postgres", "mariadb", "none"]),
+    type=click.Choice(["sqlite", *SERVERS, "none"]),
     help="Repeat for several; none measures only the peer.",
 )
 @click.option("--seconds", default=15, type=click.IntRange(PERIOD, 300), help="Length of a step.")
@@ -91,10 +93,13 @@ def main(
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.disable()  # A pause here would be put down to the admin.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # It would add compiling to every start-up.
 
     runner = Runner(measures, Options(**options))
     try:
         uvloop.run(runner.run([name for name in databases if name != "none"], settings))
+    except MissingProgram as error:
+        raise click.ClickException(str(error)) from None
     finally:
         print_report(runner.sides)
     sys.exit(bool(runner.failures))

@@ -11,10 +11,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from bench.admin import HANDLER, Admin, Job, wait_until_serving
-from bench.errors import BenchError
 from bench.net import Client
-from bench.processes import Program, free_port, output_of
+from bench.processes import Program, output_of
 from bench.timing import seconds_for
+from tests.support.databases import SERVERS
+from tests.support.waiting import free_port
 
 JOBROLL = str(Path(sys.executable).with_name("jobroll"))
 
@@ -22,9 +23,11 @@ JOBROLL = str(Path(sys.executable).with_name("jobroll"))
 @contextmanager
 def database_server(kind: str) -> Iterator[Callable[[], str | None]]:
     """Gives a function that makes an empty database and returns its URL: None for SQLite."""
-    if kind != "sqlite":
-        raise BenchError(f"no {kind} server can be started")
-    yield lambda: None
+    if kind == "sqlite":
+        yield lambda: None
+    else:
+        with SERVERS[kind](durable=True) as server:
+            yield server.create_database
 
 
 class Jobroll(Admin):

@@ -14,8 +14,9 @@ import requests
 from bench.admin import HANDLER, Admin, Job, wait_until_serving
 from bench.errors import BenchError
 from bench.net import Client
-from bench.processes import Program, free_port
+from bench.processes import Program
 from bench.timing import each, seconds_for
+from tests.support.waiting import free_port
 
 _LANES = 16
 # Round robin and queueing are Jobroll's defaults too.

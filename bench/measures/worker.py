@@ -17,9 +17,10 @@ from bench.jobroll import Jobroll
 from bench.measures.fires import add_jobs_due_together, seconds_until_stored
 from bench.net import Client, serve
 from bench.options import Figures, Options, say
-from bench.processes import Program, Usage, free_port, output_of
+from bench.processes import Program, Usage, output_of
 from bench.stubs import OK, accepted, new_app
 from bench.timing import each
+from tests.support.waiting import free_port
 
 _SCRIPTS = Path(__file__).parent.parent / "workers"
 _KINDS = ("def", "async def")
