@@ -62,9 +62,7 @@ async def repeat(
             if str(error) not in causes:
                 causes.add(str(error))
                 unforeseen = not isinstance(error, JobrollError)
-                log.log(
-                    level, "Cannot %s, and will keep trying. %s", what, error, exc_info=unforeseen
-                )
+                log.log(level, "Cannot %s yet. %s", what, error, exc_info=unforeseen)
             asked = error.retry_after if isinstance(error, AdminError) else 0
             await asyncio.sleep(max(asked, random.uniform(pause / 2, pause)))
             pause = min(pause * 2, LONGEST_PAUSE)

@@ -34,19 +34,15 @@ class Heartbeat:
             await self._beat_while_leaving()
             return
         await self._link.tell("/api/registry", self._registration())
-        first = not self.registered.is_set()
-        self.registered.set()
-        if first:
+        if not self.registered.is_set():
+            self.registered.set()
             self._introduce()
         if self._link.is_jobroll and not self._declared:
             await self._declare()
 
-    async def deregister(self) -> None:
-        await self._link.tell("/api/registryRemove", self._registration())
-        self._removed = True
-
     async def probe(self) -> None:
-        """Have the admin call back, and say so if it cannot."""
+        """Once registered, have the admin call back, and say so if it cannot."""
+        await self.registered.wait()
         if not self._link.is_jobroll or self.address.startswith(PULL_SCHEME):
             return
         try:
@@ -54,7 +50,7 @@ class Heartbeat:
             problem = None if answer.body.code == 200 else answer.body.msg
         except AdminError as error:
             problem = str(error) if error.status else None
-        if problem:
+        if problem and not self._runner.leaving:
             log.error(
                 "The admin cannot reach this executor at %s, so no run will arrive. %s "
                 "Give Executor an address= that it can reach (and host=, to listen there), "
@@ -65,7 +61,8 @@ class Heartbeat:
 
     async def _beat_while_leaving(self) -> None:
         if not self._removed:
-            await self.deregister()
+            await self._link.tell("/api/registryRemove", self._registration())
+            self._removed = True
         # XXL-JOB would take this for a join.
         if self._link.is_jobroll and self._runner.run_ids():
             await self._link.tell("/api/registry", self._registration())

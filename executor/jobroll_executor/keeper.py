@@ -107,9 +107,12 @@ def _keep(channel: socket.socket, output: int, handlers: Mapping[str, Handler]) 
         pid = fork(execute)
         with contextlib.suppress(OSError):  # Both do it, so that no signal finds the group missing.
             os.setpgid(pid, pid)
-        threading.Thread(target=end_when_told, daemon=True).start()
+        ender = threading.Thread(target=end_when_told)
+        ender.start()
         status = os.waitpid(pid, 0)[1]
-        _end_group(pid)
+        with contextlib.suppress(OSError):  # Wakes the ender, for whatever the run left behind.
+            channel.shutdown(socket.SHUT_RD)
+        ender.join()
     _send(channel, Note(exit_code=os.waitstatus_to_exitcode(status)))
 
 

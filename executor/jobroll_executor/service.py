@@ -20,7 +20,7 @@ from jobroll_executor.handler import Handler
 from jobroll_executor.heartbeat import Heartbeat
 from jobroll_executor.keeper import PATIENCE_SECONDS
 from jobroll_executor.launcher import Launcher
-from jobroll_executor.link import Link
+from jobroll_executor.link import REPLY_SECONDS, Link
 from jobroll_executor.options import Options, heartbeat_seconds
 from jobroll_executor.outbox import Outbox
 from jobroll_executor.process import Processes
@@ -79,6 +79,7 @@ class Service:
         with contextlib.suppress(AdminError):  # The heartbeats try again, and say why.
             await self._listen()
         self._spawn(repeat("register", self._beat))
+        self._spawn(self.heartbeat.probe())
         self._spawn(repeat("deliver results", self._deliver, logging.WARNING))
         self._spawn(repeat("save undelivered results", self._outbox.save_next))
         self._spawn(repeat("prune logs", self._xxl_logs.prune_next))
@@ -92,16 +93,17 @@ class Service:
         """Deregister, finish within the grace, and leave every result delivered or on disk."""
         self._xxl.leave()
         self._runner.leave()
+        # Long enough to get past nodes that hang to one that answers.
+        patience = CONTACT_SECONDS + REPLY_SECONDS * (len(self._access.urls) - 1)
         finishing = asyncio.create_task(self._finish_runs())
         if self.heartbeat.address and not self._refused_token:
             # If this fails, the heartbeats try again for as long as runs remain.
             with contextlib.suppress(AdminError, TimeoutError):
-                await asyncio.wait_for(self.heartbeat.deregister(), CONTACT_SECONDS)
-                await asyncio.wait_for(self.heartbeat.beat(), CONTACT_SECONDS)
+                await asyncio.wait_for(self.heartbeat.beat(), patience)
         await finishing
         if exiting:
             self._runner.abandon()
-        await wait_for(self._outbox.empty, CONTACT_SECONDS)
+        await wait_for(self._outbox.empty, patience)
         await self.close()
 
     async def close(self) -> None:
@@ -129,7 +131,6 @@ class Service:
             self.heartbeat.address = await self._server.listen(self._access.urls)
 
     async def _beat(self) -> None:
-        first = not self._first_contact.is_set() or not self.heartbeat.registered.is_set()
         try:
             if not self.heartbeat.address:
                 await self._listen()
@@ -141,8 +142,6 @@ class Service:
             raise
         self._refused_token = None
         self._first_contact.set()
-        if first and not self._runner.leaving:
-            self._spawn(self.heartbeat.probe())
         await asyncio.sleep(self._interval)
 
     async def _deliver(self) -> None:
