@@ -7,6 +7,7 @@ miss loggers that do not propagate. The application's own handlers see what they
 
 import functools
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -17,6 +18,10 @@ Write = Callable[[str], object]
 _current: ContextVar[Write | None] = ContextVar("jobroll_log")
 _whole_process: Write | None = None
 _FORMAT = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+if hasattr(os, "register_at_fork"):
+    # A handler's forked child has only a copy of the log, whose lock may be held for ever.
+    os.register_at_fork(after_in_child=lambda: _current.set(_whole_process))
 
 
 def capture(write: Write) -> None:

@@ -63,8 +63,8 @@ class Outbox:
     def full(self) -> bool:
         return len(self._waiting) >= MOST_RESULTS or self._characters >= MOST_CHARACTERS
 
-    def run_ids(self) -> list[int]:
-        return [finished.result.id for finished in self._waiting]
+    def results(self) -> list[Result]:
+        return [finished.result for finished in self._waiting]
 
     def follow(self, run: Run, run_log: RunLog) -> None:
         """Send a run's log and progress as they come, until its result is added."""

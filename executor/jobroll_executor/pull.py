@@ -7,9 +7,10 @@ from jobroll_executor.heartbeat import Heartbeat
 from jobroll_executor.link import Link
 from jobroll_executor.outbox import Outbox
 from jobroll_executor.runner import Runner
-from jobroll_executor.wire import Pull, Result, Work
+from jobroll_executor.wire import Assignment, Pull, Result, Work
 
 WAIT_SECONDS = 10
+STUCK_SECONDS = 1
 
 
 class Puller:
@@ -23,17 +24,22 @@ class Puller:
         self._app = app
         self._boot = boot
         self._stopping: set[int] = set()
+        self._last_offer: list[Assignment] = []
 
     async def poll(self) -> None:
         await self._heartbeat.registered.wait()
         if not self._link.is_jobroll:
             raise JobrollError("pull=True needs a Jobroll admin, and this one is XXL-JOB.")
         runs = self._runner.run_ids()
-        self._stopping.intersection_update(runs)
         address, stopping = self._heartbeat.address, sorted(self._stopping)
         pull = Pull(self._app, address, self._boot, runs, stopping, WAIT_SECONDS)
         answer = await self._link.call("/api/jobroll/pull", Work, pull, wait=WAIT_SECONDS)
-        self._stopping.update(stop.id for stop in answer.body.stops)
-        for declined in self._runner.accept(answer.body):
+        work = answer.body
+        self._stopping.intersection_update(self._runner.run_ids())
+        self._stopping.update(stop.id for stop in work.stops)
+        for declined in self._runner.accept(work):
             self._outbox.add(Result(declined.id, "returned", claim=declined.claim))
-        await asyncio.sleep(answer.retry_after)
+        # An admin restored from a backup may keep offering a run that is long over here.
+        stuck = work.runs and work.runs == self._last_offer
+        self._last_offer = work.runs
+        await asyncio.sleep(STUCK_SECONDS if stuck else answer.retry_after)

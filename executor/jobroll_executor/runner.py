@@ -59,9 +59,13 @@ class Runner:
     def held(self) -> list[Held]:
         return [*self._running.values(), *self._waiting.values()]
 
+    def claims(self) -> list[tuple[int, int]]:
+        """The id and claim of every run whose result the admin has not acknowledged."""
+        held = [(held.run.id, held.assignment.claim) for held in self.held()]
+        return held + [(result.id, result.claim) for result in self._outbox.results()]
+
     def run_ids(self) -> list[int]:
-        """Every run whose result the admin has not acknowledged."""
-        return [*self._running, *self._waiting, *self._outbox.run_ids()]
+        return [run_id for run_id, _ in self.claims()]
 
     def accept(self, work: Work) -> list[Assignment]:
         """Act on a batch from the admin, and return the runs declined."""
@@ -114,7 +118,7 @@ class Runner:
             return False
         self._ledger.record(assignment, "taken")
         if objection := self._launcher.objection(assignment):
-            self._outbox.add(Result(assignment.id, "failed", objection))
+            self._outbox.add(Result(assignment.id, "failed", objection, assignment.claim))
         else:
             self.take(assignment)
         return True

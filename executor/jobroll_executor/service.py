@@ -111,7 +111,7 @@ class Service:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        if count := len(self._outbox.run_ids()):
+        if count := len(self._outbox.results()):
             try:
                 await self._outbox.save()
                 log.warning("Saved %d undelivered results for the next start.", count)
