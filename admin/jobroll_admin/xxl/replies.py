@@ -1,0 +1,30 @@
+"""Reading an executor's reply in any of its spellings."""
+
+import json
+from typing import Any, NamedTuple
+
+SUCCESS = 200
+
+
+class Answer(NamedTuple):
+    code: int
+    message: str = ""
+    payload: Any = None
+
+
+def parse_reply(status: int, body: bytes) -> Answer | None:
+    """None if it says neither yes nor no, like a gateway's error page."""
+    if 300 <= status < 500:
+        return Answer(status, f"HTTP {status}")
+    try:
+        reply = json.loads(body.decode("utf-8-sig", errors="replace"), strict=False)
+    except (ValueError, RecursionError):
+        return None
+    match reply:
+        case {"code": int(code)} if status == SUCCESS:
+            message = str(reply.get("msg") or f"code {code}")
+            return Answer(code, message, reply.get("content") or reply.get("data"))
+        # The Go executor refuses with a list shaped like a callback.
+        case [{"handleCode": int(code)} as item]:
+            return Answer(code, str(item.get("handleMsg") or f"code {code}"))
+    return None
