@@ -149,6 +149,14 @@ def upgrade() -> None:
         **OPTIONS,
     )
     op.create_table(
+        "log_copies",
+        sa.Column("run_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("due_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", name=op.f("pk_log_copies")),
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_log_copies_due_at"), "log_copies", ["due_at"], unique=False)
+    op.create_table(
         "manual_addresses",
         sa.Column("app", sa.String(length=255), nullable=False),
         sa.Column("address", sa.String(length=255), nullable=False),
