@@ -16,6 +16,24 @@ OPTIONS: dict[str, Any] = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4
 
 def upgrade() -> None:
     op.create_table(
+        "api_tokens",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("digest", sa.String(length=64), nullable=False),
+        sa.Column("name", sa.String(length=255), nullable=False),
+        sa.Column("hint", sa.String(length=8), nullable=False),
+        sa.Column("user_id", sa.BigInteger(), nullable=True),
+        sa.Column("is_admin", sa.Boolean(), nullable=False),
+        sa.Column("grants", TEXT, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=True),
+        sa.Column("used_at", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_api_tokens")),
+        sa.UniqueConstraint("digest", name=op.f("uq_api_tokens_digest")),
+        sqlite_autoincrement=True,
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_api_tokens_user_id"), "api_tokens", ["user_id"], unique=False)
+    op.create_table(
         "apps",
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("name", sa.String(length=255), nullable=False),
@@ -285,6 +303,33 @@ def upgrade() -> None:
         **OPTIONS,
     )
     op.create_table(
+        "sessions",
+        sa.Column("digest", sa.String(length=64), nullable=False),
+        sa.Column("user_id", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_sessions")),
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_sessions_expires_at"), "sessions", ["expires_at"], unique=False)
+    op.create_index(op.f("ix_sessions_user_id"), "sessions", ["user_id"], unique=False)
+    op.create_table(
+        "sign_in_failures",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("name_key", sa.String(length=64), nullable=False),
+        sa.Column("origin", sa.String(length=255), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_sign_in_failures")),
+        sqlite_autoincrement=True,
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_sign_in_failures_at"), "sign_in_failures", ["at"], unique=False)
+    op.create_index(
+        op.f("ix_sign_in_failures_name_key"), "sign_in_failures", ["name_key"], unique=False
+    )
+    op.create_index(
+        op.f("ix_sign_in_failures_origin"), "sign_in_failures", ["origin"], unique=False
+    )
+    op.create_table(
         "trigger_keys",
         sa.Column("job_id", sa.BigInteger(), nullable=False),
         sa.Column("digest", sa.String(length=64), nullable=False),
@@ -295,4 +340,22 @@ def upgrade() -> None:
     )
     op.create_index(
         op.f("ix_trigger_keys_created_at"), "trigger_keys", ["created_at"], unique=False
+    )
+    op.create_table(
+        "users",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("name", sa.String(length=255), nullable=False),
+        sa.Column("name_key", sa.String(length=64), nullable=False),
+        sa.Column("password_hash", sa.String(length=255), nullable=True),
+        sa.Column("oidc_key", sa.String(length=64), nullable=True),
+        sa.Column("is_admin", sa.Boolean(), nullable=False),
+        sa.Column("grants", TEXT, nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.Column("signed_in_at", sa.BigInteger(), nullable=True),
+        sa.Column("signed_in_from", sa.String(length=255), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_users")),
+        sa.UniqueConstraint("name_key", name=op.f("uq_users_name_key")),
+        sa.UniqueConstraint("oidc_key", name=op.f("uq_users_oidc_key")),
+        sqlite_autoincrement=True,
+        **OPTIONS,
     )
