@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jobroll_admin.access.executor_tokens import SHARED_TOKEN
+from jobroll_admin.access.first_admin import FIRST_ADMIN, ensure_first_admin
 from jobroll_admin.access.secrets import ensure_secret, new_token
 from jobroll_admin.context import Context
 from jobroll_admin.db.migrate import migrate
@@ -20,13 +21,23 @@ def prepare(ctx: Context, *, demo: bool = False) -> list[str]:
     configured = settings.access_token.get_secret_value() if settings.access_token else None
     access_token = ctx.db.write(lambda conn: ensure_secret(conn, SHARED_TOKEN, configured))
     old = Credentials.read(settings.data_dir)
+    generated = ensure_first_admin(ctx)
     credentials = Credentials(
-        settings.local_url, access_token, old.api_token if old else new_token()
+        settings.local_url,
+        access_token,
+        old.api_token if old else new_token(),
+        demo_password=(generated or (old.demo_password if old else None)) if demo else None,
     )
-    notes: list[str] = []
     with _writing_files():
         credentials.write(settings.data_dir)
-    return notes
+    if password := credentials.demo_password:
+        return [f"Sign in as {FIRST_ADMIN} with the password {password}"]
+    if generated:
+        return [
+            f"Sign in as {FIRST_ADMIN} with the password {generated}",
+            "It is shown only this once. `jobroll reset-password` makes a new one.",
+        ]
+    return []
 
 
 def prepare_database(ctx: Context) -> None:

@@ -7,11 +7,10 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from hashlib import sha256
 
 from sqlalchemy import select
 
-from jobroll_admin.access.secrets import read_secret
+from jobroll_admin.access.secrets import digest, read_secret
 from jobroll_admin.config import Settings
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.tables.registry import apps
@@ -44,7 +43,7 @@ class Scope:
 class _Tokens:
     shared: list[str]
     own: Mapping[str, str]
-    scopes: Mapping[bytes, Scope]
+    scopes: Mapping[str, Scope]
 
 
 class ExecutorTokens:
@@ -62,8 +61,7 @@ class ExecutorTokens:
                 "the token that `jobroll token` prints."
             )
         self.refresh()
-        # Looking up the hash keeps the time taken from saying anything about the token.
-        if scope := self._tokens.scopes.get(_digest(token.strip())):
+        if scope := self._tokens.scopes.get(digest(token.strip())):
             return scope
         raise Unauthenticated("The access token is wrong. `jobroll token` prints the right one.")
 
@@ -98,13 +96,9 @@ class ExecutorTokens:
             owners.setdefault(token, set()).add(app)
         scopes = {t: Scope(_token_id(t), frozenset(), frozenset(own)) for t in shared}
         scopes |= {t: Scope(_token_id(t), frozenset(names)) for t, names in owners.items()}
-        return _Tokens(shared, own, {_digest(token): scope for token, scope in scopes.items()})
-
-
-def _digest(token: str) -> bytes:
-    return sha256(token.encode(errors="replace")).digest()
+        return _Tokens(shared, own, {digest(token): scope for token, scope in scopes.items()})
 
 
 def _token_id(token: str) -> str:
     """Enough of the hash to tell an old token from a new one."""
-    return _digest(token)[:4].hex()
+    return digest(token)[:8]

@@ -22,6 +22,9 @@ class Principal:
     grants: Mapping[str, Role] = field(default_factory=dict)
     everywhere: Role | None = None
     """A role in every app, present and future."""
+    user_id: int | None = None
+    """The user, or the token's owner."""
+    is_token: bool = False
 
     def can(self, role: Role, app: str) -> bool:
         return self.is_admin or max(RANK[self.everywhere], RANK[self.grants.get(app)]) >= RANK[role]

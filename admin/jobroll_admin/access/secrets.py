@@ -1,5 +1,6 @@
 """Generated secrets, kept in the database so that all nodes agree."""
 
+from hashlib import sha256
 from secrets import token_hex
 
 from sqlalchemy import Connection, select
@@ -10,6 +11,11 @@ from jobroll_admin.db.tables.cluster import secrets
 
 def new_token() -> str:
     return token_hex(24)
+
+
+def digest(text: str) -> str:
+    """What a token is stored and looked up by, so that neither a dump nor timing reveals it."""
+    return sha256(text.encode(errors="replace")).hexdigest()
 
 
 def read_secret(conn: Connection, name: str) -> str | None:

@@ -1,0 +1,86 @@
+"""Password hashes. One takes 32 MB and a good part of a core, so a process makes one at a time."""
+
+import hashlib
+import re
+import threading
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from secrets import choice
+
+from jobroll_admin.errors import Invalid, TooMany
+
+SHORTEST = 8
+LONGEST = 1024
+WAITING_PLACES = 32
+# No characters that are taken for one another, or that end a double click's selection.
+ALPHABET = "abcdefghjkmnpqrstuvwxyzABCDEFGHJKMNPQRSTUVWXYZ23456789"
+# By the length of their hex digest.
+UNSALTED = {32: "md5", 64: "sha256"}
+# What every XXL-JOB is installed with.
+WELL_KNOWN = b"123456"
+
+_places = threading.BoundedSemaphore(WAITING_PLACES)
+_turn = threading.RLock()
+
+
+@contextmanager
+def turn_to_hash() -> Iterator[None]:
+    """For callers that anyone can reach: a crowd is refused before it holds every thread."""
+    if not _places.acquire(blocking=False):
+        raise TooMany("Too many people are signing in at once. Try again in a moment.")
+    try:
+        with _turn:
+            yield
+    finally:
+        _places.release()
+
+
+def generate_password() -> str:
+    return "".join(choice(ALPHABET) for _ in range(20))
+
+
+def hash_new_password(password: str) -> str:
+    if not SHORTEST <= (length := len(password.strip())) <= LONGEST:
+        raise Invalid(f"password must be {SHORTEST} to {LONGEST:,} characters; got {length:,}.")
+    return hash_password(password)
+
+
+def hash_password(password: str) -> str:
+    # The engine's process needs Werkzeug on its very first start only.
+    from werkzeug.security import generate_password_hash
+
+    with _turn:
+        return generate_password_hash(_normal(password))
+
+
+def wrap_unsalted(hex_digest: str) -> str | None:
+    """An imported MD5 or SHA-256 hash, hashed again. None for one that must not sign anyone in."""
+    hex_digest = hex_digest.strip().lower()
+    kind = UNSALTED.get(len(hex_digest)) if re.fullmatch("[0-9a-f]+", hex_digest) else None
+    if kind is None or hex_digest == hashlib.new(kind, WELL_KNOWN).hexdigest():
+        return None
+    return f"{kind}/{hash_password(hex_digest)}"
+
+
+def is_wrapped(stored: str) -> bool:
+    return "/" in stored
+
+
+def matches(stored: str | None, password: str) -> bool:
+    from werkzeug.security import check_password_hash
+
+    if stored is None:
+        # Taking as long as for a real user keeps the names of users a secret.
+        hash_password(password)
+        return False
+    kind, _, salted = stored.rpartition("/")
+    if kind:
+        password = hashlib.new(kind, password.strip().encode(errors="replace")).hexdigest()
+    with _turn:
+        return check_password_hash(salted, _normal(password))
+
+
+def _normal(password: str) -> str:
+    """The same password from any keyboard, and with the spaces that pasting adds."""
+    return unicodedata.normalize("NFKC", password).strip().encode(errors="replace").decode()
