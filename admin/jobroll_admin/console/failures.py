@@ -1,0 +1,34 @@
+"""What a person sees when a request is refused or goes wrong."""
+
+from flask import Flask, flash, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
+
+from jobroll_admin.console.links import go_back
+from jobroll_admin.errors import Conflict, Invalid, Refusal, TooMany, Unavailable
+
+
+def init_failures(app: Flask) -> None:
+    app.register_error_handler(Refusal, _refused)
+    app.register_error_handler(Unavailable, _refused)
+    app.register_error_handler(HTTPException, _failed)
+
+
+def _refused(error: Refusal | Unavailable) -> ResponseReturnValue:
+    from_button = request.method == "POST" and request.referrer
+    if from_button and isinstance(error, Invalid | Conflict | TooMany):
+        flash(str(error), "error")
+        return go_back(url_for("home.index"))
+    return _explain(error.status, str(error))
+
+
+def _failed(error: HTTPException) -> ResponseReturnValue:
+    # Werkzeug's stock descriptions add nothing to the page's own words.
+    stock = error.description == type(error).description
+    return _explain(error.code or 500, error.name if stock else str(error.description), stock)
+
+
+def _explain(status: int, message: str, stock: bool = False) -> ResponseReturnValue:
+    if "/api/" in request.path:
+        return {"error": {"message": message}}, status
+    return render_template("error.html", status=status, message=not stock and message), status
