@@ -2,9 +2,6 @@
 
 from alembic import context
 
-context.configure(
-    connection=context.config.attributes["connection"],
-    version_table="jobroll_version",
-)
+context.configure(**context.config.attributes)
 with context.begin_transaction():
     context.run_migrations()

@@ -19,6 +19,7 @@ from jobroll_admin.startup import prepare
 from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD, Admin
 from tests.support.databases import SERVERS, MissingProgram
 from tests.support.stub import Stub
+from tests.support.world import World
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -155,3 +156,8 @@ def app(_numbers=itertools.count()):  # noqa: B008
 def make_stub():
     with ExitStack() as stack:
         yield lambda *args, **options: stack.enter_context(closing(Stub(*args, **options)))
+
+
+@pytest.fixture
+def world(ctx):
+    return World(ctx)

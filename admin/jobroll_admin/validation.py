@@ -9,6 +9,8 @@ from pydantic_core import ErrorDetails
 from jobroll_admin.text import suggestion
 
 SHOWN = 3
+# The value of a field whose name has one of these is never repeated.
+SECRET_WORDS = ("password", "token", "secret", "url")
 
 
 def explain(error: ValidationError, known: Collection[str] = ()) -> str:
@@ -32,4 +34,6 @@ def _sentence(problem: ErrorDetails, known: Collection[str]) -> str:
             _, should, rule = problem["msg"].partition(" should ")
             subject = field or "The input"
             rule = f"{subject} must {rule}" if should else f"{subject}: {problem['msg']}"
+            if any(word in field for word in SECRET_WORDS):
+                return f"{rule}."
             return f"{rule}; got {reprlib.repr(problem['input'])}."

@@ -133,8 +133,8 @@ class Pull(Message):
     app: str
     address: str
     boot: str
-    runs: list[int] = []
-    """As in Presence. These are not sent again."""
+    runs: list[tuple[int, int]] = []
+    """The id and claim of each run it holds. These are not sent again."""
     stopping: list[int] = []
     """Runs whose Stop it has received."""
     wait: float = 25

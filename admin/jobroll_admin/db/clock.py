@@ -19,8 +19,6 @@ class Clock:
     def __init__(self) -> None:
         self._offset: int | None = None
         self._sync_at = 0
-        self.skew = 0
-        """Added to every reading. Tests move time with it."""
 
     @property
     def is_set(self) -> bool:
@@ -28,7 +26,7 @@ class Clock:
 
     def now(self) -> int:
         assert self._offset is not None
-        return _ticks() + self._offset + self.skew
+        return _ticks() + self._offset
 
     def sync(self, conn: Connection) -> None:
         asked = _ticks()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError
 
 from jobroll_admin.errors import Invalid
@@ -20,6 +21,7 @@ LOCK_SECONDS = 5
 IDLE_SECONDS = 10
 # A connection whose peer has vanished without a word is given up after this long.
 SILENCE_SECONDS = 30
+READ_ONLY = {"25006", 1290, 1792}
 
 
 def parse_url(text: str) -> URL:
@@ -39,7 +41,20 @@ def parse_url(text: str) -> URL:
 def open_engine(url: URL, *, patient: bool = False) -> Engine:
     """`patient` lifts the time limits, for migrations."""
     opener = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql}
-    return opener[url.get_backend_name()](url, patient)
+    engine = opener[url.get_backend_name()](url, patient)
+    event.listen(engine, "handle_error", _leave_a_demoted_primary)
+    return engine
+
+
+def error_codes(error: BaseException | None) -> set[object]:
+    """PostgreSQL's SQLSTATE and MySQL's number, whichever the driver gives."""
+    return {getattr(error, "sqlstate", None), *(error.args[:1] if error else ())}
+
+
+def _leave_a_demoted_primary(failure: ExceptionContext) -> None:
+    """After a failover, only new connections reach the server that takes writes."""
+    if error_codes(failure.original_exception) & READ_ONLY:
+        failure.is_disconnect = True
 
 
 def _create(url: URL, **options: Any) -> Engine:

@@ -10,14 +10,13 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from jobroll_admin.db.clock import Clock
-from jobroll_admin.db.connect import LOCK_SECONDS, open_engine, parse_url
+from jobroll_admin.db.connect import LOCK_SECONDS, error_codes, open_engine, parse_url
 from jobroll_admin.errors import Unavailable
 
 T = TypeVar("T")
 
 ATTEMPTS = 5
-MYSQL_DEADLOCK = 1213
-POSTGRESQL_DEADLOCK = "40P01"
+DEADLOCK = {"40P01", 1213}
 
 
 class CommitInDoubt(Unavailable):
@@ -65,7 +64,7 @@ class Database:
                 try:
                     return self._transact(work)
                 except DBAPIError as error:
-                    if not (error.connection_invalidated or _is_deadlock(error)):
+                    if not (error.connection_invalidated or error_codes(error.orig) & DEADLOCK):
                         raise
             return self._transact(work)
 
@@ -109,14 +108,6 @@ def unavailable_on_failure() -> Iterator[None]:
         if error.connection_invalidated or isinstance(error, OperationalError | InterfaceError):
             raise Unavailable(_describe(error)) from error
         raise
-
-
-def _is_deadlock(error: DBAPIError) -> bool:
-    cause = error.orig
-    if cause is None:
-        return False
-    sqlstate = getattr(cause, "sqlstate", None)
-    return sqlstate == POSTGRESQL_DEADLOCK or cause.args[:1] == (MYSQL_DEADLOCK,)
 
 
 def _describe(error: DBAPIError) -> str:

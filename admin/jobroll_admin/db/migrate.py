@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
+from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL, Connection, inspect, select, table
 
 from jobroll_admin.db.connect import open_engine
 from jobroll_admin.db.database import unavailable_on_failure
+from jobroll_admin.db.tables import metadata
 from jobroll_admin.errors import Conflict
 
+VERSION_TABLE = "jobroll_version"
 POSTGRESQL_LOCK = 0x6A6F62726F6C6C
 MYSQL_LOCK = "CONCAT('jobroll:', MD5(DATABASE()))"
 
@@ -23,6 +26,7 @@ def migrate(url: URL) -> None:
     try:
         with unavailable_on_failure(), _alone(url), engine.connect() as conn:
             _lock(conn)
+            _clear_the_way(conn)
             command.upgrade(alembic_config(conn), "head")
             conn.commit()
     except CommandError as error:
@@ -37,7 +41,7 @@ def migrate(url: URL) -> None:
 
 def alembic_config(conn: Connection) -> Config:
     # A connection, not a URL, because Alembic's options take a % for interpolation.
-    config = Config(attributes={"connection": conn})
+    config = Config(attributes={"connection": conn, "version_table": VERSION_TABLE})
     config.set_main_option("script_location", str(files("jobroll_migrations")).replace("%", "%%"))
     return config
 
@@ -47,9 +51,32 @@ def _alone(url: URL) -> Iterator[None]:
     """Even switching a new SQLite file to WAL fails if another process is doing the same."""
     if url.get_backend_name() == "sqlite":
         with FileLock(f"{url.database}.lock"):
+            # It holds tokens. SQLite gives its other files the same mode as this one.
+            Path(url.database or "").touch(mode=0o600)
             yield
     else:
         yield
+
+
+def _clear_the_way(conn: Connection) -> None:
+    """Before the first migration, none of our table names may be in use."""
+    existing = set(inspect(conn).get_table_names())
+    in_the_way = sorted(existing & metadata.tables.keys())
+    if VERSION_TABLE not in existing:
+        if in_the_way:
+            raise Conflict(
+                f"This database already has a table named {in_the_way[0]} that is not Jobroll's. "
+                "Give Jobroll a database of its own."
+            )
+    elif not _has_rows(conn, VERSION_TABLE):
+        # MySQL commits each CREATE TABLE, so a first migration that was cut short left these.
+        for name in in_the_way:
+            if not _has_rows(conn, name):
+                metadata.tables[name].drop(conn)
+
+
+def _has_rows(conn: Connection, name: str) -> bool:
+    return conn.scalar(select(1).select_from(table(name)).limit(1)) is not None
 
 
 def _lock(conn: Connection) -> None:

@@ -47,12 +47,13 @@ class PullDesk:
         query = RUNS.where(runs.c.app == pull.app, runs.c.boot == pull.boot, *ON_OFFER)
         with ctx.db.read() as conn:
             offered = [Run(*row) for row in conn.execute(query.order_by(runs.c.id))]
-            fresh = [r for r in offered if r.id not in held and not r.stopping][:RUNS_PER_REPLY]
+            to_start = [run for run in offered if not run.stopping]
+            fresh = [run for run in to_start if (run.id, run.claim) not in held][:RUNS_PER_REPLY]
             versions = select(jobs.c.id, jobs.c.version)
             rows = conn.execute(versions.where(among(jobs.c.id, {run.job_id for run in fresh})))
             rules = ctx.rules.load(conn, {id: version for id, version in rows})  # noqa: C416
             new = assignments(conn, [(run, rules[run.job_id]) for run in fresh])
-        if taken := [run for run in offered if run.id in held and not run.stopping]:
+        if taken := [run for run in to_start if (run.id, run.claim) in held]:
             record_deliveries(ctx, [Delivery("taken", r.job_id, r.id, r.claim) for r in taken])
         stops = [Stop(r.id, r.stopping) for r in offered if r.stopping and r.id not in stopping]
         return Work(pull.boot, new, stops), {(r.id, r.claim, bool(r.stopping)) for r in offered}

@@ -1,0 +1,114 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from sqlalchemy import select, update
+
+from jobroll_admin.db.group_commit import GroupCommit
+from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
+from jobroll_admin.db.tables.cluster import audit, secrets
+from jobroll_admin.errors import Unavailable
+from tests.support.waiting import wait_for
+
+AWKWARD = ["", "null", "it's", '"\\', "%s %(x)s 100%", "?", "{1,2}", "账单😀", "a\nb", "NULL"]
+COLUMNS = ["at", "actor", "action", "subject", "app", "detail"]
+
+
+def entries(conn, *where):
+    return conn.execute(
+        select(audit.c.id, audit.c.app, audit.c.detail).where(*where).order_by(audit.c.id)
+    ).all()
+
+
+def test_sets_of_rows_keep_their_order_and_any_text(ctx):
+    texts = [*AWKWARD, None] * 100
+    rows = [(n, "a", "b", "c", text, text or "") for n, text in enumerate(texts)]
+    ids = ctx.db.write(lambda conn: insert_rows(conn, audit, COLUMNS, rows))
+    changes = [(id, text, "same") for id, text in zip(ids, reversed(texts), strict=True)]
+    with ctx.db.read() as conn:
+        assert entries(conn) == [(id, r[4], r[5]) for id, r in zip(ids, rows, strict=True)]
+    ctx.db.write(lambda conn: update_rows(conn, audit, ["app", "detail"], changes))
+    with ctx.db.read() as conn:
+        assert entries(conn) == changes
+        assert len(entries(conn, among(audit.c.app, AWKWARD))) == 1000
+        assert entries(conn, among(audit.c.id, ids[3:5])) == changes[3:5]
+        assert entries(conn, among(audit.c.id, [])) == entries(conn, among(audit.c.app, [])) == []
+
+
+def test_a_set_larger_than_any_one_statement_may_be_is_stored(ctx):
+    rows = [(n, "a", "b", "c", None, "账" * 50_000) for n in range(130)]
+    ids = ctx.db.write(lambda conn: insert_rows(conn, audit, COLUMNS, rows))
+    changes = [(id, f"{id}" + "单" * 50_000) for id in ids]
+    ctx.db.write(lambda conn: update_rows(conn, audit, ["detail"], changes))
+    with ctx.db.read() as conn:
+        assert [(id, detail) for id, _, detail in entries(conn)] == changes
+
+
+def test_the_clock_is_utc_whatever_the_servers_zone(ctx):
+    assert abs(ctx.db.now() / 1000 - time.time()) < 60
+
+
+def test_a_snapshot_does_not_see_a_later_commit(ctx):
+    names = select(secrets.c.name).where(secrets.c.name == "late")
+    with ctx.db.snapshot() as conn:
+        assert conn.scalar(names) is None
+        ctx.db.write(lambda other: upsert(other, secrets, [{"name": "late", "value": ""}]))
+        assert conn.scalar(names) is None
+    with ctx.db.read() as conn:
+        assert conn.scalar(names) == "late"
+
+
+def test_a_deadlock_is_retried(ctx, database):
+    ctx.db.write(lambda conn: upsert(conn, secrets, [{"name": n, "value": ""} for n in "ab"]))
+    # SQLite has one writer at a time, so there the two simply take turns.
+    both_hold_one, met = threading.Barrier(1 if database == "sqlite" else 2), []
+
+    def append(order):
+        def work(conn):
+            for name in order:
+                row = update(secrets).where(secrets.c.name == name)
+                conn.execute(row.values(value=secrets.c.value + "x"))
+                if order not in met:
+                    met.append(order)
+                    both_hold_one.wait()
+
+        ctx.db.write(work)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(append, ["ab", "ba"]))
+    with ctx.db.read() as conn:
+        assert conn.scalars(select(secrets.c.value).where(among(secrets.c.name, "ab"))).all() == [
+            "xx",
+            "xx",
+        ]
+
+
+def test_calls_that_wait_together_are_stored_together_and_one_fault_stays_alone():
+    first_in_hand, go_on, batches = threading.Event(), threading.Event(), []
+
+    def store(items):
+        first_in_hand.set()
+        go_on.wait()
+        if "bad" in items:
+            raise ValueError("bad")
+        if "away" in items:
+            raise Unavailable("away")
+        batches.append(sorted(items))
+
+    commits = GroupCommit("test", store)
+
+    def round_of(*items):
+        first_in_hand.clear(), go_on.clear(), batches.clear()
+        with ThreadPoolExecutor(10) as pool:
+            pool.submit(commits.submit, "first")
+            first_in_hand.wait()
+            calls = [pool.submit(commits.submit, item) for item in items]
+            wait_for(lambda: commits._queues[0].qsize() == len(items))
+            go_on.set()
+        return [type(call.exception()).__name__ for call in calls]
+
+    assert round_of("a", "b", "c") == ["NoneType"] * 3
+    assert batches == [["first"], ["a", "b", "c"]]
+    assert round_of("a", "bad", "c") == ["NoneType", "ValueError", "NoneType"]
+    assert round_of("a", "away") == ["Unavailable"] * 2
+    commits.close()

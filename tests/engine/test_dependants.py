@@ -1,0 +1,85 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.jobs.edit import set_enabled
+from jobroll_admin.jobs.queries import list_waits
+from jobroll_admin.runs import actions
+
+
+@pytest.fixture(autouse=True)
+def _executor(world):
+    world.join()
+
+
+def drain(world):
+    while sent := world.step():
+        world.finish(*sent)
+
+
+def test_a_load_waits_visibly_for_a_failed_shard_and_its_rerun_releases_it(world):
+    extract = world.job("extract", every=3600)
+    world.job("clean", after=[extract])
+    enrich = world.job("enrich", after=["extract"], shards=3)
+    load = world.job("load", after=["clean", "billing/enrich"])
+    [root] = world.step(3600)
+    world.finish(root)
+    *good, bad = world.step(5)
+    world.finish(*good)
+    world.finish(bad, outcome="failed")
+    assert world.step(5) == []
+    [wait] = list_waits(world.ctx, world.get_job(load))
+    assert (wait.scheduled_at, wait.parents) == (root.scheduled_at, [enrich])
+    for run in (bad, good[0], root):
+        actions.rerun(world.ctx, SYSTEM, run.id)
+        drain(world)
+    assert [(r.state, r.scheduled_at) for r in world.runs(load)] == [
+        ("succeeded", root.scheduled_at)
+    ]
+    assert list_waits(world.ctx, world.get_job(load)) == []
+
+
+def test_parents_that_finish_at_the_same_instant_fire_their_child_once(world):
+    parents = [world.job(name, every=10) for name in "abcd"]
+    child = world.job("child", after=parents, overlap="allow")
+    with ThreadPoolExecutor() as pool:
+        for _ in range(5):
+            list(pool.map(world.finish, [r for r in world.step(10) if r.job_id != child]))
+    assert len(world.runs(child)) == 5
+
+
+def test_after_any_fires_once_for_the_first(world):
+    child = world.job("child", after_any=[world.job(name, every=10) for name in "ab"])
+    first, second = world.step(10)
+    world.finish(first)
+    assert len(world.runs(child)) == 1
+    world.finish(second)
+    assert len(world.runs(child)) == 1
+
+
+def test_roots_meet_only_when_fired_for_the_same_time(world):
+    a, b = (world.job(name, cron="0 0 * * *") for name in "ab")
+    child = world.job("child", after=[a, b])
+    world.trigger(a), world.trigger(b), drain(world)
+    assert world.runs(child) == []
+    for _ in range(2):
+        world.trigger(a, scheduled_at=5000), world.trigger(b, scheduled_at=5000), drain(world)
+    assert [run.scheduled_at for run in world.runs(child)] == [5000, 5000]
+
+
+def test_a_child_with_a_schedule_of_its_own_gets_both_fires(world):
+    child = world.job("child", every=10, after=[world.job(every=10)])
+    world.time += 10_000
+    drain(world)
+    assert [run.triggered_by for run in world.runs(child)] == ["schedule", "parents"]
+
+
+def test_a_paused_child_says_why_it_did_not_run(world):
+    parent = world.job()
+    child = world.job("child", after=[parent])
+    set_enabled(world.ctx, SYSTEM, [child], False)
+    world.finish(world.start(parent))
+    assert [run.message for run in world.runs(child)] == [
+        "Its parents succeeded, but the job is paused."
+    ]

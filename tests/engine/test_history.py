@@ -1,0 +1,90 @@
+"""Listing runs, and pruning them."""
+
+from sqlalchemy import func, select
+
+from jobroll_admin.access.principal import SYSTEM, Principal
+from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.db.tables.runs import run_logs
+from jobroll_admin.engine.pruner import prune
+from jobroll_admin.jobs.edit import delete_jobs
+from jobroll_admin.runs import retention
+from jobroll_admin.runs.queries import latest_runs, list_runs
+from jobroll_executor.wire import LogChunk, Report
+
+DAY = 86400
+
+
+def count(world, table):
+    with world.ctx.db.read() as conn:
+        return conn.scalar(select(func.count()).select_from(table))
+
+
+def test_every_filter_pages_through_exactly_its_runs(world):
+    world.join(app="a"), world.join(app="b")
+    some = [world.job(str(n), app="ab"[n % 2], overlap="allow") for n in range(3)]
+    for number in range(24):
+        run = world.start(some[number % 3])
+        if number % 4:
+            world.finish(run, outcome="failed" if number % 4 == 1 else "succeeded")
+        world.time += 3_600_000
+    everything = world.runs()[::-1]
+    early, late = everything[18].due_at, everything[5].due_at
+    viewer = Principal("viewer", grants={"b": "viewer"})
+    for who, filters, wanted in [
+        (SYSTEM, {"job_id": some[0]}, lambda run: run.job_id == some[0]),
+        (SYSTEM, {"app": "a", "states": ["failed"]}, lambda r: (r.app, r.state) == ("a", "failed")),
+        (SYSTEM, {"states": ["running", "failed"]}, lambda run: run.state != "succeeded"),
+        (SYSTEM, {"since": early, "until": late}, lambda run: early <= run.due_at < late),
+        (viewer, {}, lambda run: run.app == "b"),
+        (viewer, {"job_id": some[0]}, lambda run: False),
+        (viewer, {"app": "a"}, lambda run: False),
+    ]:
+        page = list_runs(world.ctx, who, limit=4, **filters)
+        found = page.items
+        while page.next:
+            page = list_runs(world.ctx, who, limit=4, cursor=page.next, **filters)
+            found += page.items
+        assert found == list(filter(wanted, everything)), filters
+    latest = latest_runs(world.ctx, SYSTEM, some, 3)
+    assert latest == {job: [r for r in everything if r.job_id == job][:3] for job in some}
+
+
+def test_pruning_spares_open_runs_and_a_rare_jobs_last_result_and_success(world, monkeypatch):
+    monkeypatch.setattr(retention, "BATCH", 2)
+    world.join()
+    rare, hung = world.job("rare", shards=2), world.job("hung")
+    for outcome in ("succeeded", "succeeded", "failed", "failed"):
+        world.report(Report(logs=[LogChunk(run, 0, "log") for run in world.trigger(rare)]))
+        world.finish(*world.step(), outcome=outcome)
+    world.start(hung)
+    before = world.runs()
+    world.time += 29 * DAY * 1000
+    list(prune(world.ctx))
+    assert world.runs() == before
+    world.time += 2 * DAY * 1000
+    list(prune(world.ctx))
+    assert world.runs() == before[2:4] + before[6:]
+    assert count(world, run_logs) == 4
+
+
+def test_a_job_sets_its_own_retention_which_counts_from_the_end_of_a_run(world):
+    world.join()
+    brief, usual, lasting = (world.job(str(days), retention_days=days) for days in (1, None, 90))
+    for job in (brief, usual, lasting) * 3:
+        world.finish(world.start(job, scheduled_at=0))
+    for days, left in ((0, [3, 3, 3]), (2, [1, 3, 3]), (40, [1, 1, 3]), (60, [1, 1, 1])):
+        world.time += days * DAY * 1000
+        list(prune(world.ctx))
+        assert [len(world.runs(job)) for job in (brief, usual, lasting)] == left
+
+
+def test_a_deleted_job_keeps_its_history_until_that_expires(world):
+    world.join()
+    job = world.job()
+    world.finish(world.start(job))
+    delete_jobs(world.ctx, SYSTEM, [job])
+    list(prune(world.ctx))
+    assert len(world.runs(job)) == 1
+    world.time += 31 * DAY * 1000
+    list(prune(world.ctx)), list(prune(world.ctx))
+    assert (world.runs(), count(world, jobs)) == ([], 0)

@@ -1,0 +1,219 @@
+"""Results, retries, timeouts, kills, and sends whose fate is in doubt."""
+
+import pytest
+from sqlalchemy import select
+
+from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.db.tables.runs import run_counts
+from jobroll_admin.errors import Conflict
+from jobroll_admin.registry.apps import set_app_token
+from jobroll_admin.runs import actions, transitions
+from jobroll_admin.runs.ledger import in_ledger
+from jobroll_admin.runs.logs import load_log
+from jobroll_executor.wire import LOG_HEAD, LogChunk, Report, Result
+from tests.support.world import APP, World, millis
+
+
+def lose(world, job, run_id):
+    def end(ledger):
+        ledger.lock([job])
+        transitions.end(ledger, ledger.get([run_id])[run_id], "lost", "Gone.")
+
+    in_ledger(world.ctx, end)
+
+
+def test_the_first_result_wins_and_may_overtake_the_acknowledgement(world):
+    world.join()
+    world.trigger(world.job())
+    [run] = world.step(news=None)
+    world.report(Report([Result(run.id, "succeeded", "first"), Result(run.id, "failed", "second")]))
+    world.deliver("taken", run)
+    world.finish(run, outcome="failed")
+    assert (world.run(run).state, world.run(run).message) == ("succeeded", "first")
+
+
+def test_retries_back_off_and_then_the_job_is_failing_until_it_succeeds(world):
+    world.join()
+    job = world.job(retries=2, retry_delay=10, retry_backoff=3)
+    world.finish(world.start(job, params="p"), outcome="failed")
+    for delay, outcome in ((10, "timed_out"), (30, "failed")):
+        assert (world.step(delay - 0.1), world.get_job(job).failing_run) == ([], None)
+        world.finish(*world.step(0.1), outcome=outcome)
+    assert world.step(1000) == []
+    assert [(r.attempt, r.params) for r in world.runs(job)] == [(1, "p"), (2, "p"), (3, "p")]
+    assert world.get_job(job).failing_run == world.runs(job)[-1].id
+    world.finish(world.start(job))
+    assert world.get_job(job).failing_run is None
+
+
+def test_a_handler_steers_its_retries(world):
+    world.join()
+    job = world.job(retries=5)
+    world.finish(world.start(job), outcome="failed", retry_after=500)
+    assert world.step(499) == []
+    world.finish(*world.step(1), outcome="failed", retry=False)
+    assert world.states(job) == ["failed", "failed"]
+
+
+def test_a_monthly_job_retried_in_the_next_month_keeps_its_own_date(ctx):
+    world = World(ctx, "2030-01-31T23:58:59Z")
+    world.join()
+    world.job(cron="0 59 23 L * ?", retries=1, retry_delay=3600)
+    world.finish(*world.step(1), outcome="failed")
+    world.step(3600)
+    assert world.mail[-1].assignment.scheduled_at == millis("2030-01-31T23:59Z")
+
+
+def test_a_timeout_of_zero_never_times_out(world):
+    world.join()
+    run = world.start(world.job(timeout=0))
+    world.step(400 * 86400)
+    assert (world.run(run).state, world.recalled) == ("running", [])
+
+
+def test_the_admin_backs_up_a_timeout_and_the_run_keeps_its_slot_until_it_stops(world):
+    world.join()
+    job = world.job(timeout=60, retries=1)
+    run = world.start(job)
+    world.step(62)
+    assert world.recalled == []
+    world.step(1), world.step(2)
+    assert (world.recalled, world.states(job)) == ([run, run], ["running"])
+    world.deliver("stopped", world.run(run))
+    assert world.states(job) == ["timed_out", "queued"]
+    assert world.run(run).message == "Timed out after 60 s."
+
+
+def test_a_killed_run_is_not_retried_even_if_it_is_reported_failed_or_lost(world):
+    world.join()
+    job = world.job(retries=3, overlap="allow")
+    reported, vanished = world.start(job), world.start(job)
+    for run in (reported, vanished):
+        assert actions.kill(world.ctx, SYSTEM, run).stopping == "killed"
+    world.finish(reported, outcome="failed")
+    lose(world, job, vanished)
+    assert world.states(job) == ["killed", "lost"]
+
+
+def test_killing_a_waiting_run_ends_it_and_a_finished_one_changes_nothing(world):
+    world.join()
+    job = world.job()
+    done, waiting = world.start(job), world.start(job)
+    assert actions.kill(world.ctx, SYSTEM, waiting).state == "killed"
+    world.finish(done)
+    before = world.run(done)
+    assert actions.kill(world.ctx, SYSTEM, done) == before == world.run(done)
+    assert world.step(5) == world.recalled == []
+
+
+def test_two_jobs_on_one_handler_keep_their_own_params_results_and_kills(world):
+    world.join(boot="a")
+    a, b = (world.start(world.job(name, params=name)) for name in "ab")
+    actions.kill(world.ctx, SYSTEM, a)
+    world.step()
+    world.finish(b, message="b's")
+    assert [each.assignment.params for each in world.mail[:2]] == ["a", "b"]
+    assert (world.recalled, world.run(a).state, world.run(b).message) == ([a], "running", "b's")
+
+
+def test_a_late_success_replaces_lost_and_cancels_the_retry(world):
+    world.join()
+    job = world.job(retries=1)
+    run = world.start(job)
+    lose(world, job, run)
+    world.finish(run)
+    assert (world.step(60), world.states(job)) == ([], ["succeeded", "skipped"])
+    with world.ctx.db.read() as conn:
+        counts = dict(conn.execute(select(run_counts.c.state, run_counts.c.count)).all())
+    assert counts == {"lost": 0, "succeeded": 1, "skipped": 1}
+
+
+def test_a_late_failure_replaces_lost_and_starts_no_second_retry(world):
+    world.join()
+    job = world.job(retries=3)
+    run = world.start(job)
+    lose(world, job, run)
+    world.finish(run, outcome="failed")
+    assert world.states(job) == ["failed", "queued"]
+
+
+def test_a_run_in_doubt_is_never_sent_again_to_someone_elses_executor(world):
+    world.join(1, 2)
+    world.trigger(world.job())
+    [run] = world.step(news=None)
+    assert world.step(10) == world.step(10) == []
+    assert (world.run(run).state, world.run(run).unconfirmed) == ("running", True)
+
+
+def test_a_run_in_doubt_is_resent_to_the_same_boot_of_ours_until_it_answers(world):
+    world.join(1, 2, boot="a")
+    world.trigger(world.job())
+    [run] = world.step(news="unknown")
+    [again] = world.step(1, news="unsent")
+    assert (again.address, again.claim, world.run(run).state) == (run.address, run.claim, "running")
+    assert len(world.step(1)) == 1
+    assert world.step(10) == []
+
+
+def test_news_of_an_earlier_routing_is_ignored(world):
+    world.join(1, 2, boot="a")
+    world.trigger(world.job())
+    [first] = world.step(news="declined")
+    world.step(news=None)
+    world.deliver("unsent", first)
+    world.finish(first, outcome="returned", claim=first.claim)
+    assert world.run(first).state == "sending"
+
+
+def test_a_rerun_repeats_the_time_params_and_shard(world):
+    world.join()
+    world.trigger(world.job(shards=2), params="p", scheduled_at=1000)
+    _, second = world.step()
+    with pytest.raises(Conflict, match="has not ended"):
+        actions.rerun(world.ctx, SYSTEM, second.id)
+    world.finish(second, outcome="failed")
+    for attempt in (2, 3):
+        actions.rerun(world.ctx, SYSTEM, second.id)
+        [run] = world.step(5)
+        assert (run.attempt, run.shard, run.params, run.scheduled_at) == (attempt, 1, "p", 1000)
+        world.finish(run)
+
+
+def test_a_repeated_idempotency_key_returns_the_same_runs(world):
+    job, other = world.job(shards=2), world.job("other")
+    first = world.trigger(job, idempotency_key="k")
+    assert world.trigger(job, idempotency_key="k") == first
+    world.trigger(job, idempotency_key="K"), world.trigger(other, idempotency_key="k")
+    assert len(world.runs()) == 5
+
+
+def test_a_backfill_counts_first_then_runs_past_due_times_in_order_and_can_be_repeated(world):
+    world.join()
+    job = world.job(cron="0 0 * * *", overlap="skip")
+    days = [millis(f"2030-03-0{day}T00:00Z") for day in (2, 3, 4)]
+    span = days[0], millis("2031-01-01T00:00Z")
+    assert actions.backfill(world.ctx, SYSTEM, job, *span, dry_run=True).count == 3
+    assert world.runs() == []
+    for _ in range(2):
+        actions.backfill(world.ctx, SYSTEM, job, *span)
+    while sent := world.step():
+        world.finish(*sent)
+    assert [(r.scheduled_at, r.state) for r in world.runs()] == [(d, "succeeded") for d in days * 2]
+
+
+def test_an_apps_own_token_reaches_only_its_own_runs(world):
+    world.join(), world.join(app="other")
+    ours, theirs = world.start(world.job()), world.start(world.job(app="other"))
+    set_app_token(world.ctx, SYSTEM, APP, "own")
+    world.report(Report([Result(ours, "failed"), Result(theirs, "failed")]), token="own")
+    assert world.states() == ["failed", "running"]
+
+
+def test_log_chunks_may_repeat_and_are_followed_by_offset(world):
+    world.join()
+    run = world.start(world.job())
+    for chunks in ([(0, "ab"), (2, "c\0")], [(2, "c\0"), (LOG_HEAD, "old")], [(LOG_HEAD, "end")]):
+        world.report(Report(logs=[LogChunk(run, *chunk) for chunk in chunks]))
+    with world.ctx.db.read() as conn:
+        whole, rest = load_log(conn, run), load_log(conn, run, 1)
+    assert (whole.head, whole.tail, whole.offset, rest.head) == ("abc\ufffd", "end", 4, "bc\ufffd")

@@ -1,0 +1,106 @@
+import pytest
+
+from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.errors import TooMany
+from jobroll_admin.runs import actions, fires
+from tests.support.world import address
+
+
+def test_queue_runs_one_at_a_time_across_executors_and_in_order(world):
+    world.join(1, 2, 3)
+    job = world.job()
+    for number in range(130):
+        world.trigger(job, params=str(number))
+    order = []
+    while sent := world.step(news=None):
+        [run] = sent
+        order.append(run.params)
+        world.finish(run)
+    assert order == [str(number) for number in range(130)]
+    assert world.get_job(job).queued == 0
+
+
+def test_one_hung_run_keeps_ten_scheduled_fires_and_skips_the_rest(world):
+    world.join()
+    job = world.job(every=1)
+    for _ in range(14):
+        world.step(1)
+    assert world.states(job) == ["running"] + ["queued"] * 10 + ["skipped"] * 3
+    assert world.runs(job)[-1].message == "10 scheduled fires were already waiting."
+
+
+def test_scheduled_fires_are_counted_behind_a_long_backfill_too(world):
+    world.join()
+    job = world.job(every=1)
+    actions.backfill(world.ctx, SYSTEM, job, world.time - 300_000, world.time)
+    for _ in range(12):
+        world.step(1)
+    assert world.states(job)[-13:] == ["queued"] * 11 + ["skipped"] * 2
+
+
+def test_past_the_limit_a_caller_is_refused(world):
+    job = world.job(every=1)
+    done = actions.backfill(world.ctx, SYSTEM, job, world.time - 10_000_000, world.time)
+    assert len(done.runs) == fires.WAITING_LIMIT
+    with pytest.raises(TooMany, match="10,000"):
+        world.trigger(job)
+
+
+def test_skip_holds_across_executors(world):
+    world.join(1, 2, 3)
+    job = world.job(overlap="skip")
+    first, _, _ = (world.start(job) for _ in range(3))
+    assert world.states(job) == ["running", "skipped", "skipped"]
+    world.finish(first)
+    assert world.run(world.start(job)).state == "running"
+
+
+def test_allow_starts_a_whole_long_queue(world):
+    job = world.job(every=1, overlap="allow")
+    actions.backfill(world.ctx, SYSTEM, job, world.time - 450_000, world.time)
+    world.join()
+    assert len(world.step()) == 450
+
+
+def test_overlap_is_judged_for_each_shard(world):
+    world.join(1, 2)
+    job = world.job(shards=2)
+    world.trigger(job)
+    first = world.step()
+    world.trigger(job)
+    world.finish(first[1])
+    assert [run.shard for run in world.step()] == [1]
+
+
+def test_replace_waits_for_our_executor_to_confirm_the_stop(world):
+    world.join(1, 2, boot="a")
+    job = world.job(overlap="replace", retries=3)
+    old, passed_over, new = (world.start(job) for _ in range(3))
+    assert world.recalled == [old]
+    assert world.states(job) == ["running", "skipped", "queued"]
+    world.finish(old, outcome="killed")
+    assert [run.id for run in world.step()] == [new]
+    assert world.run(old).message == "Replaced by a newer fire."
+    assert world.run(passed_over).message == "A newer fire replaced it before it started."
+
+
+def test_replace_covers_the_run_on_someone_elses_executor(world):
+    world.join(1, 2, 3)
+    job = world.job(overlap="replace")
+    old, new = world.start(job), world.start(job)
+    world.step(10)
+    assert world.run(new).address == world.run(old).address
+    assert ([run.id for run in world.mail[-1].covers], world.recalled) == ([old], [])
+    world.finish(old, outcome="failed")
+    assert world.states(job) == ["killed", "running"]
+
+
+def test_a_retry_keeps_the_slot_even_at_the_back_of_a_long_queue(world):
+    world.join()
+    job = world.job(retries=1, retry_delay=30, every=86400)
+    actions.backfill(world.ctx, SYSTEM, job, world.time - 200 * 86_400_000, world.time)
+    [first] = world.step()
+    world.finish(first, outcome="failed")
+    assert world.step(29) == []
+    [retry] = world.step(1)
+    assert (retry.attempt, retry.scheduled_at, retry.address) == (2, first.scheduled_at, address(1))
