@@ -3,7 +3,7 @@
 from flask import Flask
 from flask.typing import ResponseReturnValue
 
-from jobroll_admin.api import workers
+from jobroll_admin.api import v1, workers
 from jobroll_admin.console.mount import init_console
 from jobroll_admin.intake import Intake
 from jobroll_admin.xxl.gateway import PREFIXES, Gateway
@@ -23,6 +23,7 @@ def create_app(intake: Intake) -> Flask:
     for prefix in PREFIXES:
         url_prefix = f"{prefix}{workers.blueprint.url_prefix}"
         app.register_blueprint(workers.blueprint, name=f"workers{prefix}", url_prefix=url_prefix)
+    app.register_blueprint(v1.blueprint)
     init_console(app)
     app.wsgi_app = Gateway(intake, app.wsgi_app)  # type: ignore[method-assign]
     return app

@@ -1,0 +1,65 @@
+"""The nodes, and the audit trail."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from jobroll_admin import nodes
+from jobroll_admin.access import audit
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.api.fields import Cursor, Id, Limit, present, show_page
+from jobroll_admin.api.routing import Routes
+from jobroll_admin.db.paging import DEFAULT_LIMIT
+from jobroll_admin.text import to_datetime
+from jobroll_admin.web import context
+from jobroll_executor.replies import Page
+
+routes = Routes("Cluster")
+
+
+class Node(Struct):
+    """`problem` is null while the node is well."""
+
+    node_id: str
+    host: str
+    listen: str
+    version: str
+    started_at: datetime
+    seen_at: datetime
+    problem: str | None
+
+
+class AuditEntry(Struct):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    app: str | None
+    job_id: int | None
+    detail: dict[str, Any]
+
+
+@routes.get("/nodes")
+def list_nodes(who: Principal) -> Page[Node]:
+    """List the running admins."""
+    return Page([present(Node, node) for node in reversed(nodes.list_nodes(context(), who))])
+
+
+@routes.get("/audit")
+def list_audit_entries(
+    who: Principal,
+    *,
+    job: Id | None = None,
+    cursor: Cursor | None = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[AuditEntry]:
+    """List who changed what: for one job, or for administrators everything."""
+    return show_page(audit.list_entries(context().db, who, job, cursor, limit), _entries)
+
+
+def _entries(found: Sequence[audit.Entry]) -> list[AuditEntry]:
+    return [AuditEntry(e.id, to_datetime(e.at), e.actor, **asdict(e.deed)) for e in found]

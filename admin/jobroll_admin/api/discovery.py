@@ -1,0 +1,58 @@
+"""Reading the registry, which executors' tokens may do too."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+from flask import Response, after_this_request, request
+from pydantic import Field
+
+from jobroll_admin.access.tokens import principal_for_token
+from jobroll_admin.api.fields import Text
+from jobroll_admin.api.routing import Routes, bearer_token
+from jobroll_admin.errors import Unauthenticated
+from jobroll_admin.registry.feed import Delta, Listing, Wanted
+from jobroll_admin.watch import LONGEST_WAIT_SECONDS
+from jobroll_admin.web import context, intake
+from jobroll_executor.wire import TOKEN_HEADER
+
+Sees = Callable[[str], bool]
+Wait = Annotated[
+    float,
+    Field(ge=0, description=f"Seconds to wait for a change; {LONGEST_WAIT_SECONDS} at most count."),
+]
+
+
+def reader() -> Sees:
+    token = request.headers.get(TOKEN_HEADER) or bearer_token()
+    try:
+        return context().tokens.scope(token).covers
+    except Unauthenticated:
+        return partial(principal_for_token(context(), token).can, "viewer")
+
+
+routes = Routes("Registry", authenticate=reader)
+
+
+@routes.get("/registry")
+def get_registry(sees: Sees, *, app: Text | None = None) -> Listing:
+    """List the addresses that take work, by app."""
+    return intake().feed.listing(_wanted(sees, app))
+
+
+@routes.get("/registry/delta")
+def get_registry_delta(sees: Sees, *, since: int, wait: Wait = 0, app: Text | None = None) -> Delta:
+    """List what has changed since a revision. 410 means: fetch the whole registry again."""
+    delta, crowded = intake().feed.delta(since, _wanted(sees, app), wait)
+    if crowded:
+        after_this_request(_ask_again_in_a_second)
+    return delta
+
+
+def _wanted(sees: Sees, app: str | None) -> Wanted:
+    return lambda name: app in (None, name) and sees(name)
+
+
+def _ask_again_in_a_second(response: Response) -> Response:
+    response.headers["Retry-After"] = "1"
+    return response

@@ -1,0 +1,163 @@
+"""Starting, reading and stopping runs."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from flask import request
+from pydantic import BeforeValidator, Field, StrictBool
+
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.api.fields import Body, Cursor, Id, Limit, Text, Time, millis, moment, show_page
+from jobroll_admin.api.routing import Routes
+from jobroll_admin.db.paging import DEFAULT_LIMIT
+from jobroll_admin.runs import actions, queries
+from jobroll_admin.runs.outcomes import deciding_runs, progress_of
+from jobroll_admin.runs.records import OPEN, Run, State
+from jobroll_admin.text import to_datetime, to_millis
+from jobroll_admin.web import context
+from jobroll_admin.xxl.logs import read_log
+from jobroll_executor.replies import Fired, LogPart, Outcome, Page, Progress, RunRecord
+
+IDEMPOTENCY_KEY = "Idempotency-Key"
+
+States = Annotated[
+    Sequence[State], BeforeValidator(lambda text: text.lower().replace(",", " ").split())
+]
+
+routes = Routes("Runs")
+
+
+class Trigger(Body):
+    params: str | None = None
+    """In place of the job's own."""
+    scheduled_at: Time | None = None
+    """The time that the handler is told it is working for. The run starts at once regardless."""
+    address: Text | None = None
+    """One of the app's executors."""
+
+
+class Range(Body):
+    start: Time
+    end: Time
+    """Included, as is `start`."""
+    dry_run: StrictBool = False
+    """Only count the due times."""
+
+
+@routes.post(
+    "/jobs/<job_id>/trigger",
+    status=202,
+    headers={IDEMPOTENCY_KEY: "A repeat with the same key returns the same runs."},
+)
+def trigger_job(who: Principal, job_id: Id, body: Trigger) -> Fired:
+    """Fire a job now, even a paused one."""
+    ids = actions.trigger(
+        context(),
+        who,
+        job_id,
+        params=body.params,
+        scheduled_at=millis(body.scheduled_at),
+        address=body.address,
+        idempotency_key=request.headers.get(IDEMPOTENCY_KEY),
+    )
+    return Fired(ids)
+
+
+@routes.post("/jobs/<job_id>/backfill", status=202)
+def backfill_job(who: Principal, job_id: Id, body: Range) -> actions.Backfill:
+    """Fire a job for each of its past due times in a range, oldest first."""
+    start, end = to_millis(body.start), to_millis(body.end)
+    return actions.backfill(context(), who, job_id, start, end, dry_run=body.dry_run)
+
+
+@routes.get("/runs")
+def list_runs(
+    who: Principal,
+    *,
+    job: Id | None = None,
+    app: Text | None = None,
+    state: States = (),
+    since: Annotated[Time | None, Field(description="Due at or after this.")] = None,
+    until: Annotated[Time | None, Field(description="Due before this.")] = None,
+    cursor: Cursor | None = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[RunRecord]:
+    """List runs."""
+    page = queries.list_runs(
+        context(),
+        who,
+        job_id=job,
+        app=app,
+        states=state,
+        since=millis(since),
+        until=millis(until),
+        cursor=cursor,
+        limit=limit,
+    )
+    return show_page(page, _show)
+
+
+@routes.get("/runs/<run_id>")
+def get_run(who: Principal, run_id: Id) -> RunRecord:
+    """Read a run."""
+    return _show([queries.get_run(context(), who, run_id)])[0]
+
+
+@routes.get("/runs/<run_id>/outcome")
+def get_outcome(who: Principal, run_id: Id) -> Outcome:
+    """Follow a run through the later shards and retries of its fire."""
+    deciding = deciding_runs(context(), who, run_id)
+    worst = min(deciding, key=lambda run: (run.state not in OPEN, run.state == "succeeded"))
+    return Outcome(worst.state not in OPEN, worst.state, worst.message, _show(deciding))
+
+
+@routes.get("/runs/<run_id>/log")
+def get_log(
+    who: Principal, run_id: Id, *, offset: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+) -> LogPart:
+    """Read a run's log, or what has been added to it since `offset`."""
+    log = read_log(context(), who, run_id, offset or 0)
+    # The end of a log that was cut keeps changing, so a follower gets it only once.
+    tail = log.tail if log.done or offset is None else ""
+    return LogPart(log.head + tail, log.done, log.offset, log.problem)
+
+
+@routes.post("/runs/<run_id>/kill")
+def kill_run(who: Principal, run_id: Id) -> RunRecord:
+    """Ask for a run to be stopped. It is `stopping` until its executor confirms."""
+    return _show([actions.kill(context(), who, run_id)])[0]
+
+
+@routes.post("/runs/<run_id>/rerun", status=202)
+def rerun(who: Principal, run_id: Id) -> Fired:
+    """Start the next attempt, with the same scheduled time, params and shard."""
+    return Fired(actions.rerun(context(), who, run_id))
+
+
+def _show(found: Sequence[Run]) -> list[RunRecord]:
+    names, progress = queries.job_names(context(), found), progress_of(context(), found)
+    return [
+        RunRecord(
+            id=run.id,
+            job_id=run.job_id,
+            job_name=names.get(run.job_id, ""),
+            app=run.app,
+            state=run.state,
+            message=run.message,
+            triggered_by=run.triggered_by,
+            params=run.params,
+            attempt=run.attempt,
+            shard=run.shard,
+            shard_total=run.shard_total or None,
+            address=None if run.state == "queued" else run.address,
+            scheduled_at=to_datetime(run.scheduled_at),
+            due_at=to_datetime(run.due_at),
+            started_at=moment(run.started_at),
+            finished_at=moment(run.finished_at),
+            late_seconds=max(run.started_at - run.due_at, 0) / 1000 if run.started_at else None,
+            stopping=run.stopping is not None,
+            progress=Progress(made.done, made.total) if (made := progress.get(run.id)) else None,
+            count=run.count,
+        )
+        for run in found
+    ]

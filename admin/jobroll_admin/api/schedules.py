@@ -1,0 +1,41 @@
+"""Trying out a schedule."""
+
+from datetime import datetime
+from itertools import islice
+
+from msgspec import Struct
+
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.api.fields import LARGEST_ID, Limit, Text, Time
+from jobroll_admin.api.routing import Routes
+from jobroll_admin.errors import Invalid
+from jobroll_admin.jobs.schedule import build_schedule, find_zone
+from jobroll_admin.text import to_datetime, to_millis
+from jobroll_admin.web import context
+
+routes = Routes("Schedules")
+
+
+class Preview(Struct):
+    next: list[datetime]
+
+
+@routes.get("/schedule/preview")
+def preview_schedule(
+    _: Principal,
+    *,
+    cron: Text,
+    timezone: Text | None = None,
+    after: Time | None = None,
+    count: Limit = 5,
+) -> Preview:
+    """List the next due times of a cron expression."""
+    zone = find_zone(timezone or context().settings.timezone).key
+    try:
+        schedule = build_schedule(cron=cron, every=None, at=None, timezone=zone)
+    except Invalid as error:
+        raise Invalid(f"cron: {error}") from None
+    assert schedule
+    start = to_millis(after) if after else context().db.now()
+    times = islice(schedule.between(start + 1, LARGEST_ID), count)
+    return Preview([to_datetime(due) for due in times])

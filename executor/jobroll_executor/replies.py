@@ -1,0 +1,112 @@
+"""What the REST API answers, for the admin that sends it and the client that reads it."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+API_PREFIX = "/api/v1"
+
+
+class Page(Struct, Generic[T]):
+    """Newest first. `next` is the `cursor` of the following page, if there is one."""
+
+    items: list[T]
+    next: str | None = None
+
+
+class Progress(Struct):
+    done: int
+    total: int
+
+
+class RunRecord(Struct):
+    """One attempt at one shard of a fire."""
+
+    id: int
+    job_id: int
+    job_name: str
+    app: str
+    state: str
+    message: str
+    triggered_by: str
+    params: str
+    attempt: int
+    shard: int
+    shard_total: int | None
+    address: str | None
+    scheduled_at: datetime
+    due_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    late_seconds: float | None
+    stopping: bool
+    progress: Progress | None
+    count: int
+
+
+class Outcome(Struct):
+    """What has come of a run, its fellow shards and their retries.
+
+    `runs` has the deciding attempt of each shard. Once `done`, `state` and `message` are those of
+    the first shard that did not succeed, if there is one.
+    """
+
+    done: bool
+    state: str
+    message: str
+    runs: list[RunRecord]
+
+    @property
+    def succeeded(self) -> bool:
+        return self.state == "succeeded"
+
+
+class Fired(Struct):
+    """The ids of the new runs, one for each shard."""
+
+    runs: list[int]
+
+
+class LogPart(Struct):
+    """To follow a log, ask again from `offset` until `done`.
+
+    `problem` says why an executor that keeps its own logs did not give this one.
+    """
+
+    text: str
+    done: bool
+    offset: int
+    problem: str | None
+
+
+class ExecutorRecord(Struct):
+    """`handlers` is null if it does not say, and `last_seen` if it sends no heartbeats."""
+
+    id: str
+    app: str
+    address: str
+    last_seen: datetime | None
+    handlers: list[str] | None
+    metadata: dict[str, str]
+    running: int
+    draining: bool
+    joined_at: datetime
+    manual: bool
+    takes_work: bool
+
+
+class JobChange(Struct):
+    """`changes` has the old and the new value of each field that differs."""
+
+    app: str
+    name: str
+    action: Literal["create", "update"]
+    changes: dict[str, tuple[Any, Any]]
+
+
+class Applied(Struct):
+    jobs: list[JobChange]
+    unchanged: int
