@@ -6,6 +6,7 @@ from flask.typing import ResponseReturnValue
 from jobroll_admin.api import v1, workers
 from jobroll_admin.console.mount import init_console
 from jobroll_admin.intake import Intake
+from jobroll_admin.proxy import behind_proxy
 from jobroll_admin.xxl.gateway import PREFIXES, Gateway
 from jobroll_executor.wire import BODY_LIMIT
 
@@ -26,4 +27,5 @@ def create_app(intake: Intake) -> Flask:
     app.register_blueprint(v1.blueprint)
     init_console(app)
     app.wsgi_app = Gateway(intake, app.wsgi_app)  # type: ignore[method-assign]
+    app.wsgi_app = behind_proxy(app.wsgi_app, intake.ctx.settings)  # type: ignore[method-assign, assignment]
     return app

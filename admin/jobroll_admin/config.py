@@ -22,6 +22,7 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
+from jobroll_admin.access.options import Issuer, OidcRoles, PublicUrl
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.schedule import find_zone
 from jobroll_admin.text import NAME_LIMIT
@@ -67,6 +68,14 @@ class Settings(BaseSettings):
     timezone: str = "UTC"
     retention_days: Annotated[int, Field(ge=1, le=36500)] = 30
     executor_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = []
+    public_url: PublicUrl | None = None
+    trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = []
+    oidc_issuer: Issuer | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "openid email profile"
+    oidc_groups_claim: str = "groups"
+    oidc_roles: Annotated[OidcRoles, NoDecode] = {}
 
     @classmethod
     def settings_customise_sources(
@@ -101,6 +110,17 @@ class Settings(BaseSettings):
     @classmethod
     def _known_zone(cls, name: str) -> str:
         return find_zone(name).key
+
+    @model_validator(mode="after")
+    def _whole_oidc_client(self) -> "Settings":
+        if bool(self.oidc_issuer) != bool(self.oidc_client_id):
+            raise Invalid("oidc_issuer and oidc_client_id must be set together.")
+        return self
+
+    @property
+    def console_url(self) -> str:
+        """Where people reach the admin, with no slash at the end."""
+        return self.public_url or self.local_url
 
     @property
     def bind(self) -> tuple[str, int]:

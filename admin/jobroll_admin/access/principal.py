@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import ColumnElement, true
 
+from jobroll_admin.access.options import Role as Role
 from jobroll_admin.db.sets import among
 from jobroll_admin.errors import Forbidden, NotFound
 
-Role = Literal["viewer", "operator", "editor"]
 RANK: dict[Role | None, int] = {None: 0, "viewer": 1, "operator": 2, "editor": 3}
 
 

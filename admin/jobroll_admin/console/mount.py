@@ -5,6 +5,7 @@ from flask import Blueprint, Flask
 from jobroll_admin.console import home, links, times
 from jobroll_admin.console.failures import init_failures
 from jobroll_admin.console.language import LANGUAGES, SourceBabel, viewer_language
+from jobroll_admin.console.signin import init_sign_in
 
 PAGES = [
     home.blueprint,
@@ -14,6 +15,7 @@ PAGES = [
 def init_console(app: Flask) -> None:
     SourceBabel(app, locale_selector=viewer_language)
     init_failures(app)
+    init_sign_in(app)
     assets = Blueprint("console", __name__, template_folder="templates", static_folder="static")
     for blueprint in (assets, *PAGES):
         app.register_blueprint(blueprint)
