@@ -1,11 +1,15 @@
 """Ending runs that their executors never will."""
 
 import asyncio
+import random
 import time
 from collections.abc import Collection
 from functools import partial
 
+from sqlalchemy import ColumnElement
+
 from jobroll_admin.context import Context
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.engine.sender import Sender
 from jobroll_admin.engine.transport import NoAnswer, NotSent
@@ -14,13 +18,15 @@ from jobroll_admin.registry.changes import read_state
 from jobroll_admin.registry.leases import load_departures, load_leases
 from jobroll_admin.registry.members import Key, load_members
 from jobroll_admin.registry.mirror import Membership
-from jobroll_admin.registry.sweep import in_grace
+from jobroll_admin.registry.sweep import in_grace, outage_ms
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.ledger import RUNS, Ledger, in_ledger
 from jobroll_admin.runs.records import ACTIVE, Run
 
 LOOK_SECONDS = 0.25
 PROBES_AT_ONCE = 50
+# No question is begun after this long, so that slow executors cannot hold up a sweep.
+ASK_SECONDS = 5
 BATCH = 500
 
 
@@ -29,68 +35,91 @@ class Rescuer:
         self._ctx = ctx
         self._sender = sender
         self._membership = Membership()
+        self._changed: set[str] = set()
         self._sweep_at = 0.0
 
     def run_once(self) -> float:
-        """Every sweep, and at once when an executor restarts or expires."""
-        membership, sweeping = self._ctx.mirror.latest, time.monotonic() >= self._sweep_at
-        if sweeping or membership is not self._membership:
-            started = time.monotonic()
-            self.rescue(membership, ask=sweeping)
-            self._membership = membership
-            if sweeping:
-                self._sweep_at = started + self._ctx.settings.sweep_seconds
+        """Every run at each sweep, and an app's runs at once when its executors change."""
+        membership, started = self._ctx.mirror.latest, time.monotonic()
+        changed = _changed_apps(self._membership, membership)
+        if started >= self._sweep_at:
+            self.rescue(membership, ask=True)
+            self._sweep_at = started + self._ctx.settings.sweep_seconds
+        # A claim made just before a change may commit just after it, hence the second look.
+        elif apps := changed | self._changed:
+            self.rescue(membership, among(runs.c.app, apps), ask=False)
+        self._membership, self._changed = membership, changed
         return LOOK_SECONDS
 
-    def rescue(self, membership: Membership, *, ask: bool) -> None:
+    def rescue(self, membership: Membership, *where: ColumnElement[bool], ask: bool) -> None:
         ctx = self._ctx
+        query = RUNS.where(runs.c.state.in_(ACTIVE), *where)
         with ctx.db.read() as conn:
-            active = [Run(*row) for row in conn.execute(RUNS.where(runs.c.state.in_(ACTIVE)))]
+            active = [Run(*row) for row in conn.execute(query)]
         if not active:
             return
-        settled = ctx.db.now() - SETTLE_MS
+        now = ctx.db.now()
         questions = {
             (run.executor, run.job_id)
             for run in active
-            if ask and not run.boot and run.state == "running" and run.claim < settled
+            if ask and not run.boot and run.state == "running" and run.claim < now - SETTLE_MS
         }
-        asked_at = ctx.db.now()
-        answers = self._sender.call(self._ask(membership, questions))
-        keys = {run.executor for run in active}
+        ctx.tokens.refresh()
+        answers = self._sender.call(self._ask(membership, questions)) if questions else {}
+        evidence = self._gather({run.executor for run in active}, now, answers)
+        findings = [(run, found) for run in active if (found := judge(run, evidence))]
+        for start in range(0, len(findings), BATCH):
+            in_ledger(ctx, partial(_act, findings[start : start + BATCH]))
+
+    def _gather(self, keys: set[Key], now: int, answers: dict[Question, Answer]) -> Evidence:
+        db, settings = self._ctx.db, self._ctx.settings
         # One snapshot, or an executor could be seen as neither registered nor departed.
-        with ctx.db.snapshot() as conn:
-            evidence = Evidence(
-                asked_at,
-                ctx.settings.sweep_ms,
-                ctx.settings.lease_ms,
-                in_grace(ctx.settings, read_state(conn), ctx.db.now()),
+        with db.snapshot() as conn:
+            state, latest = read_state(conn), db.now()
+            outage_ended = None
+            if in_grace(settings, state, latest):
+                ongoing = latest - state.awake_at > outage_ms(settings)
+                outage_ended = latest if ongoing else state.grace_until - settings.lease_ms
+            return Evidence(
+                now,
+                settings.sweep_ms,
+                settings.lease_ms,
+                outage_ended,
                 load_members(conn, keys),
                 load_leases(conn, keys),
                 load_departures(conn, keys),
                 answers,
             )
-        findings = [(run, found) for run in active if (found := judge(run, evidence))]
-        for start in range(0, len(findings), BATCH):
-            in_ledger(ctx, partial(_act, findings[start : start + BATCH]))
 
     async def _ask(
         self, membership: Membership, questions: Collection[Question]
     ) -> dict[Question, Answer]:
-        turns, silent = asyncio.Semaphore(PROBES_AT_ONCE), set()
+        # In a new order each time, so that no question is always among those left out.
+        unasked = random.sample(list(questions), len(questions))
+        answers: dict[Question, Answer] = {}
+        silent: set[Key] = set()
+        deadline = time.monotonic() + ASK_SECONDS
 
-        async def ask(key: Key, job_id: int) -> Answer:
-            member = membership.contact(*key)
-            async with turns:
+        async def keep_asking() -> None:
+            while unasked and time.monotonic() < deadline:
+                key, job_id = question = unasked.pop()
+                if key in silent:
+                    continue
                 try:
-                    if key not in silent:
-                        idle = await self._sender.foreign.is_idle(member, job_id)
-                        return "nonsense" if idle is None else "idle" if idle else "busy"
+                    idle = await self._sender.foreign.is_idle(membership.contact(*key), job_id)
                 except (NotSent, NoAnswer):
                     silent.add(key)
-                return "silence"
+                else:
+                    answers[question] = "nonsense" if idle is None else "idle" if idle else "busy"
 
-        answers = await asyncio.gather(*(ask(*question) for question in questions))
-        return dict(zip(questions, answers, strict=True))
+        await asyncio.gather(*(keep_asking() for _ in range(PROBES_AT_ONCE)))
+        unheard: dict[Question, Answer] = {q: "silence" for q in questions if q[0] in silent}
+        return unheard | answers
+
+
+def _changed_apps(old: Membership, new: Membership) -> set[str]:
+    apps = () if old is new else {*old.pools, *new.pools}
+    return {app for app in apps if old.pool(app) is not new.pool(app)}
 
 
 def _act(findings: Collection[tuple[Run, Finding]], ledger: Ledger) -> None:
@@ -98,7 +127,10 @@ def _act(findings: Collection[tuple[Run, Finding]], ledger: Ledger) -> None:
     current = ledger.get([run.id for run, _ in findings])
     for seen, (action, why, at) in findings:
         run = current.get(seen.id)
-        if run is None or run.state not in ACTIVE or run.claim != seen.claim:
+        if run is None or run.state not in ACTIVE:
+            continue
+        # It has been sent elsewhere since, or another node has had newer word of it.
+        if (run.claim, run.doubted_at) != (seen.claim, seen.doubted_at):
             continue
         if action == "lose":
             transitions.end(ledger, run, "lost", why)

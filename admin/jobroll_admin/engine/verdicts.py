@@ -33,7 +33,8 @@ class Evidence(NamedTuple):
     now: int
     sweep_ms: int
     lease_ms: int
-    in_grace: bool
+    outage_ended: int | None
+    """Set while executors have grace, because no node could hear them until then."""
     members: Collection[Key]
     """Includes hand-entered addresses, which need no heartbeats."""
     leases: Mapping[Key, Lease]
@@ -81,7 +82,7 @@ def _judge_theirs(run: Run, evidence: Evidence) -> Finding | None:
         return Finding("clear")
     if run.doubt != "unreachable" or run.doubted_at is None:
         return Finding("unreachable", at=evidence.now)
-    if run.doubted_at + evidence.lease_ms > evidence.now or evidence.in_grace:
+    if run.doubted_at + evidence.lease_ms > evidence.now or evidence.outage_ended:
         return None
     return Finding("lose", f"{run.address} has not answered since {time_text(run.doubted_at)}.")
 
@@ -89,15 +90,17 @@ def _judge_theirs(run: Run, evidence: Evidence) -> Finding | None:
 def _vanished(run: Run, evidence: Evidence, last_seen: int | None) -> Finding | None:
     when = f" Its last heartbeat was at {time_text(last_seen)}." if last_seen else ""
     why = f"{run.address} vanished while it had this run.{when}"
-    return None if evidence.in_grace else Finding("lose", why)
+    return None if evidence.outage_ended else Finding("lose", why)
 
 
 def _disowned(run: Run, evidence: Evidence, at: int) -> Finding | None:
     if run.doubt != "disowned" or run.doubted_at is None:
         return Finding("disowned", at=at)
-    # A little under a sweep, since two sweeps are never exactly that far apart. In grace, the
-    # result may be among those that the executor has not been able to deliver yet.
-    if at - run.doubted_at < evidence.sweep_ms * 0.8 or evidence.in_grace:
+    # A little under a sweep, since two sweeps are never exactly that far apart.
+    if at - run.doubted_at < evidence.sweep_ms * 0.8:
+        return None
+    # Its result may be among those that the outage kept the executor from delivering.
+    if evidence.outage_ended and run.claim <= evidence.outage_ended:
         return None
     return Finding(
         "lose", f"{run.address} says that it does not have this run, and sent no result."

@@ -5,7 +5,10 @@ two slow imports overlap.
 """
 
 import gc
+import logging
+import os
 import signal
+import sys
 import threading
 from multiprocessing.connection import Connection
 from wsgiref.types import WSGIApplication
@@ -16,11 +19,14 @@ from jobroll_executor.errors import JobrollError
 # Few of our objects form cycles, and at its usual pace the collector takes a tenth of the CPU.
 GC_THRESHOLD = 50_000
 
+log = logging.getLogger(__name__)
+
 
 def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None:
     """On its first start it prepares the database, and reports notes for people, or the error."""
     stopping = threading.Event()
     links.attach(stopping.set)
+    threading.excepthook = _exit_with_thread
     from jobroll_admin.context import Context
     from jobroll_admin.engine.engine import Engine
     from jobroll_admin.startup import prepare
@@ -34,7 +40,9 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     except JobrollError as error:
         if first_start:
             first_start.send(str(error))
-        return
+        else:
+            log.error("The engine cannot start. %s", error)
+        sys.exit(1)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     links.listen(engine.wake)
     if first_start:
@@ -46,6 +54,7 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
 
 def load_web(links: Links, prepared: Connection) -> WSGIApplication:
     links.attach(terminate_self)
+    threading.excepthook = _exit_with_thread
     from jobroll_admin.app import create_app
     from jobroll_admin.context import Context
     from jobroll_admin.intake import Intake
@@ -58,6 +67,13 @@ def load_web(links: Links, prepared: Connection) -> WSGIApplication:
     links.when_stopping(intake.end_polls)
     _settle()
     return app
+
+
+def _exit_with_thread(death: threading.ExceptHookArgs) -> None:
+    """A process that lacks one of its threads would look well and do half its work."""
+    name = death.thread.name if death.thread else "unknown"
+    log.error("The %s thread died, so its process is replaced.", name, exc_info=death.exc_value)
+    os._exit(1)
 
 
 def _settle() -> None:
