@@ -23,6 +23,7 @@ class Follower:
         self._scope = {"app": app} if app else {}
         self._on_change = on_change
         self._revision: int | None = None
+        self._interrupted = False
         self._tried = asyncio.Event()
         self._refusal: AdminError | None = None
         self.confirmed_at = -math.inf
@@ -44,6 +45,7 @@ class Follower:
         try:
             await (self._fetch() if self._revision is None else self._poll(self._revision))
         except AdminError as error:
+            self._interrupted = True
             if error.status is not None and not self._tried.is_set():
                 self._refusal = error
             raise
@@ -58,8 +60,8 @@ class Follower:
         self._confirm(snapshot.revision, changes)
 
     async def _poll(self, since: int) -> None:
-        # After trouble, ask for an answer at once, so that the copy's age is soon true again.
-        wait = WAIT_SECONDS if time.monotonic() - self.confirmed_at < WAIT_SECONDS else 0
+        # The admin may come back with another history, which a held poll would hide until it ends.
+        wait = 0 if self._interrupted else WAIT_SECONDS
         query = {**self._scope, "since": str(since), "wait": str(wait)}
         try:
             answer = await self._link.call("/api/v1/registry/delta", Delta, query=query, wait=wait)
@@ -77,6 +79,7 @@ class Follower:
 
     def _confirm(self, revision: int, changes: list[Change]) -> None:
         self._revision, self.confirmed_at = revision, time.monotonic()
+        self._interrupted = False
         if self._on_change:
             for change in changes:
                 try:

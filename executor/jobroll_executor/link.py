@@ -1,8 +1,8 @@
 """Calls to the admin, through whichever of its nodes answers. Every call is safe to repeat."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -42,57 +42,74 @@ class Link:
     @property
     def url(self) -> str:
         """The node in use, fit for a log."""
-        parts = urlsplit(self._urls[self._current])
-        return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        return _for_log(self._urls[self._current])
 
     async def close(self) -> None:
         await self._session.close()
 
     async def tell(self, path: str, body: object) -> None:
-        """Call one of XXL-JOB's paths, which put a refusal in the body."""
-        answer = await self.call(path, Reply, body)
-        self.is_jobroll = answer.from_jobroll
-        if answer.body.code != 200:
-            reason = answer.body.msg or f"code {answer.body.code}"
-            raise self._refusal(401 if "token" in reason.lower() else 200, reason)
+        """Call one of XXL-JOB's paths, which put a refusal in the body of an HTTP 200."""
+
+        async def attempt(node: str) -> None:
+            answer = await self._call_node(node, path, Reply, body)
+            self.is_jobroll = answer.from_jobroll
+            if answer.body.code != 200:
+                reason = answer.body.msg or f"code {answer.body.code}"
+                raise _refusal(node, 401 if "token" in reason.lower() else 200, reason)
+
+        await self._fail_over(attempt)
 
     async def call(
         self,
         path: str,
         reply: type[T],
         body: object = None,
-        query: Mapping[str, str | int] | None = None,
+        query: Mapping[str, str] | None = None,
         wait: float = 0,
     ) -> Answer[T]:
         """POST the body, or GET if there is none. `wait` is how long the admin may hold it."""
-        request = {
-            "method": "GET" if body is None else "POST",
-            "data": None if body is None else msgspec.json.encode(body),
-            "params": query,
-            "timeout": aiohttp.ClientTimeout(wait + REPLY_SECONDS, connect=CONNECT_SECONDS),
-        }
+        return await self._fail_over(
+            lambda node: self._call_node(node, path, reply, body, query, wait)
+        )
+
+    async def _fail_over(self, attempt: Callable[[str], Awaitable[T]]) -> T:
         first, failures = self._current, []
         for step in range(len(self._urls)):
-            self._current = node = (first + step) % len(self._urls)
+            index = (first + step) % len(self._urls)
             try:
-                answer = await self._call_node(node, path, reply, request)
+                answer = await attempt(self._urls[index])
             except AdminError as error:
-                if error.status is not None:
+                # A refusal inside a 200 may be one node's trouble, such as a lost database.
+                if error.status not in (None, 200):
                     raise
                 failures.append(error)
             else:
-                self._current = node
+                self._current = index
                 return answer
-        causes = " ".join(sorted(map(str, failures)))
-        raise AdminError(causes, retry_after=min(error.retry_after for error in failures))
+        raise AdminError(
+            " ".join(sorted(map(str, failures))),
+            200 if any(error.status for error in failures) else None,
+            min(error.retry_after for error in failures),
+        )
 
     async def _call_node(
-        self, node: int, path: str, reply: type[T], request: dict[str, Any]
+        self,
+        node: str,
+        path: str,
+        reply: type[T],
+        body: object,
+        query: Mapping[str, str] | None = None,
+        wait: float = 0,
     ) -> Answer[T]:
-        url = self.url
+        url = _for_log(node)
         try:
             async with self._session.request(
-                url=self._urls[node] + path, allow_redirects=False, **request
+                "GET" if body is None else "POST",
+                node + path,
+                data=None if body is None else msgspec.json.encode(body),
+                params=query,
+                timeout=aiohttp.ClientTimeout(wait + REPLY_SECONDS, connect=CONNECT_SECONDS),
+                allow_redirects=False,
             ) as response:
                 content = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -106,7 +123,7 @@ class Link:
             busy = f"The admin at {url} is unavailable: {_reason(status, content)}"
             raise AdminError(busy, retry_after=retry_after)
         if status in (400, 401, 403, 409, 410, 413, 422):
-            raise self._refusal(status, _reason(status, content))
+            raise _refusal(node, status, _reason(status, content))
         if status == 200:
             try:
                 decoded = msgspec.json.decode(content, type=reply)
@@ -118,14 +135,20 @@ class Link:
             "JOBROLL_ADMIN_URL to the URL of the console, with any path prefix and without /api."
         )
 
-    def _refusal(self, status: int, reason: str) -> AdminError:
-        if status == 401:
-            return AdminError(
-                f"The admin at {self.url} refused the token: {reason.rstrip('.')}. "
-                "Set JOBROLL_ACCESS_TOKEN to the admin's token (`jobroll token` prints it).",
-                status,
-            )
-        return AdminError(f"The admin at {self.url} refused: {reason}", status)
+
+def _for_log(node: str) -> str:
+    parts = urlsplit(node)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def _refusal(node: str, status: int, reason: str) -> AdminError:
+    if status == 401:
+        return AdminError(
+            f"The admin at {_for_log(node)} refused the token: {reason.rstrip('.')}. "
+            "Set JOBROLL_ACCESS_TOKEN to the admin's token (`jobroll token` prints it).",
+            status,
+        )
+    return AdminError(f"The admin at {_for_log(node)} refused: {reason}", status)
 
 
 def _cause(error: Exception) -> str:

@@ -1,0 +1,57 @@
+"""The worker that tests start as a process. SAMPLE holds the Executor's arguments as JSON."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import time
+from pathlib import Path
+
+from jobroll_executor import Executor
+
+executor = Executor(**json.loads(os.environ["SAMPLE"]))
+
+
+@executor.handler
+def until_file(run):
+    print("waiting")
+    while not (Path(run.params).exists() or run.cancelled):
+        time.sleep(0.02)
+    print("released")
+    return "done"
+
+
+@executor.handler
+def stuck():
+    print("waiting")
+    time.sleep(600)
+
+
+@executor.handler(process=True)
+def stubborn_family():
+    """A grandchild that ignores SIGTERM."""
+    os.system("trap '' TERM; sleep 600 & echo grandchild $! is waiting; wait")
+
+
+@executor.handler(process=True)
+def crash():
+    print("about to crash")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@executor.handler(process=True)
+def isolated(run, word: str):
+    logging.info("logged %s", word)
+    os.system("echo from a subprocess")
+    run.progress(1, 2)
+    return os.getpid()
+
+
+@executor.handler(process=True)
+async def isolated_async():
+    try:
+        print("waiting")
+        await asyncio.sleep(600)
+    finally:
+        print("cleaned up")

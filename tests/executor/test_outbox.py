@@ -1,0 +1,68 @@
+"""Results on their way to the admin: on disk, and past a refusal."""
+
+import asyncio
+import stat
+
+from jobroll_executor.errors import AdminError
+from jobroll_executor.outbox import Outbox
+from jobroll_executor.reporter import Reporter
+from jobroll_executor.spool import Spool, state_folder
+from jobroll_executor.wire import LogChunk, Report, Result
+
+ADMINS = ["http://a", "http://b"]
+
+
+def start_worker(delivered, boot, app="billing", admins=ADMINS):
+    async def send(report):
+        delivered.extend(result.id for result in report.results)
+
+    return Outbox(send, Spool(app, admins, boot))
+
+
+def test_the_next_start_delivers_what_any_worker_of_its_app_and_admin_left():
+    async def scene():
+        delivered = []
+        workers = [start_worker(delivered, boot) for boot in "ab"]
+        for run_id, worker in enumerate(workers * 2):
+            worker.add(Result(run_id, "succeeded"))
+            await worker.save()
+        folder = state_folder("billing")
+        modes = {stat.S_IMODE(path.stat().st_mode) for path in [folder, *folder.iterdir()]}
+        assert modes == {0o700, 0o600}
+        (folder / "0-damaged.json").write_text("{")
+
+        assert start_worker(delivered, "c", app="search").results() == []
+        assert start_worker(delivered, "d", admins=["http://staging"]).results() == []
+        heir = start_worker(delivered, "e", admins=["http://b", "http://c"])
+        assert not heir.leftovers_delivered.is_set()
+        await heir.deliver_next()
+        assert delivered == [0, 1, 2, 3]
+        assert heir.leftovers_delivered.is_set()
+        assert [path.name for path in folder.iterdir()] == ["0-damaged.json"]
+
+        await workers[0].deliver_next()
+        assert workers[0].results() == []
+
+    asyncio.run(scene())
+
+
+class ChoosyLink:
+    """Stands for a proxy that refuses any body with the word `huge` in it."""
+
+    is_jobroll = True
+
+    def __init__(self):
+        self.stored = []
+
+    async def call(self, path, reply, report):
+        if "huge" in repr(report):
+            raise AdminError("too large", 413)
+        self.stored += [*report.logs, *report.results]
+
+
+def test_a_refused_report_loses_only_the_text_at_fault():
+    link = ChoosyLink()
+    results = [Result(1, "succeeded", "fine"), Result(2, "failed", "huge", retry=False)]
+    logs = [LogChunk(1, 0, "huge"), LogChunk(1, 4, "rest")]
+    asyncio.run(Reporter(link).send(Report(results, logs)))
+    assert link.stored == [logs[1], results[0], Result(2, "failed", retry=False)]
