@@ -348,6 +348,7 @@ def upgrade() -> None:
         sa.Column("name_key", sa.String(length=64), nullable=False),
         sa.Column("password_hash", sa.String(length=255), nullable=True),
         sa.Column("oidc_key", sa.String(length=64), nullable=True),
+        sa.Column("follows_rules", sa.Boolean(), nullable=False),
         sa.Column("is_admin", sa.Boolean(), nullable=False),
         sa.Column("grants", TEXT, nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
