@@ -12,13 +12,18 @@ from jobroll_admin.runs.deliveries import Delivery
 from jobroll_executor.wire import Receipt, Stop, Work
 
 
+class Busy(Exception):
+    """The executor has not started the run, and cannot until another has ended."""
+
+
 class ForeignCourier(Protocol):
     """For executors that are not ours. Each call may raise NotSent or NoAnswer."""
 
     async def start(self, parcel: Parcel) -> str | None:
-        """Returns why it refused, if it did."""
+        """Returns why it refused, if it did. May raise Busy."""
 
-    async def stop(self, member: Member, job_id: int) -> None: ...
+    async def stop(self, member: Member, job_id: int) -> bool:
+        """Whether the job has stopped there."""
 
     async def is_well(self, member: Member) -> bool: ...
 

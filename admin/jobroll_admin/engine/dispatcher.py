@@ -153,7 +153,7 @@ class Dispatcher:
         ledger.flush()
         work = [(run, ledger.jobs[run.job_id].rules) for run, _, _ in claims]
         return mail + [
-            Parcel(member, run, assignment, rules.route, covers)
+            Parcel(member, run, assignment, rules.route, rules.overlap, covers)
             for (run, member, covers), (_, rules), assignment in zip(
                 claims, work, assignments(ledger.conn, work), strict=True
             )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from jobroll_admin.engine.routing import Obstacles
-from jobroll_admin.jobs.rules import Route
+from jobroll_admin.jobs.rules import Overlap, Route
 from jobroll_admin.registry.members import Member
 from jobroll_admin.runs.deliveries import Delivery, Kind
 from jobroll_admin.runs.records import Run
@@ -18,6 +18,7 @@ class Parcel(NamedTuple):
     run: Run
     assignment: Assignment
     route: Route
+    overlap: Overlap
     covers: tuple[Run, ...]
 
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import uvloop
 
 from jobroll_admin.context import Context
-from jobroll_admin.engine.couriers import ForeignCourier, deliver_work
+from jobroll_admin.engine.couriers import Busy, ForeignCourier, deliver_work
 from jobroll_admin.engine.parcels import Parcel, Recall, news_of
 from jobroll_admin.engine.routing import Obstacles
 from jobroll_admin.engine.transport import NoAnswer, NotSent, Transport
@@ -159,6 +159,8 @@ class Sender:
         member = mail[0].member
         try:
             news = await self._deliver(mail)
+        except Busy as error:
+            news = [news_of(mail[0].run, "deferred", str(error))]
         except NotSent as error:
             self._mark_down(member, str(error))
             self.return_unsent(mail, str(error))
@@ -189,10 +191,7 @@ class Sender:
                 self._avoid(member, None)
             return news
         if isinstance(first, Recall):
-            await self.foreign.stop(member, run.job_id)
-            return (
-                [news_of(run, "stopped")] if await self.foreign.is_idle(member, run.job_id) else []
-            )
+            return [news_of(run, "stopped")] if await self.foreign.stop(member, run.job_id) else []
         if refusal := await self.foreign.start(first):
             return [news_of(run, "refused", refusal)]
         return [news_of(run, "taken"), *(news_of(old, "stopped") for old in first.covers)]

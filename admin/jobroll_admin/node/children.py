@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import threading
+from functools import partial
 from multiprocessing.connection import Connection
 from wsgiref.types import WSGIApplication
 
@@ -29,14 +30,17 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     threading.excepthook = _exit_with_thread
     from jobroll_admin.context import Context
     from jobroll_admin.engine.engine import Engine
+    from jobroll_admin.engine.loop import Loop
     from jobroll_admin.startup import prepare
     from jobroll_admin.xxl.courier import XxlCourier
+    from jobroll_admin.xxl.log_copier import copy_logs
 
     try:
         ctx = Context(links.settings, links.ring)
         notes = prepare(ctx, demo=demo) if first_start else []
-        engine = Engine(ctx, XxlCourier)
+        engine = Engine(ctx, partial(XxlCourier, ctx))
         engine.start()
+        Loop("log copier", partial(copy_logs, ctx)).start()
     except JobrollError as error:
         if first_start:
             first_start.send(str(error))

@@ -14,11 +14,14 @@ from jobroll_admin.runs.records import ACTIVE, Run
 from jobroll_admin.text import storable
 from jobroll_executor.wire import MESSAGE_LIMIT
 
-Kind = Literal["taken", "unsent", "declined", "refused", "unknown", "stopped"]
+DEFER_MS = 250
+
+Kind = Literal["taken", "unsent", "declined", "deferred", "refused", "unknown", "stopped"]
 """
 taken     the executor has it
 unsent    this attempt never reached the executor
 declined  the executor has not started it and never will, but another might
+deferred  likewise, but only until another run there has ended
 refused   the executor will not run it, for a reason that fails the run
 unknown   it was sent and no clear answer came
 stopped   the executor confirms that it is no longer running
@@ -65,6 +68,8 @@ def _apply(ledger: Ledger, run: Run, kind: Kind, reason: str) -> None:
             transitions.requeue(ledger, run, reason)
         case "declined" if awaited:
             transitions.requeue(ledger, run, reason)
+        case "deferred" if awaited:
+            transitions.requeue(ledger, run, reason, DEFER_MS)
         case "refused" if awaited and only_attempt:
             transitions.end(ledger, run, run.stopping or "failed", reason)
         case "stopped" if run.stopping:

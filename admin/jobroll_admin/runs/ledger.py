@@ -18,8 +18,9 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import incidents, run_counts, runs
+from jobroll_admin.db.tables.xxl import log_copies
 from jobroll_admin.jobs.rules import RulesCache
-from jobroll_admin.runs.records import FAILURES, OPEN, LockedJob, Run
+from jobroll_admin.runs.records import FAILURES, OPEN, RETRIED, LockedJob, Run
 
 T = TypeVar("T")
 Values = tuple[Any, ...]
@@ -130,6 +131,12 @@ class Ledger:
             if count
         ]
         upsert(self.conn, run_counts, rows, add=["count"])
+        copies = [
+            {"run_id": run.id, "due_at": self.now}
+            for _, run in changed
+            if run.state in RETRIED and not run.boot
+        ]
+        upsert(self.conn, log_copies, copies, replace=["due_at"])
 
     def _judge_jobs(self) -> None:
         """Mark jobs as failing or recovered, which needs the ids of new runs."""

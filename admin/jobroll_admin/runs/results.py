@@ -31,6 +31,8 @@ RETURN_PAUSE_MS = 100
 class Submission(NamedTuple):
     scope: Scope
     report: Report
+    uncritical: bool = False
+    """Its executor calls every return a success, even one that a kill or a timeout forced."""
 
 
 def store_reports(ctx: Context, submissions: Sequence[Submission]) -> None:
@@ -41,7 +43,7 @@ def _store(ledger: Ledger, submissions: Sequence[Submission]) -> None:
     conn = ledger.conn
     ids = {
         item.id
-        for _, report in submissions
+        for _, report, _ in submissions
         for items in (report.results, report.logs, report.progress)
         for item in items
         if 0 < item.id <= LARGEST_ID
@@ -53,29 +55,29 @@ def _store(ledger: Ledger, submissions: Sequence[Submission]) -> None:
         return [item for item in items if item.id in owners and scope.covers(owners[item.id][1])]
 
     results, logs, progress = [], [], []
-    for scope, report in submissions:
-        results += own(scope, report.results)
+    for scope, report, uncritical in submissions:
+        results += [(result, uncritical) for result in own(scope, report.results)]
         logs += own(scope, report.logs)
         progress += own(scope, report.progress)
     if results:
-        _store_results(ledger, results, {owners[result.id][0] for result in results})
+        _store_results(ledger, results, {owners[result.id][0] for result, _ in results})
     store_logs(conn, logs)
     store_progress(conn, progress)
 
 
-def _store_results(ledger: Ledger, results: Sequence[Result], job_ids: set[int]) -> None:
+def _store_results(ledger: Ledger, results: list[tuple[Result, bool]], job_ids: set[int]) -> None:
     children = children_of(ledger.conn, job_ids)
     ledger.lock(job_ids.union(*children.values()))
-    found = ledger.get({result.id for result in results})
+    found = ledger.get({result.id for result, _ in results})
     successes = []
-    for result in results:
+    for result, uncritical in results:
         run = found.get(result.id)
-        if run and _apply(ledger, run, result) and run.state == "succeeded":
+        if run and _apply(ledger, run, result, uncritical) and run.state == "succeeded":
             successes.append(run)
     fire_children(ledger, successes, children)
 
 
-def _apply(ledger: Ledger, run: Run, result: Result) -> bool:
+def _apply(ledger: Ledger, run: Run, result: Result, uncritical: bool) -> bool:
     if result.outcome == "returned":
         if run.state in ACTIVE and run.claim == result.claim:
             reason = f"{run.address} handed it back"
@@ -86,15 +88,24 @@ def _apply(ledger: Ledger, run: Run, result: Result) -> bool:
     if run.state == "lost":
         _replace_lost(ledger, run, state, message, result.retry)
     elif run.state in ACTIVE:
-        if run.stopping and state != "succeeded":
-            # Other people's executors report a stopped run as a plain failure.
-            state, message = run.stopping, run.message
+        if state != "succeeded" or uncritical:
+            state, message = _true_end(ledger, run, state, message)
         transitions.end(
             ledger, run, state, message, retry=result.retry, retry_after=result.retry_after
         )
     else:
         return False
     return True
+
+
+def _true_end(ledger: Ledger, run: Run, state: State, message: str) -> tuple[State, str]:
+    """Other people's executors report a run that was stopped or timed out like any other."""
+    if run.stopping:
+        return run.stopping, run.message
+    timeout = ledger.jobs[run.job_id].rules.timeout
+    if timeout and not run.boot and ledger.now >= (run.started_at or 0) + timeout * 1000:
+        return "timed_out", f"Timed out after {timeout} s. Its executor said: {message}"
+    return state, message
 
 
 def _replace_lost(ledger: Ledger, run: Run, state: State, message: str, retry: bool) -> None:

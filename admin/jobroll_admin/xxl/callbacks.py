@@ -4,10 +4,12 @@ import json
 from typing import Any
 
 from jobroll_admin.errors import Invalid
+from jobroll_admin.xxl.replies import SUCCESS
 from jobroll_executor.wire import Result
 
-SUCCESS = 200
 TIMEOUT = 502
+# The Go executor reports a success whenever its handler returns, even if it was cancelled.
+GO_USER_AGENT = "Go-http-client/"
 
 
 def parse_callback(body: bytes) -> tuple[list[Result], str | None]:

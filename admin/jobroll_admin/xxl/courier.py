@@ -1,34 +1,63 @@
-"""Calling XXL-JOB's executors, in every dialect."""
+"""Calling XXL-JOB's executors, in every dialect.
 
-import json
-from typing import Any, NamedTuple
+None of them runs a job twice at once. They queue the second run instead, where its timeout would
+be miscounted and a kill would hit both. So a run that may find its job busy is sent to be turned
+away in that case, and waits at the admin.
+"""
 
+import re
+import time
+from typing import Any
+
+from jobroll_admin.context import Context
+from jobroll_admin.engine.couriers import Busy
 from jobroll_admin.engine.parcels import Parcel
 from jobroll_admin.engine.transport import NoAnswer, Transport
 from jobroll_admin.registry.members import Member
+from jobroll_admin.xxl.go import GoExecutors
+from jobroll_admin.xxl.replies import SUCCESS, Answer, parse_reply
 
-SUCCESS = 200
-
-
-class Answer(NamedTuple):
-    code: int
-    message: str
+OTHER_PATH = {"/run": "/trigger", "/trigger": "/run"}
+# How Java, pyxxl and .NET, and then Go, turn away a run of a job that they are running.
+BUSY = re.compile(r"discard[ _]later|has been discarded|discard!|^There are tasks running", re.I)
 
 
 class XxlCourier:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, ctx: Context, transport: Transport) -> None:
         self._transport = transport
+        self._patience = ctx.settings.dead_seconds
+        self._go = GoExecutors(ctx, transport)
+        self._paths: dict[str, str] = {}
+        self._killed_at: dict[tuple[str, int], float] = {}
 
     async def start(self, parcel: Parcel) -> str | None:
-        member = parcel.member
-        path = "/trigger" if member.details.names_app else "/run"
-        answer = await self._ask(member, path, _run_request(parcel))
-        if answer is None:
-            raise NoAnswer(f"{member.address} gave an answer that makes no sense")
-        return None if answer.code == SUCCESS else f"{member.address} refused it: {answer.message}"
+        member, job_id = parcel.member, parcel.run.job_id
+        if self._go.may_be(member) and await self._go.would_confuse(parcel):
+            if parcel.covers:
+                await self._ask(member, "/kill", {"jobId": job_id})
+            raise Busy(f"{member.address} runs a handler only once at a time")
+        answer = await self._send(member, _run_request(parcel))
+        if answer.code == SUCCESS:
+            self._killed_at.pop((member.address, job_id), None)
+            return None
+        if BUSY.search(answer.message):
+            raise Busy(f"{member.address} is still running this job")
+        return f"{member.address} refused it: {answer.message}"
 
-    async def stop(self, member: Member, job_id: int) -> None:
-        await self._ask(member, "/kill", {"jobId": job_id})
+    async def stop(self, member: Member, job_id: int) -> bool:
+        key = member.address, job_id
+        answer = await self._ask(member, "/kill", {"jobId": job_id})
+        if answer and answer.code == SUCCESS:
+            self._killed_at.setdefault(key, time.monotonic())
+        # Go says that it is idle at once, and only its result shows that the handler has returned.
+        if await self._go.is_go(member):
+            return False
+        # DotXxlJob says that it is busy for ever, so in the end its word on the kill must do.
+        waited = time.monotonic() - self._killed_at.get(key, time.monotonic())
+        stopped = bool(await self.is_idle(member, job_id)) or waited > self._patience
+        if stopped:
+            self._killed_at.pop(key, None)
+        return stopped
 
     async def is_well(self, member: Member) -> bool:
         answer = await self._ask(member, "/beat", {})
@@ -36,33 +65,49 @@ class XxlCourier:
 
     async def is_idle(self, member: Member, job_id: int) -> bool | None:
         answer = await self._ask(member, "/idleBeat", {"jobId": job_id})
-        return answer and answer.code == SUCCESS
+        if answer is None or answer.is_about_the_call:
+            return None
+        return answer.code == SUCCESS
+
+    async def _send(self, member: Member, request: dict[str, Any]) -> Answer:
+        """Only a heartbeat tells the dialect, so a hand-entered address may need a second try."""
+        usual = "/trigger" if member.details.names_app else "/run"
+        path = self._paths.get(member.address, usual)
+        answer = await self._offer(member, path, request)
+        if answer.is_unknown_path:
+            second = await self._offer(member, OTHER_PATH[path], request)
+            if not second.is_unknown_path:
+                self._paths[member.address] = OTHER_PATH[path]
+                return second
+        return answer
+
+    async def _offer(self, member: Member, path: str, request: dict[str, Any]) -> Answer:
+        status, body = await self._transport.post(member, path, request)
+        if (answer := parse_reply(status, body)) is None:
+            raise NoAnswer(f"{member.address} gave an answer that makes no sense")
+        if answer.code == SUCCESS:
+            self._go.note_success(member, body)
+        return answer
 
     async def _ask(self, member: Member, path: str, request: object) -> Answer | None:
-        status, body = await self._transport.post(member, path, request)
-        if 300 <= status < 500:
-            return Answer(status, f"HTTP {status}")
-        try:
-            reply = json.loads(body.decode(errors="replace"))
-        except (ValueError, RecursionError):
-            return None
-        match reply:
-            case {"code": int(code)} if status == SUCCESS:
-                return Answer(code, str(reply.get("msg") or f"code {code}"))
-            # The Go executor refuses with a list shaped like a callback.
-            case [{"handleCode": int(code)} as item]:
-                return Answer(code, str(item.get("handleMsg") or f"code {code}"))
-        return None
+        return parse_reply(*await self._transport.post(member, path, request))
 
 
 def _run_request(parcel: Parcel) -> dict[str, Any]:
     """Exactly these twelve keys and no nulls: older pyxxl fails on anything else."""
     work, script = parcel.assignment, parcel.assignment.script
+    if parcel.covers:
+        strategy = "COVER_EARLY"
+    elif parcel.overlap == "allow" or (work.shard_total > 1 and parcel.route != "broadcast"):
+        strategy = "DISCARD_LATER"
+    else:
+        # A result can come a moment before its executor counts the job as idle.
+        strategy = "SERIAL_EXECUTION"
     return {
         "jobId": work.job_id,
         "executorHandler": work.handler,
         "executorParams": work.params,
-        "executorBlockStrategy": "COVER_EARLY" if parcel.covers else "SERIAL_EXECUTION",
+        "executorBlockStrategy": strategy,
         "executorTimeout": work.timeout,
         "logId": work.id,
         "logDateTime": parcel.run.started_at,

@@ -17,7 +17,7 @@ from jobroll_admin.intake import Intake
 from jobroll_admin.registry.heartbeats import Beat
 from jobroll_admin.registry.registration import read_registration
 from jobroll_admin.runs.results import Submission
-from jobroll_admin.xxl.callbacks import parse_callback
+from jobroll_admin.xxl.callbacks import GO_USER_AGENT, parse_callback
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER, Registration, Reply, Report
 
@@ -86,7 +86,8 @@ class Gateway:
     def _call_back(self, environ: WSGIEnvironment, scope: Scope) -> None:
         results, problem = parse_callback(_body(environ, CALLBACK_LIMIT))
         if results:
-            self._intake.reports.submit(Submission(scope, Report(results)))
+            from_go = environ.get("HTTP_USER_AGENT", "").startswith(GO_USER_AGENT)
+            self._intake.reports.submit(Submission(scope, Report(results), uncritical=from_go))
         if problem:
             raise Invalid(problem)
 

@@ -11,6 +11,16 @@ class Answer(NamedTuple):
     message: str = ""
     payload: Any = None
 
+    @property
+    def is_unknown_path(self) -> bool:
+        return self.code == 404 or "uri-mapping" in self.message
+
+    @property
+    def is_about_the_call(self) -> bool:
+        """It refuses the path or the token, so it says nothing of what was asked."""
+        refused = self.code != SUCCESS and "token" in self.message.lower()
+        return refused or self.is_unknown_path or 300 <= self.code < 500
+
 
 def parse_reply(status: int, body: bytes) -> Answer | None:
     """None if it says neither yes nor no, like a gateway's error page."""
