@@ -14,7 +14,7 @@ from jobroll_admin.registry.mirror import Mirror
 class Context:
     settings: Settings
     nudge: Callable[[], None] = lambda: None
-    """Tells this node's other process, web or engine, of work that it would find by polling."""
+    """Tells this node's dispatcher of work that it would otherwise find by polling."""
     db: Database = field(init=False)
     mirror: Mirror = field(init=False)
     rules: RulesCache = field(init=False)

@@ -1,7 +1,7 @@
 """The engine's threads, started and stopped together."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from jobroll_admin.context import Context
@@ -23,17 +23,25 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    def __init__(self, ctx: Context, courier_for: Callable[[Transport], ForeignCourier]) -> None:
+    def __init__(
+        self,
+        ctx: Context,
+        courier_for: Callable[[Transport], ForeignCourier],
+        chores: Mapping[str, Callable[[], float]],
+    ) -> None:
+        """The courier and the chores are what the edges add: the engine does not import them."""
         self._recorder = Recorder(ctx)
-        self._sender = Sender(ctx, courier_for, self._recorder.report)
+        self._sender = Sender(ctx, courier_for, self._recorder.report, ring_web=ctx.nudge)
         self._check_in = CheckIn(ctx)
         dispatcher = Loop("dispatcher", Dispatcher(ctx, self._sender).run_once, stuck_after=10)
         self.wake = self._sender.on_recovery = dispatcher.wake
+        ctx.nudge = self.wake
         self._loops = [
             dispatcher,
             Loop("rescuer", Rescuer(ctx, self._sender).run_once),
             Loop("sweeper", partial(sweep, ctx), stuck_after=30),
             Loop("pruner", Pruner(ctx).run_once),
+            *(Loop(name, chore) for name, chore in chores.items()),
             self._recorder.loop,
             Loop("check-in", lambda: self._check_in.run_once(self._problem())),
         ]

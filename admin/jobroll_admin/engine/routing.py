@@ -1,5 +1,6 @@
 """Choosing an executor. No database and no network: what is known of executors is passed in."""
 
+import operator
 import random
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -77,8 +78,11 @@ class Router:
             free = [m for m in free if (m.address, job.id) not in self._obstacles.busy_with]
             if not free:
                 return NoRoute("every executor is busy with this job", starved=False)
-        if run.address and len(free) > 1:
-            free = [member for member in free if member.address != run.address]
+        if run.address:
+            # It was turned away there. A probing route goes on down the list, to get through it.
+            onward = rules.route in ("failover", "busyover")
+            differs = operator.gt if onward else operator.ne
+            free = [member for member in free if differs(member.address, run.address)] or free
         return self._choose(job, run, pool, free)
 
     def route_to(self, job: LockedJob, address: str) -> Member | NoRoute:

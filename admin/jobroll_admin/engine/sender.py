@@ -61,11 +61,13 @@ class Sender:
         ctx: Context,
         courier_for: Callable[[Transport], ForeignCourier],
         report: Callable[[Sequence[Delivery]], None],
+        ring_web: Callable[[], None],
     ) -> None:
         self.recoveries = 0
         self.on_recovery: Callable[[], None] = lambda: None
         self._ctx = ctx
         self._report = report
+        self._ring_web = ring_web
         self._lines: dict[tuple[str, str, str | None], _Line] = {}
         self._down: dict[str, str] = {}
         self._avoid_until: dict[tuple[str, int | None], float] = {}
@@ -98,7 +100,8 @@ class Sender:
     def send(self, mail: Sequence[Mail], made_at: float) -> None:
         pushed = [each for each in mail if not each.member.pulls]
         if len(pushed) < len(mail):
-            self._ctx.nudge()
+            # The web process hands these over when their executors ask.
+            self._ring_web()
         if pushed:
             if len(pushed) + self._unsent > AHEAD:
                 self._room.clear()

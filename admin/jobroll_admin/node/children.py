@@ -30,7 +30,6 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     threading.excepthook = _exit_with_thread
     from jobroll_admin.context import Context
     from jobroll_admin.engine.engine import Engine
-    from jobroll_admin.engine.loop import Loop
     from jobroll_admin.startup import prepare
     from jobroll_admin.xxl.courier import XxlCourier
     from jobroll_admin.xxl.log_copier import copy_logs
@@ -38,9 +37,8 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     try:
         ctx = Context(links.settings, links.ring)
         notes = prepare(ctx, demo=demo) if first_start else []
-        engine = Engine(ctx, partial(XxlCourier, ctx))
+        engine = Engine(ctx, partial(XxlCourier, ctx), {"log copier": partial(copy_logs, ctx)})
         engine.start()
-        Loop("log copier", partial(copy_logs, ctx)).start()
     except JobrollError as error:
         if first_start:
             first_start.send(str(error))
