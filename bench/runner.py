@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
+import psutil
+
 from bench.admin import Admin
 from bench.errors import BenchError
 from bench.jobroll import Jobroll, database_server
@@ -72,10 +74,9 @@ class Runner:
                 admin = await open_admin(cleanup)
                 say(f"{name} on {side}" + "".join(f" (pid {pid})" for pid in admin.pids))
                 figures |= await MEASURES[name](admin, self._options)
-        except* (BenchError, OSError) as errors:
+        except (BenchError, OSError, psutil.Error) as error:
             self.failures += 1
-            first = errors.exceptions[0]
-            say(f"{name} on {side} failed: {str(first) or repr(first)}")
+            say(f"{name} on {side} failed: {str(error) or repr(error)}")
 
 
 async def _open_jobroll(new_database: Callable[[], str | None], cleanup: AsyncExitStack) -> Admin:

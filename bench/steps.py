@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from bench.admin import Admin
+from bench.errors import BenchError
 from bench.options import Options, say
 from bench.processes import Usage
 from bench.stubs import Arrival, Fleet
@@ -91,12 +92,20 @@ async def climb(admin: Admin, load: Load, options: Options) -> list[Step]:
     fleet = await Fleet.start(admin)
     jobs: dict[int, Expected] = {}
     steps: list[Step] = []
-    while rate := _next_rate(steps, options.rates):
-        jobs |= await load(admin, fleet, range(steps[-1].rate if steps else 0, rate))
-        # XXL-JOB takes up a new job only after a period.
-        settle = PERIOD + 1 if steps else max(options.warmup, PERIOD + 1)
-        start = math.ceil(time.time()) + settle
-        steps.append(await _take(admin, fleet, jobs, rate, range(start, start + options.seconds)))
+    while rate := next_rate(steps, options.rates):
+        try:
+            jobs |= await load(admin, fleet, range(steps[-1].rate if steps else 0, rate))
+            # XXL-JOB takes up a new job only after a period.
+            settle = PERIOD + 1 if steps else max(options.warmup, PERIOD + 1)
+            start = math.ceil(time.time()) + settle
+            window = range(start, start + options.seconds)
+            steps.append(await _take(admin, fleet, jobs, rate, window))
+        except (BenchError, OSError) as error:
+            if not steps:
+                raise
+            # An admin too busy to answer has reached its limit, and the earlier steps stand.
+            say(f"  {rate:>6,}/s FAILS: {error}")
+            break
     return steps
 
 
@@ -104,7 +113,7 @@ def held(steps: Iterable[Step]) -> int:
     return max((step.rate for step in steps if step.verdict.holds), default=0)
 
 
-def _next_rate(steps: list[Step], fixed: tuple[int, ...]) -> int | None:
+def next_rate(steps: list[Step], fixed: tuple[int, ...]) -> int | None:
     if fixed:
         return fixed[len(steps)] if len(steps) < len(fixed) else None
     if not steps:
@@ -114,7 +123,7 @@ def _next_rate(steps: list[Step], fixed: tuple[int, ...]) -> int | None:
         return None
     # Each second's fires are due together, so lateness shows how much room is left. Use half.
     growth = min(max((1 + _ON_TIME / last.verdict.p99) / 2, 1.1), 2)
-    return min(math.ceil(last.rate * growth / RATE_UNIT) * RATE_UNIT, MAX_RATE)
+    return min(round(last.rate * growth / RATE_UNIT) * RATE_UNIT, MAX_RATE)
 
 
 async def _take(

@@ -34,9 +34,12 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[object]], lanes
         for item in remaining:
             await work(item)
 
-    async with asyncio.TaskGroup() as tasks:
-        for _ in range(lanes):
-            tasks.create_task(lane())
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(lanes):
+                tasks.create_task(lane())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
 
 async def seconds_for(work: Awaitable[object]) -> float:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.steps import Expected, judge
+from bench.steps import Expected, Step, judge, next_rate
 from bench.stubs import Arrival
 
 JOBS = {job: Expected(job % 5) for job in range(100)}
@@ -44,3 +44,9 @@ def test_an_unstored_result_fails_a_step_only_if_it_was_due_in_the_window():
 
 def test_a_fire_of_several_runs_needs_them_all():
     assert judge(arrivals(), JOBS | {5: Expected(0, runs=2)}, WINDOW, set()).missing == 3
+
+
+@pytest.mark.parametrize(("late", "rate"), [(0.125, 2000), (0.5, 1500), (0.99, 1100), (1.5, None)])
+def test_the_rate_rises_by_less_as_lateness_nears_the_limit(late, rate):
+    step = Step(1000, judge(arrivals(late), JOBS, WINDOW, set()), 0, 0)
+    assert next_rate([step], ()) == rate
