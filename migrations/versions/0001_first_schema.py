@@ -16,6 +16,27 @@ OPTIONS: dict[str, Any] = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4
 
 def upgrade() -> None:
     op.create_table(
+        "alerts",
+        sa.Column("channel", sa.String(length=255), nullable=False),
+        sa.Column("kind", sa.String(length=16), nullable=False),
+        sa.Column("subject", sa.String(length=255), nullable=False),
+        sa.Column("app", sa.String(length=255), nullable=False),
+        sa.Column("name", sa.String(length=255), nullable=False),
+        sa.Column("detail", TEXT, nullable=False),
+        sa.Column("path", TEXT, nullable=False),
+        sa.Column("since", sa.BigInteger(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("count", sa.BigInteger(), nullable=False),
+        sa.Column("over", sa.Boolean(), nullable=False),
+        sa.Column("recoveries", sa.BigInteger(), nullable=False),
+        sa.Column("told_over", sa.Boolean(), nullable=False),
+        sa.Column("quiet_until", sa.BigInteger(), nullable=False),
+        sa.Column("due_at", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("channel", "kind", "subject", name=op.f("pk_alerts")),
+        **OPTIONS,
+    )
+    op.create_index(op.f("ix_alerts_due_at"), "alerts", ["due_at"], unique=False)
+    op.create_table(
         "api_tokens",
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("digest", sa.String(length=64), nullable=False),
@@ -61,6 +82,21 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_audit_at"), "audit", ["at"], unique=False)
     op.create_index(op.f("ix_audit_job_id_id"), "audit", ["job_id", "id"], unique=False)
+    op.create_table(
+        "channels",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("name", sa.String(length=255), nullable=False),
+        sa.Column("url", TEXT, nullable=False),
+        sa.Column("held_until", sa.BigInteger(), nullable=False),
+        sa.Column("rested_at", sa.BigInteger(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("error", TEXT, nullable=True),
+        sa.Column("sent_at", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_channels")),
+        sa.UniqueConstraint("name", name=op.f("uq_channels_name")),
+        sqlite_autoincrement=True,
+        **OPTIONS,
+    )
     op.create_table(
         "departures",
         sa.Column("app", sa.String(length=255), nullable=False),
@@ -180,6 +216,24 @@ def upgrade() -> None:
         sa.Column("address", sa.String(length=255), nullable=False),
         sa.Column("added_at", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("app", "address", name=op.f("pk_manual_addresses")),
+        **OPTIONS,
+    )
+    op.create_table(
+        "metric_marks",
+        sa.Column("hour", sa.BigInteger(), nullable=False),
+        sa.Column("app", sa.String(length=255), nullable=False),
+        sa.Column("state", sa.String(length=16), nullable=False),
+        sa.Column("count", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("hour", "app", "state", name=op.f("pk_metric_marks")),
+        **OPTIONS,
+    )
+    op.create_table(
+        "metric_totals",
+        sa.Column("metric", sa.String(length=16), nullable=False),
+        sa.Column("app", sa.String(length=255), nullable=False),
+        sa.Column("label", sa.String(length=16), nullable=False),
+        sa.Column("total", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("metric", "app", "label", name=op.f("pk_metric_totals")),
         **OPTIONS,
     )
     op.create_table(
@@ -358,5 +412,14 @@ def upgrade() -> None:
         sa.UniqueConstraint("name_key", name=op.f("uq_users_name_key")),
         sa.UniqueConstraint("oidc_key", name=op.f("uq_users_oidc_key")),
         sqlite_autoincrement=True,
+        **OPTIONS,
+    )
+    op.create_table(
+        "watches",
+        sa.Column("kind", sa.String(length=16), nullable=False),
+        sa.Column("subject", sa.String(length=255), nullable=False),
+        sa.Column("since", sa.BigInteger(), nullable=False),
+        sa.Column("alerted", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("kind", "subject", name=op.f("pk_watches")),
         **OPTIONS,
     )
