@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -23,6 +23,7 @@ from pydantic_settings import (
 )
 
 from jobroll_admin.access.options import Issuer, OidcRoles, PublicUrl
+from jobroll_admin.alerts.urls import check_smtp_url
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.schedule import find_zone
 from jobroll_admin.text import NAME_LIMIT
@@ -68,6 +69,11 @@ class Settings(BaseSettings):
     timezone: str = "UTC"
     retention_days: Annotated[int, Field(ge=1, le=36500)] = 30
     executor_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = []
+    alert_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = []
+    smtp_url: SecretStr | None = None
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(lambda v: str(v).lower())] = (
+        "text"
+    )
     public_url: PublicUrl | None = None
     trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = []
     oidc_issuer: Issuer | None = None
@@ -110,6 +116,13 @@ class Settings(BaseSettings):
     @classmethod
     def _known_zone(cls, name: str) -> str:
         return find_zone(name).key
+
+    @field_validator("smtp_url")
+    @classmethod
+    def _mail_server(cls, url: SecretStr | None) -> SecretStr | None:
+        if url:
+            check_smtp_url(url.get_secret_value())
+        return url
 
     @model_validator(mode="after")
     def _whole_oidc_client(self) -> "Settings":

@@ -21,6 +21,7 @@ from jobroll_admin.engine.admission import Admission, Claim
 from jobroll_admin.engine.parcels import Parcel, Post, Recall
 from jobroll_admin.engine.routing import Router, Usage
 from jobroll_admin.errors import Unavailable
+from jobroll_admin.metrics.lateness import LATENESS
 from jobroll_admin.registry.members import Member
 from jobroll_admin.registry.mirror import Membership
 from jobroll_admin.runs import planner, transitions
@@ -118,6 +119,7 @@ class Dispatcher:
             self._isolate([job.id for job in locked])
         else:
             self._post.send(mail, made_at)
+            LATENESS.observe(mail, self._ctx.db.now())
         return len(locked)
 
     def _isolate(self, ids: list[int]) -> None:

@@ -4,6 +4,9 @@ import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from jobroll_admin.alerts.collector import collect
+from jobroll_admin.alerts.notifier import Notifier
+from jobroll_admin.alerts.watcher import watch
 from jobroll_admin.context import Context
 from jobroll_admin.engine.couriers import ForeignCourier
 from jobroll_admin.engine.dispatcher import Dispatcher
@@ -14,6 +17,7 @@ from jobroll_admin.engine.rescuer import Rescuer
 from jobroll_admin.engine.sender import Sender
 from jobroll_admin.engine.transport import Transport
 from jobroll_admin.errors import Unavailable
+from jobroll_admin.metrics.totals import Totals
 from jobroll_admin.nodes import CheckIn
 from jobroll_admin.registry.sweep import sweep
 
@@ -33,6 +37,7 @@ class Engine:
         self._recorder = Recorder(ctx)
         self._sender = Sender(ctx, courier_for, self._recorder.report, ring_web=ctx.nudge)
         self._check_in = CheckIn(ctx)
+        self._totals = Totals(ctx)
         dispatcher = Loop("dispatcher", Dispatcher(ctx, self._sender).run_once, stuck_after=10)
         self.wake = self._sender.on_recovery = dispatcher.wake
         ctx.nudge = self.wake
@@ -42,6 +47,10 @@ class Engine:
             Loop("sweeper", partial(sweep, ctx), stuck_after=30),
             Loop("pruner", Pruner(ctx).run_once),
             *(Loop(name, chore) for name, chore in chores.items()),
+            Loop("alert collector", partial(collect, ctx)),
+            Loop("alert watcher", partial(watch, ctx)),
+            Loop("notifier", Notifier(ctx).run_once),
+            Loop("metrics counter", self._totals.run_once),
             self._recorder.loop,
             Loop("check-in", lambda: self._check_in.run_once(self._problem())),
         ]
@@ -59,6 +68,7 @@ class Engine:
         self._sender.close()
         try:
             self._recorder.flush()
+            self._totals.run_once()
             self._check_in.check_out()
         except Unavailable as error:
             log.error("The last deliveries were not recorded. %s", error)

@@ -1,0 +1,136 @@
+"""What runs in an envoy's process. Nothing else imports Apprise."""
+
+import logging
+import os
+import re
+import resource
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+from ipaddress import ip_address, ip_network
+from multiprocessing.connection import Connection
+from typing import Any
+
+from apprise import Apprise, AppriseAsset, NotifyFormat, OverflowMode
+
+from jobroll_admin.alerts.urls import scrub
+from jobroll_admin.registry.addresses import Networks, forbidden
+from jobroll_admin.text import storable
+
+# Apprise reads a reply whole, so this is what caps one.
+MEMORY_BYTES = 1 << 30
+STACK_BYTES = 1 << 20
+NICENESS = 5
+ERROR_LIMIT = 500
+# Apprise gives the real cause of a failure only in debug lines that start like this.
+CAUSE = re.compile(r"(?:Socket Exception|Response Details):\s*(.*)", re.DOTALL)
+# The cause itself is at the end of requests' long account, and the URL in the middle.
+WRAPPING = re.compile(r"Max retries exceeded with url: \S+ |<[\w.]+ object at \w+>[:,] ")
+UNKNOWN = "Apprise cannot use it. For a plain webhook, write jsons:// in place of https://."
+
+
+def check_target(networks: Networks, event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook. It sees each address after resolving, whichever library connects."""
+    if event not in ("socket.connect", "socket.sendto"):
+        return
+    target = arguments[1]
+    if not isinstance(target, tuple):
+        raise PermissionError("a socket on the admin's own machine is refused")
+    for *_, (host, *_) in socket.getaddrinfo(target[0], None, type=socket.SOCK_STREAM):
+        ip = ip_address(host)
+        if reason := forbidden(ip):
+            raise PermissionError(reason)
+        if forbidden(ip, networks):
+            raise PermissionError(f"{ip} is outside the allowed networks; see alert_networks")
+
+
+class Complaints(logging.Handler):
+    """Keeps what Apprise has to say about each thread's errand."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: dict[int | None, list[str]] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        lines, text = self.lines.get(record.thread, []), record.getMessage()
+        if record.levelno >= logging.WARNING:
+            lines.append(text)
+        elif (cause := CAUSE.match(text)) and cause[1] != "b''":
+            lines.append(WRAPPING.sub("", cause[1]))
+
+
+class Errands:
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+        self._answering = threading.Lock()
+        self._complaints = Complaints()
+        # With no timeout of its own, Apprise sends in our thread and not in its small pool.
+        self._asset = AppriseAsset(
+            app_id="Jobroll",
+            app_desc="Jobroll",
+            service_timeout=0,
+            allow_path="",
+            allow_url="",
+            pgp_autogen=False,
+            pem_autogen=False,
+            interpret_emojis=False,
+        )
+        logger = logging.getLogger("apprise")
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(self._complaints)
+
+    def serve(self) -> None:
+        """Until the admin hangs up."""
+        with suppress(EOFError, OSError):
+            while True:
+                threading.Thread(target=self._run, args=self._pipe.recv(), daemon=True).start()
+
+    def _run(self, number: int, url: str, message: tuple[str, str, str] | None) -> None:
+        lines = self._complaints.lines[threading.get_ident()] = []
+        try:
+            done = self._attempt(url, message, lines)
+        except Exception as error:
+            done = False
+            lines.append(str(error) or type(error).__name__)
+        said = " ".join(" ".join(dict.fromkeys(lines)).split()) or "The service refused it."
+        problem = None if done else storable(scrub(said, url), ERROR_LIMIT)
+        with self._answering, suppress(OSError):
+            self._pipe.send((number, problem))
+
+    def _attempt(self, url: str, message: tuple[str, str, str] | None, lines: list[str]) -> bool:
+        service = Apprise.instantiate(url, asset=self._asset, suppress_exceptions=False)
+        if service is None:
+            # Apprise's own line quotes the URL.
+            lines[:] = [UNKNOWN]
+            return False
+        if message is None:
+            return True
+        # Whatever the URL says: an `optional` service's failure would count as a success.
+        service.redirects = service.optional = False
+        service.retry = 0
+        if service.overflow_mode == OverflowMode.UPSTREAM:
+            service.overflow_mode = OverflowMode.TRUNCATE
+        title, body, tone = message
+        sender = Apprise(service, asset=self._asset)
+        return bool(sender.notify(body, title, tone, body_format=NotifyFormat.TEXT))
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(NICENESS)
+    threading.stack_size(STACK_BYTES)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    # Without a handler, a library's warning would reach the admin's log, URL and all.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.captureWarnings(True)
+    sys.addaudithook(partial(check_target, [ip_network(text) for text in sys.argv[1:]]))
+    Errands(Connection(sys.stdin.fileno())).serve()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

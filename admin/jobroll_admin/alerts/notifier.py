@@ -1,0 +1,137 @@
+"""Sending what is due: one message at a time to each channel, from one node, until it arrives."""
+
+import logging
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection, Select, exists, select, update
+
+from jobroll_admin.alerts.envoy import ANSWER_SECONDS, NO_ANSWER, Envoy
+from jobroll_admin.alerts.messages import compose
+from jobroll_admin.alerts.outbox import Alert, in_turn, load_alerts, store_alerts
+from jobroll_admin.context import Context
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.alerts import alerts, channels
+
+POLL_SECONDS = 1
+BUSY_SECONDS = 0.1
+IN_FLIGHT = 200
+# If the node that is sending dies, another takes over after this long.
+LEASE_MS = 2 * ANSWER_SECONDS * 1000
+# A channel gets a few messages at once, and then one each pace.
+BURST = 3
+PACE_MS = 60_000
+FIRST_RETRY_MS = 2000
+LONGEST_RETRY_MS = 10 * 60_000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Letter:
+    channel: str
+    url: str
+    alerts: list[Alert]
+    written_at: int
+    give_up_at: float
+    """By the monotonic clock."""
+
+    @property
+    def lease(self) -> int:
+        return self.written_at + LEASE_MS
+
+
+class Notifier:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._envoy: Envoy | None = None
+        self._sending: dict[int, Letter] = {}
+        self._answered: list[tuple[Letter, str | None]] = []
+        self._missing: set[str] = set()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._sending or self._answered)
+
+    def run_once(self) -> float:
+        self._hear_answers()
+        while self._answered:
+            in_turn(self._ctx, partial(self._record, *self._answered[0]))
+            letter, error = self._answered.pop(0)
+            if error:
+                log.warning("The alert channel %s will be tried again. %s", letter.channel, error)
+        self._send_due()
+        return BUSY_SECONDS if self.busy else POLL_SECONDS
+
+    def _hear_answers(self) -> None:
+        if not self._envoy:
+            return
+        late = [n for n, letter in self._sending.items() if letter.give_up_at < time.monotonic()]
+        for number, error in (dict.fromkeys(late, NO_ANSWER) | self._envoy.answers()).items():
+            if letter := self._sending.pop(number, None):
+                self._answered.append((letter, error))
+        if not self._sending:
+            self._envoy.close()
+            self._envoy = None
+
+    def _send_due(self) -> None:
+        ctx = self._ctx
+        with ctx.db.read() as conn:
+            now = ctx.db.now()
+            due = select(alerts.c.channel).where(alerts.c.due_at <= now).distinct()
+            if not (names := set(conn.scalars(due))):
+                return
+            known = conn.scalars(select(channels.c.name).where(among(channels.c.name, names)))
+            self._report_missing(names.difference(known))
+            if not conn.execute(self._ready(now)).first():
+                return
+        for letter in in_turn(ctx, self._lease):
+            self._envoy = self._envoy or Envoy(ctx.settings)
+            message = compose(letter.alerts, letter.written_at, ctx.settings.console_url)
+            self._sending[self._envoy.ask(letter.url, message)] = letter
+
+    def _report_missing(self, missing: set[str]) -> None:
+        for name in missing - self._missing:
+            log.warning("No alert channel is named %s. Its alerts wait until one is.", name)
+        self._missing = missing
+
+    def _ready(self, now: int) -> Select[str, str]:
+        return (
+            select(channels.c.name, channels.c.url)
+            .where(
+                channels.c.held_until <= now,
+                channels.c.rested_at <= now + (BURST - 1) * PACE_MS,
+                exists().where(alerts.c.channel == channels.c.name, alerts.c.due_at <= now),
+            )
+            .order_by(channels.c.failures)
+            .limit(IN_FLIGHT - len(self._sending))
+        )
+
+    def _lease(self, conn: Connection) -> list[Letter]:
+        now, letters = self._ctx.db.now(), []
+        for name, url in conn.execute(self._ready(now)).all():
+            # What is not yet due goes along, so that many jobs' reminders fall together.
+            waiting = load_alerts(conn, alerts.c.channel == name, alerts.c.due_at.is_not(None))
+            told = [alert for alert in waiting if alert.has_news(now)]
+            letters.append(Letter(name, url, told, now, time.monotonic() + ANSWER_SECONDS))
+        leased = among(channels.c.name, [letter.channel for letter in letters])
+        conn.execute(update(channels).where(leased).values(held_until=now + LEASE_MS))
+        return letters
+
+    def _record(self, letter: Letter, error: str | None, conn: Connection) -> None:
+        ours = channels.c.name == letter.channel, channels.c.held_until == letter.lease
+        if not (channel := conn.execute(select(channels).where(*ours)).first()):
+            return
+        now, change = self._ctx.db.now(), update(channels).where(*ours).values(error=error)
+        if error:
+            wait = min(FIRST_RETRY_MS << channel.failures, LONGEST_RETRY_MS)
+            conn.execute(change.values(held_until=now + wait, failures=channel.failures + 1))
+            return
+        rested_at = max(channel.rested_at, now) + PACE_MS
+        conn.execute(change.values(held_until=0, failures=0, rested_at=rested_at, sent_at=now))
+        told = {alert.key: alert for alert in letter.alerts}
+        changed = [a for a in load_alerts(conn, alerts.c.channel == channel.name) if a.key in told]
+        for alert in changed:
+            alert.mark_told(told[alert.key], letter.written_at)
+        store_alerts(conn, changed)

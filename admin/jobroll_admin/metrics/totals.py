@@ -1,0 +1,69 @@
+"""Keeping the cluster's counters, away from the transactions that send and end runs."""
+
+from collections import Counter
+from contextlib import suppress
+
+from sqlalchemy import Connection, Table, delete, func, select
+
+from jobroll_admin.context import Context
+from jobroll_admin.db.database import CommitInDoubt
+from jobroll_admin.db.sets import upsert
+from jobroll_admin.db.tables.alerts import metric_marks, metric_totals
+from jobroll_admin.db.tables.cluster import locks
+from jobroll_admin.db.tables.runs import run_counts
+from jobroll_admin.metrics.lateness import LATENESS
+from jobroll_admin.runs.ledger import HOUR
+
+# A crash loses this much of the lateness histogram, and nothing of the outcomes.
+PASS_SECONDS = 5
+
+Counts = Counter[tuple[str, str]]
+"""By app and label."""
+
+
+class Totals:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._lateness: Counts = Counter()
+
+    def run_once(self) -> float:
+        self._lateness += LATENESS.take()
+        # Writing it again after a commit in doubt could count it twice.
+        with suppress(CommitInDoubt):
+            self._ctx.db.write(self._store)
+        self._lateness = Counter()
+        return PASS_SECONDS
+
+    def _store(self, conn: Connection) -> None:
+        upsert(conn, locks, [{"name": "metrics"}], replace=["name"])
+        rows = [
+            {"metric": metric, "app": app, "label": label, "total": total}
+            for metric, counts in (("lateness", self._lateness), ("runs", _new_outcomes(conn)))
+            for (app, label), total in counts.items()
+        ]
+        upsert(conn, metric_totals, rows, add=["total"])
+
+
+def _new_outcomes(conn: Connection) -> Counts:
+    """What run_counts has gained since the last look by any node.
+
+    It cannot be a counter itself: it is pruned, and goes down when a result replaces `lost`.
+    """
+    # A transaction that straddles the hour may still add to the one before.
+    start = (conn.scalar(select(func.max(metric_marks.c.hour))) or 0) - HOUR
+
+    def recent(table: Table) -> dict[tuple[int, str, str], int]:
+        rows = conn.execute(select(table).where(table.c.hour >= start))
+        return {(hour, app, state): count for hour, app, state, count in rows}
+
+    marks = recent(metric_marks)
+    gained: Counts = Counter()
+    moved = []
+    for (hour, app, state), count in recent(run_counts).items():
+        if change := count - marks.get((hour, app, state), 0):
+            gained[app, state] += max(change, 0)
+            moved.append({"hour": hour, "app": app, "state": state, "count": count})
+    if moved:
+        upsert(conn, metric_marks, moved, replace=["count"])
+        conn.execute(delete(metric_marks).where(metric_marks.c.hour < start))
+    return gained
