@@ -84,7 +84,8 @@ class Executor:
         """Register a function, under its own name unless given one, and leave it unchanged.
 
         Any job field, such as `cron=`, also declares a job, which takes the handler's name unless
-        `name=` gives another. With `process=True`, each run gets a process that a kill can end.
+        `name=` gives another. An unnamed handler takes `name=` too. With `process=True`, each run
+        gets a process that a kill can end.
         """
 
         def register(function: F) -> F:

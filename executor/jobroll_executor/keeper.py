@@ -8,10 +8,8 @@ watches one run. It ends the run's group when the worker hangs up, which also ha
 worker dies. The run and then its keeper write JSON lines to the worker.
 """
 
-import asyncio
 import contextlib
 import contextvars
-import logging
 import os
 import signal
 import socket
@@ -25,21 +23,14 @@ from pathlib import Path
 
 import msgspec
 
-from jobroll_executor.capture import Write, capture_every_thread
+from jobroll_executor.child import Note, call_handler, redirect_output, send_note
 from jobroll_executor.handler import Handler
 from jobroll_executor.run import Run
 from jobroll_executor.scripts import write_script
-from jobroll_executor.wire import Assignment, Progress, Result
+from jobroll_executor.wire import Assignment
 
 # Between SIGTERM and SIGKILL.
 PATIENCE_SECONDS = 5
-PROGRESS_SECONDS = 0.25
-
-
-class Note(msgspec.Struct, omit_defaults=True):
-    progress: Progress | None = None
-    result: Result | None = None
-    exit_code: int | None = None
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -70,7 +61,8 @@ def serve_template(requests: socket.socket, handlers: Mapping[str, Handler]) -> 
 
     def keep() -> None:
         requests.close()
-        _keep(socket.socket(fileno=descriptors[0]), descriptors[1], handlers)
+        with socket.socket(fileno=descriptors[0]) as channel:
+            _keep(channel, descriptors[1], handlers)
 
     while descriptors := socket.recv_fds(requests, 1, 2)[1]:
         for descriptor in descriptors:
@@ -89,12 +81,12 @@ def _keep(channel: socket.socket, output: int, handlers: Mapping[str, Handler]) 
     def execute() -> None:
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        _redirect_output(output)
+        redirect_output(output)
         if assignment.script:
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             _exec(write_script(assignment, Path(folder)))
         else:
-            _call(handlers[assignment.handler], Run(assignment), channel)
+            call_handler(handlers[assignment.handler], Run(assignment), channel)
 
     def end_when_told() -> None:
         with contextlib.suppress(OSError):
@@ -113,7 +105,7 @@ def _keep(channel: socket.socket, output: int, handlers: Mapping[str, Handler]) 
         with contextlib.suppress(OSError):  # Wakes the ender, for whatever the run left behind.
             channel.shutdown(socket.SHUT_RD)
         ender.join()
-    _send(channel, Note(exit_code=os.waitstatus_to_exitcode(status)))
+    send_note(channel, Note(exit_code=os.waitstatus_to_exitcode(status)))
 
 
 def _end_group(group: int) -> None:
@@ -126,70 +118,12 @@ def _end_group(group: int) -> None:
         os.killpg(group, signal.SIGKILL)
 
 
-def _redirect_output(output: int) -> None:
-    """Point descriptors 1 and 2 at the run's log, and Python's streams where those pointed."""
-    sys.stdout, sys.stderr = (
-        os.fdopen(os.dup(number), "w", buffering=1, errors="replace") for number in (1, 2)
-    )
-    # Or a record would reach the log twice: as captured, and through the application's handler.
-    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
-        for handler in getattr(logger, "handlers", []):
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                if (number := handler.stream.fileno()) in (1, 2):
-                    handler.setStream(sys.stdout if number == 1 else sys.stderr)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-
-
 def _exec(command: list[str]) -> None:
     try:
         os.execvp(command[0], command)
     except (OSError, ValueError) as error:
         os.write(2, f"Cannot start {command[0]}: {error}\n".encode())
         os._exit(127)
-
-
-def _call(handler: Handler, run: Run, channel: socket.socket) -> None:
-    sending = threading.Lock()
-
-    def write(text: str) -> None:
-        data = text.encode(errors="replace")
-        while data:
-            data = data[os.write(1, data) :]
-
-    def send_progress() -> None:
-        while True:
-            time.sleep(PROGRESS_SECONDS)
-            if run.last_progress:
-                with sending:
-                    _send(channel, Note(run.last_progress))
-
-    capture_every_thread(write)
-    threading.Thread(target=send_progress, daemon=True).start()
-    signal.signal(signal.SIGTERM, lambda *_: setattr(run, "cancelled", True))
-    if handler.is_async:
-        result = asyncio.run(_call_async(handler, run, write))
-    else:
-        result = handler.call(run, write)
-    with sending:
-        _send(channel, Note(run.last_progress, result))
-
-
-async def _call_async(handler: Handler, run: Run, write: Write) -> Result:
-    def cancel() -> None:
-        run.cancelled = True
-        task.cancel()
-
-    task = asyncio.create_task(handler.call_async(run, write))
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, cancel)
-    return await task
-
-
-def _send(channel: socket.socket, note: Note) -> None:
-    # The first newline ends whatever a killed run left half written.
-    with contextlib.suppress(OSError):
-        channel.sendall(b"\n" + msgspec.json.encode(note) + b"\n")
 
 
 def _flush() -> None:

@@ -11,9 +11,10 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from jobroll_executor.background import wait_for
+from jobroll_executor.child import Note
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handler import Handler
-from jobroll_executor.keeper import Note, fork, serve_template
+from jobroll_executor.keeper import fork, serve_template
 from jobroll_executor.run import Run
 from jobroll_executor.runlog import RunLog
 from jobroll_executor.wire import BODY_LIMIT, Assignment, Result
@@ -46,7 +47,8 @@ class Processes:
             try:
                 result = await self._execute(assignment, run, log, stop)
             except OSError as error:
-                result = Result(run.id, "failed", f"The run's process is out of reach: {error}")
+                message = f"Cannot reach its process ({error}). Restart the worker if this lasts."
+                result = Result(run.id, "failed", message)
             done(result)
 
         task = asyncio.create_task(execute())

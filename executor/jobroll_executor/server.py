@@ -54,6 +54,9 @@ class Server:
             fix = "Leave out port= to get a free one" if busy else "Check host= and port="
             cause = os.strerror(error.errno) if busy and error.errno else error.strerror
             raise JobrollError(f"Cannot listen on {host}:{port}: {cause}. {fix}.") from None
+        if hasattr(os, "register_at_fork"):
+            # A child that kept the port would leave the admin's calls hanging after we are gone.
+            os.register_at_fork(after_in_child=listener.close)
         await self._site.setup()
         await web.SockSite(self._site, listener, backlog=1024).start()
         name = f"[{advertised}]" if ":" in advertised else advertised

@@ -5,6 +5,8 @@ import json
 import logging
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -43,9 +45,16 @@ def crash():
 @executor.handler(process=True)
 def isolated(run, word: str):
     logging.info("logged %s", word)
-    os.system("echo from a subprocess")
+    subprocess.run(["echo", "from a subprocess"], stdout=sys.stdout, check=True)
+    sys.stdout.buffer.write(b"bytes \xff\n")
     run.progress(1, 2)
     return os.getpid()
+
+
+@executor.handler(process=True)
+def signalled(run):
+    os.kill(os.getpid(), signal.SIGTERM)
+    return "stopped early" if run.cancelled else "finished"
 
 
 @executor.handler(process=True)

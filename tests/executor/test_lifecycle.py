@@ -24,9 +24,13 @@ def test_a_handler_in_its_own_process_logs_is_cancelled_and_crashes_alone(admin,
     assert on.ending(crashed) == ("failed", "The handler's process was ended by SIGKILL.")
     assert on.log(crashed) == "about to crash\n"
 
+    assert on.ending(on.trigger("signalled")) == ("failed", "It got SIGTERM. stopped early")
+
     state, pid = on.ending(run := on.trigger("isolated", '{"word": "中"}'))
     assert (state, int(pid) != worker.process.pid) == ("succeeded", True)
-    assert re.fullmatch(r"\S+ \S+ INFO root: logged 中\nfrom a subprocess\n", on.log(run))
+    assert re.fullmatch(
+        r"\S+ \S+ INFO root: logged 中\nfrom a subprocess\nbytes \ufffd\n", on.log(run)
+    )
 
     on.wait_for_log(run := on.trigger("isolated_async"), "waiting")
     on.kill(run)
