@@ -2,6 +2,7 @@
 
 import re
 import resource
+import selectors
 import signal
 import socket
 import stat
@@ -131,14 +132,16 @@ def test_a_thousand_abandoned_watchers_starve_no_heartbeat_and_delay_no_shutdown
         "GET /api/v1/registry/delta?since=0&wait=60&app=quiet HTTP/1.1\r\n"
         f"Host: x\r\nAuthorization: Bearer {API_TOKEN}\r\n\r\n"
     )
-    with ExitStack() as stack:
+    with ExitStack() as stack, selectors.DefaultSelector() as replies:
         for number in range(1000):
             watcher = stack.enter_context(socket.create_connection(admin.ctx.settings.bind))
             watcher.sendall(request.encode())
             if number % 2:
                 watcher.close()
-        poll = {"since": 0, "wait": 1, "app": "quiet"}
-        wait_for(lambda: "Retry-After" in admin.api("GET", "/registry/delta", params=poll).headers)
+            else:
+                replies.register(watcher, selectors.EVENT_READ)
+        turned_away = replies.select(60)[0][0].fileobj
+        assert b"retry-after: 1" in turned_away.recv(10_000).lower()
         make_stub(admin).register()
         assert admin.stop() == 0
     # Had the polls held it up, it would have been ended by force, and said so.
