@@ -88,25 +88,31 @@ class Mirror:
         state = read_state(conn)
         with self._updating:
             if (state.revision, state.stamp) != (self.latest.revision, self.latest.stamp):
-                self.latest = self._follow(conn) or self._reload()
+                self.latest = _follow(conn, self.latest) or _reload(conn)
             return self.latest
 
-    def _follow(self, conn: Connection) -> Membership | None:
-        known, events = self.latest, registry_events.c
-        if known.revision < 1:
-            return None
-        query = select(registry_events).where(events.revision >= known.revision)
-        rows = conn.execute(query.order_by(events.revision)).all()
-        # Our own last event has been pruned, or a restored backup has rewritten the history.
-        if not rows or (rows[0].revision, rows[0].stamp) != (known.revision, known.stamp):
-            return None
-        changes = (
-            ((row.app, row.address), row.member and json.decode(row.member, type=Member))
-            for row in rows[1:]
-        )
-        return known.changed(rows[-1].revision, rows[-1].stamp, changes) if rows[1:] else known
 
-    def _reload(self) -> Membership:
-        with self._db.snapshot() as conn:
-            state = read_state(conn)
-            return Membership().changed(state.revision, state.stamp, load_members(conn).items())
+def _follow(conn: Connection, known: Membership) -> Membership | None:
+    """None if its last event has been pruned, or a restored backup has rewritten the history."""
+    events = registry_events.c
+    query = select(events.stamp).where(events.revision == known.revision)
+    return _catch_up(conn, known) if conn.scalar(query) == known.stamp else None
+
+
+def _reload(conn: Connection) -> Membership:
+    """Needs no snapshot: whatever changes during the load has an event that overwrites it."""
+    state = read_state(conn)
+    members = load_members(conn).items()
+    return _catch_up(conn, Membership().changed(state.revision, state.stamp, members))
+
+
+def _catch_up(conn: Connection, known: Membership) -> Membership:
+    revision = registry_events.c.revision
+    query = select(registry_events).where(revision > known.revision).order_by(revision)
+    if not (rows := conn.execute(query).all()):
+        return known
+    changes = (
+        ((row.app, row.address), row.member and json.decode(row.member, type=Member))
+        for row in rows
+    )
+    return known.changed(rows[-1].revision, rows[-1].stamp, changes)
