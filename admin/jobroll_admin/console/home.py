@@ -1,10 +1,48 @@
-"""The first page: what needs attention, and what comes next."""
+"""The first page: what needs attention, how the day has gone, and what comes next."""
+
+from collections import Counter
 
 from flask import Blueprint, render_template
+
+from jobroll_admin.alerts.channels import list_stuck
+from jobroll_admin.console.charts import hourly_chart
+from jobroll_admin.console.signin import current_principal
+from jobroll_admin.jobs import overview
+from jobroll_admin.jobs.queries import list_jobs
+from jobroll_admin.registry.overview import count_executors
+from jobroll_admin.runs.overview import count_open, counts_by_hour
+from jobroll_admin.runs.queries import get_runs
+from jobroll_admin.runs.records import FAILURES
+from jobroll_admin.web import context
+
+SHOWN = 8
+HOURS = 24
 
 blueprint = Blueprint("home", __name__)
 
 
 @blueprint.get("/")
 def index() -> str:
-    return render_template("base.html")
+    ctx, who = context(), current_principal()
+    failing = overview.failing_jobs(ctx, who, SHOWN)
+    starved = overview.starved_jobs(ctx, who, SHOWN)
+    overdue = overview.overdue_jobs(ctx, who, SHOWN)
+    troubled = [*failing.jobs, *starved.jobs, *overdue.jobs]
+    failures = get_runs(ctx, who, [job.failing_run for job in troubled if job.failing_run])
+    hours = counts_by_hour(ctx, who, HOURS)
+    ended = sum(hours.values(), Counter())
+    return render_template(
+        "home.html",
+        has_jobs=bool(list_jobs(ctx, who, limit=1).items),
+        failing=failing,
+        starved=starved,
+        overdue=overdue,
+        stuck=list_stuck(ctx, who)[:SHOWN],
+        failures={run.job_id: run for run in failures},
+        upcoming=overview.next_to_fire(ctx, who, SHOWN),
+        executors=count_executors(ctx, who),
+        open=count_open(ctx, who),
+        ended=ended,
+        failed=sum(ended[state] for state in FAILURES),
+        chart=hourly_chart(hours),
+    )

@@ -4,10 +4,25 @@ from urllib.parse import urlencode, urlsplit
 
 from flask import redirect, request, url_for
 from werkzeug import Response
+from werkzeug.routing import IntegerConverter, Map
 
+from jobroll_admin.db.paging import MAX_LIMIT
+from jobroll_admin.errors import Invalid
 from jobroll_admin.text import NAME_LIMIT, storable
 
 LARGEST_ID = 2**63 - 1
+
+
+class IdConverter(IntegerConverter):
+    """`<id:name>` in a route. A number too large for the database is a page that does not exist."""
+
+    def __init__(self, map: Map) -> None:
+        super().__init__(map, max=LARGEST_ID)
+
+
+def is_poll() -> bool:
+    """Whether the page's script is asking for news, and will use only the live regions."""
+    return "X-Live" in request.headers
 
 
 def id_arg(name: str = "cursor") -> int | None:
@@ -17,6 +32,14 @@ def id_arg(name: str = "cursor") -> int | None:
 
 def text_arg(name: str) -> str | None:
     return storable(request.args.get(name, "").strip(), NAME_LIMIT) or None
+
+
+def chosen_ids() -> list[int]:
+    """The ticked rows of a list."""
+    ids = [id for id in request.form.getlist("id", type=int) if 0 <= id <= LARGEST_ID]
+    if not 1 <= len(ids) <= MAX_LIMIT:
+        raise Invalid(f"Choose from 1 to {MAX_LIMIT:,} rows; got {len(ids):,}.")
+    return list(dict.fromkeys(ids))
 
 
 def url_with(**changes: object) -> str:

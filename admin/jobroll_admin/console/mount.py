@@ -2,13 +2,30 @@
 
 from flask import Blueprint, Flask
 
-from jobroll_admin.console import home, links, times
+from jobroll_admin.console import (
+    channels,
+    executors,
+    fires,
+    home,
+    job_form,
+    jobs,
+    links,
+    runs,
+    times,
+    words,
+)
 from jobroll_admin.console.failures import init_failures
 from jobroll_admin.console.language import LANGUAGES, SourceBabel, viewer_language
 from jobroll_admin.console.signin import init_sign_in
 
 PAGES = [
     home.blueprint,
+    jobs.blueprint,
+    job_form.blueprint,
+    fires.blueprint,
+    runs.blueprint,
+    executors.blueprint,
+    channels.blueprint,
 ]
 
 
@@ -16,6 +33,7 @@ def init_console(app: Flask) -> None:
     SourceBabel(app, locale_selector=viewer_language)
     init_failures(app)
     init_sign_in(app)
+    app.url_map.converters["id"] = links.IdConverter
     assets = Blueprint("console", __name__, template_folder="templates", static_folder="static")
     for blueprint in (assets, *PAGES):
         app.register_blueprint(blueprint)
@@ -27,8 +45,13 @@ def init_console(app: Flask) -> None:
     )
     app.jinja_env.globals.update(
         LANGUAGES=LANGUAGES,
+        executor_name=words.executor_name,
+        is_poll=links.is_poll,
         language=viewer_language,
+        may_create=job_form.may_create,
+        membership=words.membership,
         now=times.now,
+        schedule_words=words.schedule_words,
         url_with=links.url_with,
         zone=times.zone,
     )

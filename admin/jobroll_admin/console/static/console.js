@@ -52,8 +52,9 @@ function morph(old, fresh) {
   for (const child of present) child.remove();
 }
 
-/** White space between rows would keep them from being matched by id. */
-const matters = (node) => node.nodeType === Node.ELEMENT_NODE || !node.parentNode.matches("tbody, ul");
+/** White space between blocks would keep them from being matched by id. */
+const matters = (node) =>
+  node.nodeType === Node.ELEMENT_NODE || !node.parentNode.matches("tbody, ul, .stack, .columns");
 
 /** Call `step` for as long as it returns a number of seconds to wait. */
 async function repeat(wait, step) {
@@ -82,17 +83,40 @@ async function get(url) {
 
 const parse = async (reply) => new DOMParser().parseFromString(await reply.text(), "text/html");
 const pace = () => all("[data-live]").map((region) => Number(region.dataset.live))[0];
-const occupied = () => all("dialog[open]").length || !getSelection().isCollapsed;
+// Rows that come and go every second hold still under a mouse, so that it hits the one it aims at.
+const BUSY = matchMedia("(hover)").matches ? "dialog[open], .steady:hover" : "dialog[open]";
+const occupied = () => all(BUSY).length || !getSelection().isCollapsed;
 
-repeat(pace(), async () => {
-  if (occupied()) return pace();
-  const page = await parse(await get(location.href));
-  for (const region of occupied() ? [] : all("[data-live]")) {
+function update(selector, page) {
+  for (const region of all(selector)) {
     const fresh = page.getElementById(region.id);
     if (fresh) morph(region, fresh);
   }
+}
+
+repeat(pace(), async () => {
+  const page = !occupied() && (await parse(await get(location.href)));
+  if (page && !occupied()) update("[data-live]", page);
   return pace();
 });
+
+// A log opens at its end, where a traceback is, and stays there unless the reader scrolls away.
+
+for (const log of all("[data-log]")) {
+  const [head, tail, problem] = all("span, .problem", log);
+  log.scrollTop = log.scrollHeight;
+  repeat("done" in log.dataset ? undefined : 0, async () => {
+    const news = await (await get(`${log.dataset.log}?offset=${log.dataset.offset}`)).json();
+    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
+    if (news.head) head.append(news.head);
+    if (news.tail !== tail.textContent) tail.textContent = news.tail;
+    problem.textContent = news.problem;
+    log.dataset.offset = news.offset;
+    log.toggleAttribute("data-done", news.done);
+    if (atEnd) log.scrollTop = log.scrollHeight;
+    return news.done ? undefined : 1;
+  });
+}
 
 // Forms
 
@@ -113,6 +137,28 @@ on("submit", "form", (form, event) => {
 });
 
 on("change", "[data-submit] select", (select) => select.form.requestSubmit());
+
+on("change", "[data-tick-all]", (master) => {
+  for (const box of all("[name=id]", master.form)) box.checked = master.checked;
+});
+
+let edits = 0;
+
+on("input", "form[data-preview]", async (form) => {
+  const edit = ++edits;
+  await sleep(150);
+  if (edit !== edits) return;
+  const body = new URLSearchParams(new FormData(form));
+  const page = await parse(await fetch(form.dataset.preview, { ...LIVE, method: "POST", body }));
+  if (edit === edits) update("[data-previewed]", page);
+});
+
+on("click", "[data-fills]", (button) => {
+  button.form.elements[button.dataset.fills].value = button.textContent;
+});
+
+const zones = document.getElementById("zones");
+zones?.append(...["UTC", ...Intl.supportedValuesOf("timeZone")].map((name) => new Option(name)));
 
 on("click", "[data-copy]", async (button) => {
   const text = button.parentNode.querySelector("pre");

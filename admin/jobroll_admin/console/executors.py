@@ -1,0 +1,44 @@
+"""Executors by app, and draining them."""
+
+from flask import Blueprint, flash, render_template, url_for
+from flask_babel import gettext
+from werkzeug import Response
+
+from jobroll_admin.console.links import go_back, id_arg, text_arg
+from jobroll_admin.console.signin import current_principal
+from jobroll_admin.registry.apps import list_apps
+from jobroll_admin.registry.executors import recent_changes, set_draining
+from jobroll_admin.registry.overview import count_executors, executors_by_app
+from jobroll_admin.web import context
+
+PAGE = 40
+CHANGES = 10
+
+blueprint = Blueprint("executors", __name__, url_prefix="/executors")
+
+
+@blueprint.get("")
+def index() -> str:
+    ctx, who, app = context(), current_principal(), text_arg("app")
+    return render_template(
+        "executors.html",
+        page=executors_by_app(ctx, who, app, text_arg("q"), id_arg() or 0, PAGE),
+        counts=count_executors(ctx, who),
+        apps=[each.name for each in list_apps(ctx, who)],
+        changes=recent_changes(ctx, who, app, CHANGES),
+        lease=ctx.settings.dead_seconds * 1000,
+    )
+
+
+@blueprint.post("/<executor_id>/drain")
+def drain(executor_id: str) -> Response:
+    member = set_draining(context(), current_principal(), executor_id, True).member
+    flash(gettext("%(address)s gets no new work until you resume it.", address=member.address))
+    return go_back(url_for(".index"))
+
+
+@blueprint.post("/<executor_id>/resume")
+def resume(executor_id: str) -> Response:
+    member = set_draining(context(), current_principal(), executor_id, False).member
+    flash(gettext("%(address)s gets work again.", address=member.address))
+    return go_back(url_for(".index"))
