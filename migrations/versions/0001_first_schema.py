@@ -116,6 +116,15 @@ def upgrade() -> None:
         **OPTIONS,
     )
     op.create_table(
+        "imported_jobs",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("origin", sa.String(length=255), nullable=False),
+        sa.Column("digest", sa.String(length=32), nullable=False),
+        sa.Column("to_resume", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("job_id", name=op.f("pk_imported_jobs")),
+        **OPTIONS,
+    )
+    op.create_table(
         "incidents",
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("job_id", sa.BigInteger(), nullable=False),
