@@ -3,10 +3,11 @@
 from flask import Flask
 from flask.typing import ResponseReturnValue
 
-from jobroll_admin.api import v1, workers
+from jobroll_admin.api import metrics, v1, workers
 from jobroll_admin.console.mount import init_console
 from jobroll_admin.intake import Intake
 from jobroll_admin.proxy import behind_proxy
+from jobroll_admin.xxl.automation.mount import init_automation
 from jobroll_admin.xxl.gateway import PREFIXES, Gateway
 from jobroll_executor.wire import BODY_LIMIT
 
@@ -25,6 +26,8 @@ def create_app(intake: Intake) -> Flask:
         url_prefix = f"{prefix}{workers.blueprint.url_prefix}"
         app.register_blueprint(workers.blueprint, name=f"workers{prefix}", url_prefix=url_prefix)
     app.register_blueprint(v1.blueprint)
+    app.register_blueprint(metrics.blueprint)
+    init_automation(app)
     init_console(app)
     app.wsgi_app = Gateway(intake, app.wsgi_app)  # type: ignore[method-assign]
     app.wsgi_app = behind_proxy(app.wsgi_app, intake.ctx.settings)  # type: ignore[method-assign, assignment]

@@ -36,7 +36,7 @@ def clean_url(text: str) -> str:
     if scheme in LOCAL:
         raise Invalid(f"url: {scheme}:// is refused, because it acts on the admin's own machine.")
     if url == masked(url):
-        raise Invalid("url is the masked form. Enter the whole URL, or leave it out to keep it.")
+        raise Invalid("url is the masked form. Enter the whole URL.")
     return f"{scheme}://{match[2]}"
 
 

@@ -1,22 +1,38 @@
 """The REST API as one blueprint, whose every error is JSON."""
 
+from functools import lru_cache
+
 from flask import Blueprint, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
 
-from jobroll_admin.api import apps, cluster, discovery, executors, jobs, runs, schedules, users
+from jobroll_admin.api import (
+    apps,
+    channels,
+    cluster,
+    discovery,
+    executors,
+    files,
+    jobs,
+    runs,
+    schedules,
+    users,
+)
+from jobroll_admin.api.openapi import build_document
 from jobroll_admin.api.routing import reply
 from jobroll_admin.errors import Refusal, Unavailable
 from jobroll_admin.text import storable
-from jobroll_executor.replies import API_PREFIX
+from jobroll_executor.replies import API_PREFIX, Failure, Reason
 
 SUBJECTS = [
     jobs.routes,
+    files.routes,
     runs.routes,
     schedules.routes,
     discovery.routes,
     executors.routes,
     apps.routes,
     users.routes,
+    channels.routes,
     cluster.routes,
 ]
 # A message may quote what was sent.
@@ -27,6 +43,12 @@ blueprint = Blueprint("api", __name__, url_prefix=API_PREFIX)
 for routes in SUBJECTS:
     for each in routes.operations:
         blueprint.add_url_rule(each.path, each.view.__name__, each.serve, methods=[each.method])
+
+
+@blueprint.get("/openapi.json")
+def openapi() -> Response:
+    """Needs no token: it says nothing that the source does not."""
+    return reply(_document(request.script_root))
 
 
 @blueprint.before_app_request
@@ -59,8 +81,13 @@ def fail(error: HTTPException) -> Response:
     return _error(error.code or 500, error.description or error.name)
 
 
+@lru_cache(maxsize=1)
+def _document(mounted_at: str) -> object:
+    return build_document(SUBJECTS, mounted_at)
+
+
 def _error(status: int, message: str) -> Response:
-    response = reply({"error": {"message": storable(message, MESSAGE_LIMIT)}}, status)
+    response = reply(Failure(Reason(storable(message, MESSAGE_LIMIT))), status)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     elif status in (429, 503):

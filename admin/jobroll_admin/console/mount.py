@@ -3,6 +3,9 @@
 from flask import Blueprint, Flask
 
 from jobroll_admin.console import (
+    account,
+    apps,
+    audit,
     channels,
     executors,
     fires,
@@ -10,8 +13,13 @@ from jobroll_admin.console import (
     job_form,
     jobs,
     links,
+    nodes,
+    oidc,
     runs,
+    scripts,
     times,
+    tokens,
+    users,
     words,
 )
 from jobroll_admin.console.failures import init_failures
@@ -23,9 +31,17 @@ PAGES = [
     jobs.blueprint,
     job_form.blueprint,
     fires.blueprint,
+    scripts.blueprint,
     runs.blueprint,
     executors.blueprint,
     channels.blueprint,
+    account.blueprint,
+    apps.blueprint,
+    audit.blueprint,
+    nodes.blueprint,
+    oidc.blueprint,
+    tokens.blueprint,
+    users.blueprint,
 ]
 
 

@@ -1,0 +1,93 @@
+"""Alert channels, and the alerts that cannot reach one."""
+
+from flask import Blueprint, flash, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from flask_babel import gettext
+
+from jobroll_admin.alerts import channels
+from jobroll_admin.console.links import go_back, id_arg, text_arg
+from jobroll_admin.console.signin import current_principal
+from jobroll_admin.errors import Conflict, Invalid
+from jobroll_admin.web import context
+
+EXAMPLES = {
+    "Email (SMTP)": "mailtos://USER:PASSWORD@smtp.example.com?from=me@example.com&to=ops@example.com",
+    "Webhook": "jsons://example.com/path",
+    "Slack": "https://hooks.slack.com/services/T…/B…/…",
+    "DingTalk 钉钉": "dingtalk://SECRET@TOKEN",
+    "WeCom 企业微信": "wecombot://KEY",
+    "Feishu 飞书": "feishu://TOKEN",
+}
+
+blueprint = Blueprint("channels", __name__, url_prefix="/channels")
+
+
+@blueprint.before_request
+def require_administrator() -> None:
+    current_principal().require_admin()
+
+
+@blueprint.get("")
+def index() -> str:
+    ctx, who = context(), current_principal()
+    page, stuck = channels.list_channels(ctx, who, id_arg()), channels.list_stuck(ctx, who)
+    return render_template("alerts/channels.html", page=page, stuck=stuck)
+
+
+@blueprint.route("/new", methods=["GET", "POST"])
+def new() -> ResponseReturnValue:
+    return _save(None) if request.method == "POST" else _form(None)
+
+
+@blueprint.route("/<int(max=9223372036854775807):channel_id>", methods=["GET", "POST"])
+def edit(channel_id: int) -> ResponseReturnValue:
+    channel = channels.get_channel(context(), current_principal(), channel_id)
+    return _save(channel) if request.method == "POST" else _form(channel)
+
+
+@blueprint.post("/<int(max=9223372036854775807):channel_id>/test")
+def test(channel_id: int) -> ResponseReturnValue:
+    if problem := channels.try_channel(context(), current_principal(), channel_id):
+        flash(gettext("The test message was not delivered: %(problem)s", problem=problem), "error")
+    else:
+        flash(gettext("The test message was delivered."))
+    return go_back(url_for("channels.index"))
+
+
+@blueprint.post("/<int(max=9223372036854775807):channel_id>/delete")
+def delete(channel_id: int) -> ResponseReturnValue:
+    channels.delete_channel(context(), current_principal(), channel_id)
+    return _done(gettext("The channel is deleted."))
+
+
+@blueprint.post("/discard")
+def discard() -> ResponseReturnValue:
+    channels.discard_alerts(context(), current_principal(), request.form.get("channel", ""))
+    return _done(gettext("The alerts are discarded."))
+
+
+def _save(channel: channels.Channel | None) -> ResponseReturnValue:
+    ctx, who, url = context(), current_principal(), request.form.get("url", "")
+    try:
+        if channel:
+            channels.set_channel_url(ctx, who, channel.id, url)
+        else:
+            channels.create_channel(ctx, who, request.form.get("name", ""), url)
+    except (Invalid, Conflict) as error:
+        return _form(channel, error)
+    return _done(gettext("The channel is saved. Send it a test to be sure that it works."))
+
+
+def _form(
+    channel: channels.Channel | None, error: Invalid | Conflict | None = None
+) -> ResponseReturnValue:
+    name = request.form.get("name") or text_arg("name")
+    page = render_template(
+        "alerts/channel.html", channel=channel, name=name, error=error, examples=EXAMPLES
+    )
+    return page, error.status if error else 200
+
+
+def _done(message: str) -> ResponseReturnValue:
+    flash(message)
+    return redirect(url_for("channels.index"), 303)
