@@ -1,13 +1,25 @@
 """What the REST API answers, for the admin that sends it and the client that reads it."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 T = TypeVar("T")
 
+Moment = Annotated[datetime, Meta(tz=True)]
+
 API_PREFIX = "/api/v1"
+
+
+class Reason(Struct):
+    message: str
+
+
+class Failure(Struct):
+    """The body of every reply with a status of 400 or more."""
+
+    error: Reason
 
 
 class Page(Struct, Generic[T]):
@@ -23,7 +35,12 @@ class Progress(Struct):
 
 
 class RunRecord(Struct):
-    """One attempt at one shard of a fire."""
+    """One attempt at one shard of a fire.
+
+    `scheduled_at` is the time that it works for, and `due_at` when it should have started.
+    `shard_total` is null for a fire that has not been divided yet. `count` is how many due times
+    a missed or skipped record stands for.
+    """
 
     id: int
     job_id: int
@@ -37,10 +54,10 @@ class RunRecord(Struct):
     shard: int
     shard_total: int | None
     address: str | None
-    scheduled_at: datetime
-    due_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
+    scheduled_at: Moment
+    due_at: Moment
+    started_at: Moment | None
+    finished_at: Moment | None
     late_seconds: float | None
     stopping: bool
     progress: Progress | None
@@ -88,12 +105,12 @@ class ExecutorRecord(Struct):
     id: str
     app: str
     address: str
-    last_seen: datetime | None
+    last_seen: Moment | None
     handlers: list[str] | None
     metadata: dict[str, str]
     running: int
     draining: bool
-    joined_at: datetime
+    joined_at: Moment
     manual: bool
     takes_work: bool
 
@@ -108,5 +125,8 @@ class JobChange(Struct):
 
 
 class Applied(Struct):
+    """`still_paused` names the paused jobs that the file has as enabled."""
+
     jobs: list[JobChange]
     unchanged: int
+    still_paused: list[str]

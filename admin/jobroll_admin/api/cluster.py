@@ -1,7 +1,6 @@
 """The nodes, and the audit trail."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +14,7 @@ from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.text import to_datetime
 from jobroll_admin.web import context
-from jobroll_executor.replies import Page
+from jobroll_executor.replies import Moment, Page
 
 routes = Routes("Cluster")
 
@@ -27,14 +26,14 @@ class Node(Struct):
     host: str
     listen: str
     version: str
-    started_at: datetime
-    seen_at: datetime
+    started_at: Moment
+    seen_at: Moment
     problem: str | None
 
 
 class AuditEntry(Struct):
     id: int
-    at: datetime
+    at: Moment
     actor: str
     action: str
     subject: str

@@ -1,6 +1,5 @@
 """Trying out a schedule."""
 
-from datetime import datetime
 from itertools import islice
 
 from msgspec import Struct
@@ -12,12 +11,13 @@ from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.schedule import build_schedule, find_zone
 from jobroll_admin.text import to_datetime, to_millis
 from jobroll_admin.web import context
+from jobroll_executor.replies import Moment
 
 routes = Routes("Schedules")
 
 
 class Preview(Struct):
-    next: list[datetime]
+    next: list[Moment]
 
 
 @routes.get("/schedule/preview")

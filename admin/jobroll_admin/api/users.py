@@ -1,7 +1,5 @@
 """Users and API tokens."""
 
-from datetime import datetime
-
 from msgspec import Struct
 from pydantic import Field, StrictBool
 
@@ -21,7 +19,7 @@ from jobroll_admin.api.fields import (
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.web import context
-from jobroll_executor.replies import Page
+from jobroll_executor.replies import Moment, Page
 
 routes = Routes("Users and tokens")
 
@@ -56,8 +54,8 @@ class User(Struct):
     grants: dict[str, Role]
     has_password: bool
     uses_oidc: bool
-    created_at: datetime
-    signed_in_at: datetime | None
+    created_at: Moment
+    signed_in_at: Moment | None
 
 
 class Token(Struct):
@@ -69,9 +67,9 @@ class Token(Struct):
     owner: str | None
     is_admin: bool
     grants: dict[str, Role]
-    created_at: datetime
-    expires_at: datetime | None
-    used_at: datetime | None
+    created_at: Moment
+    expires_at: Moment | None
+    used_at: Moment | None
 
 
 class IssuedToken(Token):

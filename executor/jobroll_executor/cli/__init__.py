@@ -8,6 +8,18 @@ import click
 from jobroll_executor.errors import JobrollError
 
 COMMANDS = {
+    "apply": "jobroll_executor.cli.files:apply",
+    "backfill": "jobroll_executor.cli.firing:backfill",
+    "executors": "jobroll_executor.cli.executors:executors",
+    "export": "jobroll_executor.cli.files:export",
+    "kill": "jobroll_executor.cli.runs:kill",
+    "list": "jobroll_executor.cli.jobs:list_jobs",
+    "logs": "jobroll_executor.cli.runs:logs",
+    "pause": "jobroll_executor.cli.jobs:pause",
+    "rerun": "jobroll_executor.cli.firing:rerun",
+    "resume": "jobroll_executor.cli.jobs:resume",
+    "runs": "jobroll_executor.cli.runs:runs",
+    "trigger": "jobroll_executor.cli.firing:trigger",
     "worker": "jobroll_executor.cli.worker:worker",
 }
 

@@ -1,0 +1,42 @@
+"""Jobs as files."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.api.fields import Body, Text
+from jobroll_admin.api.routing import Routes, check
+from jobroll_admin.jobs import files
+from jobroll_admin.jobs.spec import JobSpec
+from jobroll_admin.web import context
+from jobroll_executor.replies import Applied
+
+routes = Routes("Jobs as files")
+
+
+class JobFile(Body):
+    jobs: list[JobSpec]
+
+
+class UncheckedJobFile(Body):
+    jobs: list[Any]
+
+
+class Exported(Struct):
+    """Each job has the fields that differ from their defaults, and its parents by name."""
+
+    jobs: list[dict[str, Any]]
+
+
+@routes.get("/export")
+def export_jobs(who: Principal, *, app: Text | None = None) -> Exported:
+    """Read the definitions of all jobs, in the form that `/apply` takes."""
+    return Exported(files.export_jobs(context(), who, app))
+
+
+@routes.post("/apply", takes=JobFile | list[JobSpec])
+def apply_jobs(who: Principal, body: Any, *, dry_run: bool = False) -> Applied:
+    """Make the listed jobs be as given, by app and name: all of them or none."""
+    entries = body if isinstance(body, list) else check(UncheckedJobFile, body).jobs
+    return files.apply_jobs(context(), who, entries, dry_run=dry_run)

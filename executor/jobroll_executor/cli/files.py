@@ -1,0 +1,111 @@
+"""`jobroll export` and `jobroll apply`."""
+
+import json
+from typing import Any, BinaryIO
+
+import click
+import yaml
+
+from jobroll_executor.cli.common import app_option, json_option, pass_client
+from jobroll_executor.cli.output import as_line, counted, print_json, say, working
+from jobroll_executor.cli.yaml_reader import read_documents
+from jobroll_executor.client import Client
+from jobroll_executor.errors import AdminError, JobrollError
+from jobroll_executor.replies import Applied, JobChange
+from jobroll_executor.wire import BODY_LIMIT
+
+APPLY_SECONDS = 300
+# A top-level key that starts so is the file's own, such as a place for anchors.
+PRIVATE = "x-"
+UNFOLDED = 2**30
+
+
+@click.command()
+@app_option
+@json_option
+@pass_client
+def export(client: Client, app: str | None, as_json: bool) -> None:
+    """Print the definitions of all jobs, for `jobroll apply`."""
+    with working("Reading jobs"):
+        document = client.rest.get("/export", dict[str, Any], app=app)
+    if as_json:
+        print_json(document)
+    else:
+        options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": UNFOLDED}
+        click.echo(yaml.dump(document, None, yaml.CSafeDumper, **options).encode(), nl=False)
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@json_option
+@pass_client
+def apply(client: Client, file: BinaryIO, dry_run: bool, as_json: bool) -> None:
+    """Make the jobs in a file be as it says: all of them or none.
+
+    FILE is YAML, or JSON if its name ends in .json, or - for standard input. Jobs that it does not
+    list are left alone, and a paused job stays paused.
+    """
+    name = getattr(file, "name", "<stdin>")
+    try:
+        with working(f"{'Checking' if dry_run else 'Applying'} {name}"):
+            applied = client.rest.post(
+                "/apply?dry_run=true" if dry_run else "/apply",
+                Applied,
+                _read(file, is_json=name.lower().endswith(".json")),
+                repeatable=True,
+                seconds=APPLY_SECONDS,
+            )
+    except JobrollError as error:
+        if isinstance(error, AdminError) and error.status in (None, 401):
+            raise
+        raise JobrollError(f"{name}: {error} Nothing was changed.") from None
+    print_json(applied) if as_json else _print_difference(applied, dry_run)
+
+
+def _read(file: BinaryIO, is_json: bool) -> object:
+    data = file.read(BODY_LIMIT + 1)
+    if len(data) > BODY_LIMIT:
+        raise JobrollError(f"a file may be at most {BODY_LIMIT:,} bytes. Split it, as by app.")
+    if is_json:
+        return data
+    documents = [document for document in read_documents(data) if document is not None]
+    if not documents:
+        raise JobrollError("it is empty. It should have a list under `jobs:`.")
+    return [job for document in documents for job in _jobs_in(document)]
+
+
+def _jobs_in(document: Any) -> list[Any]:
+    if isinstance(document, dict):
+        if unknown := [key for key in document if key != "jobs" and not key.startswith(PRIVATE)]:
+            raise JobrollError(f"{unknown[0]} is not known at the top. List jobs under `jobs:`.")
+        document = document.get("jobs") or []
+    if not isinstance(document, list):
+        raise JobrollError("it should have a list under `jobs:`, each starting with a dash.")
+    return document
+
+
+def _print_difference(applied: Applied, dry_run: bool) -> None:
+    if applied.jobs:
+        click.echo("\n".join(map(_difference, applied.jobs)))
+    for name in applied.still_paused:
+        say(f"{name} stays paused, until `jobroll resume`.")
+    created = sum(job.action == "create" for job in applied.jobs)
+    new, changed = counted(created, "job"), f"{len(applied.jobs) - created:,}"
+    if not applied.jobs:
+        say(f"No changes: {counted(applied.unchanged, 'job')} already as given.")
+    elif dry_run:
+        say(f"Would create {new} and update {changed}; {applied.unchanged:,} unchanged.")
+    else:
+        say(f"Created {new} and updated {changed}; {applied.unchanged:,} unchanged.")
+
+
+def _difference(job: JobChange) -> str:
+    is_new = job.action == "create"
+    title = as_line(f"{'+' if is_new else '~'} {job.app}/{job.name}")
+    lines = [click.style(title, fg="green" if is_new else "yellow")]
+    for field, (old, new) in job.changes.items():
+        values = [new] if is_new else [old, new]
+        shown = " -> ".join(json.dumps(value, ensure_ascii=False) for value in values)
+        lines.append(as_line(f"    {field}: {shown}"))
+    return "\n".join(lines)

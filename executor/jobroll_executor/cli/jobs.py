@@ -1,0 +1,99 @@
+"""`jobroll list`, `pause` and `resume`."""
+
+from datetime import datetime
+from typing import Any
+
+import click
+
+from jobroll_executor.cli.common import app_option, job_reference, json_option, pass_client
+from jobroll_executor.cli.output import format_table, local_time, print_json, say, working
+from jobroll_executor.client import Client
+
+Job = dict[str, Any]
+
+jobs_argument = click.argument(
+    "jobs", metavar="JOB...", nargs=-1, required=True, type=job_reference
+)
+
+
+@click.command("list")
+@app_option
+@click.option("--search", metavar="TEXT", help="Only those with this in their name or handler.")
+@click.option(
+    "--status", type=click.Choice(["enabled", "paused", "failing", "starved"], case_sensitive=False)
+)
+@json_option
+@pass_client
+def list_jobs(client: Client, as_json: bool, **filters: Any) -> None:
+    """List jobs."""
+    with working("Reading jobs"):
+        jobs = list(client.rest.items("/jobs", Job, **filters))
+    jobs.sort(key=lambda job: (job["app"], job["name"]))
+    if as_json:
+        print_json(jobs)
+    elif jobs:
+        click.echo(format_table(["ID", "JOB", "STATE", "NEXT", "SCHEDULE"], map(_row, jobs)))
+    else:
+        say("No jobs.", err=True)
+
+
+@click.command()
+@jobs_argument
+@json_option
+@pass_client
+def pause(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
+    """Stop firing jobs on their schedules.
+
+    A JOB is an id, APP/NAME, or a name that only one app has.
+    """
+    _switch(client, jobs, "pause", as_json)
+
+
+@click.command()
+@jobs_argument
+@json_option
+@pass_client
+def resume(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
+    """Fire paused jobs again, with no catching up.
+
+    A JOB is an id, APP/NAME, or a name that only one app has.
+    """
+    _switch(client, jobs, "resume", as_json)
+
+
+def _switch(client: Client, jobs: tuple[int | str, ...], action: str, as_json: bool) -> None:
+    # All are found first, so that a mistyped name changes nothing.
+    ids, switched = [client.find_job(job).id for job in jobs], []
+    for id in ids:
+        job = client.rest.post(f"/jobs/{id}/{action}", Job, repeatable=True)
+        switched.append(job)
+        if not as_json:
+            due = f" It is next due at {_next(job)}." if job["next_at"] else ""
+            say(f"{action.capitalize()}d {job['app']}/{job['name']}.{due}")
+    if as_json:
+        print_json(switched)
+
+
+def _row(job: Job) -> list[object]:
+    return [job["id"], f"{job['app']}/{job['name']}", _state(job), _next(job), _schedule(job)]
+
+
+def _next(job: Job) -> str | None:
+    return local_time(job["next_at"] and datetime.fromisoformat(job["next_at"]))
+
+
+def _state(job: Job) -> str:
+    if not job["enabled"]:
+        return "paused"
+    return "starved" if job["starved_at"] else "failing" if job["failing_run"] else "active"
+
+
+def _schedule(job: Job) -> str:
+    parts = [
+        job["cron"] and f"{job['cron']} ({job['timezone']})",
+        job["every"] and f"every {job['every']} s",
+        job["at"] and f"at {local_time(datetime.fromisoformat(job['at']))}",
+        job["after"] and f"after {' and '.join(map(str, job['after']))}",
+        job["after_any"] and f"after {' or '.join(map(str, job['after_any']))}",
+    ]
+    return ", ".join(filter(None, parts))

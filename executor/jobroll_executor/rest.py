@@ -1,0 +1,141 @@
+"""Blocking calls to the REST API, through whichever of the admin's nodes answers."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+import urllib3
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionError
+
+from jobroll_executor.credentials import AdminAccess
+from jobroll_executor.errors import AdminError, JobrollError
+from jobroll_executor.replies import API_PREFIX, Failure, Page
+
+T = TypeVar("T")
+
+CONNECT_SECONDS = 3
+REPLY_SECONDS = 30
+# The pauses before each further round of all nodes, once a call has been left in doubt.
+PAUSES = (0.2, 1, 3)
+PAGE_SIZE = 1000
+
+
+class NotTaken(AdminError):
+    """This node has surely not acted on the call."""
+
+
+class Rest:
+    """Uses no proxy from the environment and follows no redirect: the token goes nowhere else."""
+
+    def __init__(self, access: AdminAccess) -> None:
+        if not (access.token.isascii() and access.token.isprintable()):
+            raise JobrollError("The API token has a character that no token has. Copy it again.")
+        self._urls = access.urls
+        self._current = 0
+        self._headers = {
+            "Authorization": f"Bearer {access.token}",
+            "Content-Type": "application/json",
+        }
+        self._pool = urllib3.PoolManager(maxsize=8, retries=False)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def get(self, path: str, reply: type[T], **query: object) -> T:
+        return self._call(_with_query(path, query), reply, {"method": "GET"}, repeatable=True)
+
+    def items(
+        self, path: str, kind: type[T], limit: int | None = None, **query: object
+    ) -> Iterator[T]:
+        """The first `limit` items of a list, or all of them."""
+        page_type: Any = Page[kind]  # type: ignore[valid-type]
+        cursor, seen = None, 0
+        while seen != limit:
+            size = min(limit - seen, PAGE_SIZE) if limit else PAGE_SIZE
+            page = self.get(path, page_type, **query, limit=size, cursor=cursor)
+            yield from page.items
+            cursor, seen = page.next, seen + len(page.items)
+            if cursor is None:
+                return
+
+    def post(
+        self,
+        path: str,
+        reply: type[T],
+        body: object = None,
+        *,
+        repeatable: bool,
+        headers: Mapping[str, str] | None = None,
+        seconds: float = REPLY_SECONDS,
+    ) -> T:
+        """A call that is not `repeatable` is never sent again once a node may have taken it."""
+        request = {
+            "method": "POST",
+            "body": body if isinstance(body, bytes) else json.dumps(body).encode(),
+            "headers": {**self._headers, **(headers or {})},
+            "timeout": urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds),
+        }
+        return self._call(path, reply, request, repeatable)
+
+    def _call(self, path: str, reply: type[T], request: dict[str, Any], repeatable: bool) -> T:
+        failures: dict[int, AdminError] = {}
+        first, in_doubt = self._current, False
+        for pause in (0, *PAUSES):
+            time.sleep(pause)
+            for step in range(len(self._urls)):
+                node = (first + step) % len(self._urls)
+                try:
+                    answer = self._call_node(self._urls[node], path, reply, request)
+                except AdminError as error:
+                    if error.status is not None:
+                        raise
+                    failures[node] = error
+                    in_doubt |= not isinstance(error, NotTaken)
+                    if in_doubt and not repeatable:
+                        break
+                else:
+                    self._current = node
+                    return answer
+            if not (in_doubt and repeatable):
+                break
+        warning = " It may have been carried out." if in_doubt and "body" in request else ""
+        raise AdminError(" ".join(map(str, failures.values())) + warning)
+
+    def _call_node(self, url: str, path: str, reply: type[T], request: dict[str, Any]) -> T:
+        parts = urlsplit(url)
+        shown = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=REPLY_SECONDS)
+        request = {"headers": self._headers, "timeout": timeout, **request}
+        try:
+            response = self._pool.request(url=url + API_PREFIX + path, redirect=False, **request)
+        except (ConnectTimeoutError, NewConnectionError):
+            raise NotTaken(
+                f"Cannot connect to the admin at {shown}. Start it, or correct JOBROLL_ADMIN_URL."
+            ) from None
+        except HTTPError as error:
+            cause = error.args[-1] if error.args else type(error).__name__
+            raise AdminError(f"The admin at {shown} did not answer ({cause}).") from None
+        status = response.status
+        try:
+            if status < 300:
+                return msgspec.json.decode(response.data, type=reply)
+            reason = msgspec.json.decode(response.data, type=Failure).error.message
+        except ValueError:
+            if status < 500 and status != 413:
+                raise NotTaken(
+                    f"{shown} does not answer like an admin (HTTP {status}). Set JOBROLL_ADMIN_URL "
+                    "to the URL of the console, with any path prefix and without /api."
+                ) from None
+            reason = f"HTTP {status} {response.reason}."
+        if status >= 500:
+            raise AdminError(f"The admin at {shown} is unavailable: {reason}")
+        hint = f" Set JOBROLL_API_TOKEN to an API token of {shown}." if status == 401 else ""
+        raise AdminError(reason + hint, status)
+
+
+def _with_query(path: str, query: Mapping[str, object]) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given, errors='replace')}" if given else path
