@@ -53,6 +53,7 @@ def index() -> str:
         "jobs/index.html",
         page=page,
         marks=latest_marks(ctx, [job.id for job in page.items], STRIP),
+        waiting=latest_waits(ctx, [job.id for job in page.items]),
         operable={job.spec.app for job in page.items if who.can("operator", job.spec.app)},
         apps=[app.name for app in list_apps(ctx, who)],
     )

@@ -51,7 +51,7 @@ def duration(millis: float) -> str:
     if millis < SECOND:
         return str(gettext("%(n)s ms", n=millis))
     if millis < 10 * SECOND:
-        return str(gettext("%(n)s s", n=f"{round(millis / SECOND, 1):g}"))
+        return str(gettext("%(n)s s", n=format(round(millis / SECOND, 1), "g")))
     parts = [
         days and gettext("%(n)s d", n=days),
         hours and gettext("%(n)s h", n=hours),

@@ -1,5 +1,6 @@
 """Schedules and executors, as a person would name them."""
 
+import re
 import unicodedata
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from jobroll_admin.text import to_millis
 from jobroll_admin.web import context
 
 DESCRIPTOR_LOCALES = {"en": "en_US", "zh_Hans": "zh_CN"}
+DAILY = re.compile(r"(\d+ ){2,3}[*?] \* [*?]")
 
 
 def schedule_words(spec: JobSpec) -> str:
@@ -34,6 +36,8 @@ def _cron_words(cron: str, language: str) -> str:
     fields = unicodedata.normalize("NFKC", cron).split()
     options = Options(
         locale_code=DESCRIPTOR_LOCALES[language],
+        # "At 02:00" alone does not say that it is every day.
+        verbose=bool(DAILY.fullmatch(" ".join(fields))),
         use_24hour_time_format=True,
         day_of_week_start_index_zero=len(fields) == 5,
         six_field_expression_has_seconds=True,
