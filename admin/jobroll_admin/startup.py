@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jobroll_admin.access.executor_tokens import SHARED_TOKEN
-from jobroll_admin.access.first_admin import FIRST_ADMIN, ensure_first_admin
+from jobroll_admin.access.first_admin import FIRST_ADMIN, ensure_first_admin, still_works
 from jobroll_admin.access.secrets import ensure_secret, new_token
 from jobroll_admin.context import Context
 from jobroll_admin.db.migrate import migrate
@@ -21,23 +21,24 @@ def prepare(ctx: Context, *, demo: bool = False) -> list[str]:
     configured = settings.access_token.get_secret_value() if settings.access_token else None
     access_token = ctx.db.write(lambda conn: ensure_secret(conn, SHARED_TOKEN, configured))
     old = Credentials.read(settings.data_dir)
-    generated = ensure_first_admin(ctx)
+    password = ensure_first_admin(ctx)
+    if demo and not password and old and still_works(ctx, old.demo_password):
+        password = old.demo_password
+    api_token = old.api_token if old else new_token()
     credentials = Credentials(
-        settings.local_url,
-        access_token,
-        old.api_token if old else new_token(),
-        demo_password=(generated or (old.demo_password if old else None)) if demo else None,
+        settings.local_url, access_token, api_token, password if demo else None
     )
     with _writing_files():
         credentials.write(settings.data_dir)
-    if password := credentials.demo_password:
-        return [f"Sign in as {FIRST_ADMIN} with the password {password}"]
-    if generated:
-        return [
-            f"Sign in as {FIRST_ADMIN} with the password {generated}",
-            "It is shown only this once. `jobroll reset-password` makes a new one.",
-        ]
-    return []
+    return _login_notes(password, demo)
+
+
+def _login_notes(password: str | None, demo: bool) -> list[str]:
+    if password is None:
+        return [f"Sign in as {FIRST_ADMIN} with the password that you set."] if demo else []
+    login = f"Sign in as {FIRST_ADMIN} with the password {password}"
+    once = "It is shown only this once. `jobroll reset-password` makes a new one."
+    return [login] if demo else [login, once]
 
 
 def prepare_database(ctx: Context) -> None:

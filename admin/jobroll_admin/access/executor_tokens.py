@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
+from jobroll_admin.access.principal import Principal
 from jobroll_admin.access.secrets import digest, read_secret
 from jobroll_admin.config import Settings
 from jobroll_admin.db.database import Database
@@ -72,6 +73,12 @@ class ExecutorTokens:
             return tokens.own[app]
         current, *previous = tokens.shared
         return next((token for token in previous if _token_id(token) == token_id), current)
+
+    def reveal(self, who: Principal, app: str) -> str:
+        who.require_admin()
+        self.forget()
+        self.refresh()
+        return self.for_executor(app, None)
 
     def forget(self) -> None:
         self._stale_at = 0

@@ -54,6 +54,11 @@ def lesser(first: Grants, second: Grants) -> Grants:
     return {app: role for app, role in roles.items() if role}
 
 
+def greater(first: Grants, second: Grants) -> Grants:
+    """What either allows."""
+    return first | {app: role for app, role in second.items() if RANK[role] > RANK[first.get(app)]}
+
+
 def principal_with(
     name: str, is_admin: bool, grants: Grants, user_id: int | None, *, is_token: bool = False
 ) -> Principal:

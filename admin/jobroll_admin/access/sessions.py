@@ -10,8 +10,7 @@ from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from jobroll_admin.access import passwords, throttle
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.access.secrets import digest, new_token
-from jobroll_admin.access.users import (
+from jobroll_admin.access.roster import (
     User,
     lock_users,
     name_key,
@@ -19,6 +18,7 @@ from jobroll_admin.access.users import (
     set_password,
     user_from,
 )
+from jobroll_admin.access.secrets import digest, new_token
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.access import sessions, users
 from jobroll_admin.errors import Unauthenticated

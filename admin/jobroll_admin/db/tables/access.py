@@ -15,6 +15,8 @@ users = table(
     Column("password_hash", Name),
     # A hash of the OpenID provider's issuer and its id for this person.
     Column("oidc_key", Digest, unique=True),
+    # Whether the setting `oidc_roles` decides this user's rights at each sign-in.
+    required("follows_rules", Boolean),
     required("is_admin", Boolean),
     # A role for each app, as JSON.
     required("grants", LongText),

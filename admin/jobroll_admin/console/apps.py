@@ -1,0 +1,84 @@
+"""Apps: their titles, hand-entered addresses and tokens."""
+
+from flask import Blueprint, flash, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from flask_babel import gettext
+
+from jobroll_admin.access.secrets import new_token
+from jobroll_admin.console.links import id_arg, text_arg
+from jobroll_admin.console.signin import current_principal
+from jobroll_admin.db.paging import DEFAULT_LIMIT, page_of
+from jobroll_admin.errors import Conflict, Invalid, NotFound
+from jobroll_admin.registry import apps
+from jobroll_admin.web import context
+
+blueprint = Blueprint("apps", __name__, url_prefix="/apps")
+
+
+@blueprint.before_request
+def administrators_only() -> None:
+    current_principal().require_admin()
+
+
+@blueprint.get("")
+def index() -> str:
+    search, start = (text_arg("search") or "").casefold(), id_arg() or 0
+    found = [app for app in _all() if search in f"{app.name}\n{app.title or ''}".casefold()]
+    page = page_of(found[start:], DEFAULT_LIMIT, lambda _: start + DEFAULT_LIMIT)
+    return render_template("access/apps.html", page=page)
+
+
+@blueprint.route("/new", methods=["GET", "POST"])
+def new() -> ResponseReturnValue:
+    return _form(None) if request.method != "POST" else _save(None)
+
+
+@blueprint.route("/<id:app_id>", methods=["GET", "POST"])
+def edit(app_id: int) -> ResponseReturnValue:
+    return _form(_find(app_id)) if request.method != "POST" else _save(_find(app_id))
+
+
+@blueprint.post("/<id:app_id>/token")
+def set_token(app_id: int) -> ResponseReturnValue:
+    token = None if request.form.get("kind") == "shared" else new_token()
+    apps.set_app_token(context(), current_principal(), _find(app_id).name, token)
+    flash(gettext("The token has changed. Give the new one to this app's executors."))
+    return redirect(url_for("apps.edit", app_id=app_id), 303)
+
+
+@blueprint.post("/<id:app_id>/delete")
+def delete(app_id: int) -> ResponseReturnValue:
+    name = _find(app_id).name
+    apps.delete_app(context(), current_principal(), name)
+    flash(gettext("Deleted the app %(name)s.", name=name))
+    return redirect(url_for("apps.index"), 303)
+
+
+def _all() -> list[apps.App]:
+    return apps.list_apps(context(), current_principal())
+
+
+def _find(app_id: int) -> apps.App:
+    if found := next((app for app in _all() if app.id == app_id), None):
+        return found
+    raise NotFound(f"There is no app {app_id}.")
+
+
+def _save(app: apps.App | None) -> ResponseReturnValue:
+    name = app.name if app else request.form.get("name", "").strip()
+    title = request.form.get("title", "")
+    addresses = request.form.get("addresses", "").replace(",", " ").split()
+    try:
+        if app is None and any(other.name == name for other in _all()):
+            raise Conflict(f"There is already an app {name}.")
+        apps.save_app(context(), current_principal(), name, title=title, addresses=addresses)
+    except (Invalid, Conflict) as error:
+        return _form(app, error)
+    flash(gettext("Saved the app %(name)s.", name=name))
+    return redirect(url_for("apps.index"), 303)
+
+
+def _form(app: apps.App | None, error: Invalid | Conflict | None = None) -> ResponseReturnValue:
+    token = context().tokens.reveal(current_principal(), app.name) if app else None
+    page = render_template("access/app.html", app=app, token=token, error=error)
+    return page, error.status if error else 200
