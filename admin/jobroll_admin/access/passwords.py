@@ -54,13 +54,17 @@ def hash_password(password: str) -> str:
         return generate_password_hash(_normal(password))
 
 
-def wrap_unsalted(hex_digest: str) -> str | None:
-    """An imported MD5 or SHA-256 hash, hashed again. None for one that must not sign anyone in."""
+def unsalted_kind(hex_digest: str) -> str | None:
+    """`md5` or `sha256`, or None for an imported hash that must not sign anyone in."""
     hex_digest = hex_digest.strip().lower()
     kind = UNSALTED.get(len(hex_digest)) if re.fullmatch("[0-9a-f]+", hex_digest) else None
-    if kind is None or hex_digest == hashlib.new(kind, WELL_KNOWN).hexdigest():
-        return None
-    return f"{kind}/{hash_password(hex_digest)}"
+    return kind if kind and hex_digest != hashlib.new(kind, WELL_KNOWN).hexdigest() else None
+
+
+def wrap_unsalted(hex_digest: str) -> str | None:
+    """Hashed again, so that it is never stored weak while it waits for its user to sign in."""
+    kind = unsalted_kind(hex_digest)
+    return kind and f"{kind}/{hash_password(hex_digest.lower())}"
 
 
 def is_wrapped(stored: str) -> bool:

@@ -98,7 +98,8 @@ def add_user(
         grants=dump_grants(grants),
         created_at=now,
     )
-    user = user_from(load_row(conn, conn.execute(new).inserted_primary_key_rows[0].id))
+    conn.execute(new)
+    user = user_from(conn.execute(select(users).where(users.c.name_key == name_key(name))).one())
     detail = {"is_admin": is_admin, "grants": grants}
     audit.record(conn, now, who, [audit.Deed("user.create", name, detail=detail)])
     return user

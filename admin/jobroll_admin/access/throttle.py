@@ -8,7 +8,7 @@ user last signed in from.
 import ipaddress
 import math
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from jobroll_admin.db.tables.access import sign_in_failures as failures
 from jobroll_admin.errors import TooMany
@@ -38,7 +38,7 @@ def origin_of(address: str | None) -> str:
 
 def check(conn: Connection, now: int, name_key: str, origin: str, *, familiar: bool) -> None:
     by_name, by_origin = failures.c.name_key == name_key, failures.c.origin == origin
-    limits = [(by_name & by_origin, TIGHT_LIMIT)]
+    limits: list[tuple[ColumnElement[bool], int]] = [(by_name & by_origin, TIGHT_LIMIT)]
     if not familiar:
         limits += [(by_name, WIDE_LIMIT), (by_origin, WIDE_LIMIT)]
     recent = select(failures.c.at).where(failures.c.at > now - WINDOW_MS)

@@ -1,0 +1,138 @@
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+import requests
+
+from jobroll_admin.access import oidc, tokens, users
+from jobroll_admin.access.principal import SYSTEM
+from tests.access.provider import running_provider
+from tests.access.visitors import is_signed_in, sign_in, skip_ahead, try_sign_in
+from tests.support.waiting import free_port
+
+pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
+
+SECRET = "the client's secret"
+ROLES = {
+    "group:sre": "admin",
+    "@Example.com": "viewer",
+    "group:pay": {"billing": "editor"},
+    "eve@example.net": {"billing": "operator"},
+}
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with running_provider() as url:
+        yield url
+
+
+@pytest.fixture
+def lite(make_ctx, issuer):
+    return make_ctx(**client_of(issuer), oidc_roles=ROLES)
+
+
+def client_of(issuer):
+    return {"oidc_issuer": issuer, "oidc_client_id": "jobroll", "oidc_client_secret": SECRET}
+
+
+def verified(email, **claims):
+    return {"email": email, "email_verified": True, **claims}
+
+
+def answer_of_provider(client, subject, claims, start="/sign-in/oidc"):
+    """The URL that the provider sends the browser back to."""
+    form = client.get(start).location
+    requests.put(f"http://{urlsplit(form).netloc}/users/{subject}", json=claims).raise_for_status()
+    return requests.post(form, {"sub": subject}, allow_redirects=False).headers["Location"]
+
+
+def arrive(site, subject, claims):
+    client = site.test_client()
+    return client, client.get(answer_of_provider(client, subject, claims))
+
+
+def rights(ctx, name):
+    user = users.find_user(ctx, SYSTEM, name)
+    return user and ("admin" if user.is_admin else user.grants)
+
+
+def test_by_default_only_the_invited_get_in_and_an_invitation_is_used_once(
+    make_ctx, make_site, issuer, database_url
+):
+    ctx = make_ctx(**client_of(issuer), database_url=database_url)
+    site = make_site(ctx)
+    client, reply = arrive(site, "ada", verified("ada@example.com"))
+    assert reply.status_code == 403 and "ada@example.com has no access" in reply.text
+    assert not is_signed_in(client) and rights(ctx, "ada@example.com") is None
+
+    invitation = {"name": " Ada@example.com", "app": "billing", "role": "operator"}
+    assert sign_in(site.test_client()).post("/users/new", data=invitation).status_code == 303
+    assert arrive(site, "mallory", {"email": "ada@example.com"})[1].status_code == 403
+    client, _ = arrive(site, "ada", verified("ADA@example.com"))
+    assert "billing · Operator" in client.get("/account").text
+    assert is_signed_in(arrive(site, "ada", verified("renamed@example.com"))[0])
+    assert arrive(site, "successor", verified("ada@example.com"))[1].status_code == 403
+    assert try_sign_in(site.test_client(), "ada@example.com", "").status_code == 401
+    skip_ahead(ctx, oidc.SESSION_MS)
+    assert not is_signed_in(client)
+
+
+def test_rules_give_the_most_that_any_of_them_allows(site, lite):
+    cases = [
+        (verified("a@example.com"), {"*": "viewer"}),
+        (verified("b@example.com", groups=["pay"]), {"*": "viewer", "billing": "editor"}),
+        (verified("eve@example.net"), {"billing": "operator"}),
+        ({"preferred_username": "c", "groups": "sre"}, "admin"),
+        (verified("d@not-example.com", groups=["SRE", "pay-interns"]), None),
+        ({"preferred_username": "e", "email": "e@example.com", "email_verified": "false"}, None),
+    ]
+    for number, (claims, expected) in enumerate(cases):
+        client, _ = arrive(site, f"person-{number}", claims)
+        assert rights(lite, claims.get("preferred_username") or claims["email"]) == expected
+        assert is_signed_in(client) == (expected is not None)
+
+
+def test_leaving_a_group_takes_its_rights_unless_an_administrator_has_set_them(site, lite):
+    earlier, _ = arrive(site, "bob", {"groups": ["sre"]})
+    bob = users.find_user(lite, SYSTEM, "bob")
+    _, secret = tokens.create_token(lite, bob.principal(), "t", {}, is_admin=True)
+    assert arrive(site, "bob", {"groups": []})[1].status_code == 403
+    assert not is_signed_in(earlier)
+    assert not tokens.principal_for_token(lite, secret).can("viewer", "billing")
+    users.update_user(lite, SYSTEM, bob.id, grants={"mail": "viewer"})
+    assert is_signed_in(arrive(site, "bob", {"groups": []})[0])
+    assert rights(lite, "bob") == {"mail": "viewer"}
+
+
+def test_nobody_becomes_a_password_user_by_having_the_same_name(site):
+    client, reply = arrive(site, "x", {"preferred_username": "Admin", "groups": ["pay"]})
+    assert reply.status_code == 409 and not is_signed_in(client)
+
+
+def test_an_answer_works_once_and_only_in_the_browser_that_asked(site, caplog):
+    client, other = site.test_client(), site.test_client()
+    asked = parse_qs(urlsplit(other.get("/sign-in/oidc").location).query)
+    assert asked["code_challenge_method"] == ["S256"] and asked["nonce"]
+    answer = answer_of_provider(client, "ada", {"groups": ["pay"]}, "/sign-in/oidc?next=/tokens")
+    assert other.get(answer).status_code == 401 and not is_signed_in(other)
+    assert client.get(answer).location == "/tokens"
+    assert client.get(answer).status_code == 401
+    assert client.get("/sign-in/oidc/callback?error=access_denied").status_code == 401
+    code = parse_qs(urlsplit(answer).query)["code"][0]
+    assert "Single sign-on failed" in caplog.text
+    assert code not in caplog.text and SECRET not in caplog.text
+
+
+def test_the_provider_sends_people_back_to_the_public_url(make_ctx, make_site, issuer):
+    ctx = make_ctx(**client_of(issuer), oidc_roles=ROLES, public_url="https://localhost/jobroll")
+    client = make_site(ctx).test_client()
+    answer = answer_of_provider(client, "ada", {"groups": ["pay"]}, "/jobroll/sign-in/oidc")
+    assert answer.startswith("https://localhost/jobroll/sign-in/oidc/callback?")
+    assert client.get(answer).location == "/jobroll/"
+
+
+def test_passwords_work_while_the_provider_is_down(make_ctx, make_site):
+    client = make_site(make_ctx(**client_of(f"http://localhost:{free_port()}"))).test_client()
+    reply = client.get("/sign-in/oidc")
+    assert reply.status_code == 502 and "Single sign-on failed" in reply.text
+    assert is_signed_in(sign_in(client))
