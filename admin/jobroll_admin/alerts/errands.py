@@ -14,7 +14,7 @@ from ipaddress import ip_address, ip_network
 from multiprocessing.connection import Connection
 from typing import Any
 
-from apprise import Apprise, AppriseAsset, NotifyFormat, OverflowMode
+from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, OverflowMode
 
 from jobroll_admin.alerts.urls import scrub
 from jobroll_admin.registry.addresses import Networks, forbidden
@@ -29,7 +29,7 @@ ERROR_LIMIT = 500
 CAUSE = re.compile(r"(?:Socket Exception|Response Details):\s*(.*)", re.DOTALL)
 # The cause itself is at the end of requests' long account, and the URL in the middle.
 WRAPPING = re.compile(r"Max retries exceeded with url: \S+ |<[\w.]+ object at \w+>[:,] ")
-UNKNOWN = "Apprise cannot use it. For a plain webhook, write jsons:// in place of https://."
+UNKNOWN = "Apprise cannot read it. Check its scheme; a plain webhook's is jsons://, not https://."
 
 
 def check_target(networks: Networks, event: str, arguments: tuple[Any, ...]) -> None:
@@ -91,31 +91,31 @@ class Errands:
     def _run(self, number: int, url: str, message: tuple[str, str, str] | None) -> None:
         lines = self._complaints.lines[threading.get_ident()] = []
         try:
-            done = self._attempt(url, message, lines)
+            service = Apprise.instantiate(url, asset=self._asset, suppress_exceptions=False)
+            if service is None:
+                problem: str | None = UNKNOWN
+            elif message and not self._send(service, *message):
+                problem = _account(lines, url)
+            else:
+                problem = None
         except Exception as error:
-            done = False
-            lines.append(str(error) or type(error).__name__)
-        said = " ".join(" ".join(dict.fromkeys(lines)).split()) or "The service refused it."
-        problem = None if done else storable(scrub(said, url), ERROR_LIMIT)
+            problem = _account([*lines, str(error) or type(error).__name__], url)
         with self._answering, suppress(OSError):
             self._pipe.send((number, problem))
 
-    def _attempt(self, url: str, message: tuple[str, str, str] | None, lines: list[str]) -> bool:
-        service = Apprise.instantiate(url, asset=self._asset, suppress_exceptions=False)
-        if service is None:
-            # Apprise's own line quotes the URL.
-            lines[:] = [UNKNOWN]
-            return False
-        if message is None:
-            return True
+    def _send(self, service: NotifyBase, title: str, body: str, tone: str) -> bool:
         # Whatever the URL says: an `optional` service's failure would count as a success.
         service.redirects = service.optional = False
         service.retry = 0
         if service.overflow_mode == OverflowMode.UPSTREAM:
             service.overflow_mode = OverflowMode.TRUNCATE
-        title, body, tone = message
         sender = Apprise(service, asset=self._asset)
         return bool(sender.notify(body, title, tone, body_format=NotifyFormat.TEXT))
+
+
+def _account(lines: list[str], url: str) -> str:
+    said = " ".join(scrub(" ".join(dict.fromkeys(lines)), url).split())
+    return storable(said or "The service refused it.", ERROR_LIMIT)
 
 
 def main() -> None:

@@ -15,6 +15,11 @@ LOCAL = {
     *("blink1", "cups", "dbus", "gio", "glib", "gnome", "kde"),
     *("macosx", "qt", "swiftdialog", "syslog", "windows"),
 }
+# What these services hand out, and Apprise does not recognise as it does Slack's and WeCom's.
+PASTED = {
+    "dingtalk": re.compile(r"https://oapi\.dingtalk\.com/robot/send\?access_token=(\w+)"),
+    "feishu": re.compile(r"https://open\.feishu\.cn/open-apis/bot/v2/hook/([\w-]+)/?"),
+}
 PUBLIC_OPTIONS = {"to", "cc", "bcc", "from", "smtp", "mode", "format", "method", "cto", "rto"}
 SERVER = re.compile(r"localhost|.+\..+|\[.+\]|.+:\d+")
 # A shorter secret is masked only as a whole word, or it would blot out parts of others.
@@ -28,6 +33,9 @@ def clean_url(text: str) -> str:
         raise Invalid(f"url must be at most {URL_LIMIT:,} characters; got {len(url):,}.")
     if is_email(url):
         return url
+    for service, pattern in PASTED.items():
+        if pasted := pattern.fullmatch(url):
+            return f"{service}://{pasted[1]}"
     if CONTROL.search(url) or not (match := URL.fullmatch(url)):
         raise Invalid(
             "url must be one email address, or one Apprise URL such as jsons://example.com/hook."

@@ -20,20 +20,12 @@ from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.alerts import alerts, watches
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps
-from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.jobs.overview import LAST_SUCCESS
 from jobroll_admin.jobs.queries import STATUSES
 from jobroll_admin.registry.changes import read_state
 from jobroll_admin.registry.sweep import in_grace
 from jobroll_admin.runs.retention import DAY
 from jobroll_admin.text import time_text
-
-LAST_SUCCESS = (
-    select(runs.c.finished_at)
-    .where(runs.c.job_id == jobs.c.id, runs.c.state == "succeeded")
-    .order_by(runs.c.job_id.desc(), runs.c.state.desc(), runs.c.id.desc())
-    .limit(1)
-    .scalar_subquery()
-)
 
 
 @dataclass(frozen=True)

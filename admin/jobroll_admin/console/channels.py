@@ -39,13 +39,13 @@ def new() -> ResponseReturnValue:
     return _save(None) if request.method == "POST" else _form(None)
 
 
-@blueprint.route("/<int(max=9223372036854775807):channel_id>", methods=["GET", "POST"])
+@blueprint.route("/<id:channel_id>", methods=["GET", "POST"])
 def edit(channel_id: int) -> ResponseReturnValue:
     channel = channels.get_channel(context(), current_principal(), channel_id)
     return _save(channel) if request.method == "POST" else _form(channel)
 
 
-@blueprint.post("/<int(max=9223372036854775807):channel_id>/test")
+@blueprint.post("/<id:channel_id>/test")
 def test(channel_id: int) -> ResponseReturnValue:
     if problem := channels.try_channel(context(), current_principal(), channel_id):
         flash(gettext("The test message was not delivered: %(problem)s", problem=problem), "error")
@@ -54,7 +54,7 @@ def test(channel_id: int) -> ResponseReturnValue:
     return go_back(url_for("channels.index"))
 
 
-@blueprint.post("/<int(max=9223372036854775807):channel_id>/delete")
+@blueprint.post("/<id:channel_id>/delete")
 def delete(channel_id: int) -> ResponseReturnValue:
     channels.delete_channel(context(), current_principal(), channel_id)
     return _done(gettext("The channel is deleted."))

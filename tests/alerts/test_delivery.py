@@ -1,0 +1,81 @@
+"""Through Apprise, to real servers."""
+
+from contextlib import closing
+
+from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.alerts import notifier
+from jobroll_admin.alerts.channels import create_channel, list_channels
+from jobroll_admin.alerts.collector import collect
+from jobroll_admin.alerts.envoy import DIED, NO_ANSWER, NO_MAIL_SERVER, Envoy
+from jobroll_admin.alerts.messages import Message
+from jobroll_admin.config import Settings
+from tests.alerts.receivers import SECRET
+from tests.support.waiting import wait_for
+from tests.support.world import World
+
+MESSAGE = Message("账单 <b>is failing</b>", "<script>x</script> & more", "failure")
+
+
+def send(urls, **settings):
+    """Returns each URL's error."""
+    with closing(Envoy(Settings(**settings))) as envoy:
+        numbers, answers = [envoy.ask(url, MESSAGE) for url in urls], {}
+        wait_for(lambda: answers.update(envoy.answers(1)) or len(answers) == len(urls))
+    return [answers[number] for number in numbers]
+
+
+def test_email_arrives_as_text_and_a_refusal_gives_the_servers_reason(mail_server):
+    html = f"{mail_server.url}&to=html@example.com&format=html"
+    *sent, refused = send(["a+b@example.com", html, "nobody@example.com"], smtp_url=mail_server.url)
+
+    assert sent == [None, None]
+    assert "No such mailbox" in refused
+    mails = {recipient: mail for [recipient], mail in mail_server.messages}
+    plain = mails["a+b@example.com"]
+    assert (plain["Subject"], plain.get_content_type()) == (MESSAGE.title, "text/plain")
+    assert plain.get_content().strip() == MESSAGE.body
+    assert "&lt;script&gt;" in mails["html@example.com"].get_body(["html"]).get_content()
+
+
+def test_errors_are_real_and_no_redirect_or_proxy_is_used(make_webhook, monkeypatch):
+    broken, moved, proxy = make_webhook(503), make_webhook(307), make_webhook()
+    monkeypatch.setenv("HTTP_PROXY", f"http://{proxy.host}")
+    monkeypatch.setenv("NO_PROXY", "")
+    errors = send([f"{broken.url}&optional=yes", f"{moved.url}&redirect=yes", "ops@example.com"])
+
+    assert "503" in errors[0]
+    assert "No room for /****" in errors[0]
+    assert "307" in errors[1]
+    assert errors[2] == NO_MAIL_SERVER
+    assert (moved.calls, proxy.calls) == ([f"/{SECRET}"], [])
+
+
+def test_channels_that_hang_delay_no_other(make_webhook):
+    hanging, healthy = make_webhook(), make_webhook()
+    hanging.gate.clear()
+    with closing(Envoy(Settings())) as envoy:
+        stuck = []
+        for _ in range(40):
+            stuck.append(envoy.ask(hanging.url, MESSAGE))
+            wait_for(lambda: len(hanging.calls) == len(stuck))
+        number = envoy.ask(healthy.url, MESSAGE)
+        assert wait_for(lambda: envoy.answers(1)) == {number: None}
+
+        envoy._process.kill()
+        assert wait_for(lambda: envoy.answers(1)) == dict.fromkeys(stuck, DIED)
+
+
+def test_a_channel_that_never_answers_is_given_up_on(make_ctx, make_webhook, monkeypatch):
+    world, hanging = World(make_ctx()), make_webhook()
+    hanging.gate.clear()
+    create_channel(world.ctx, SYSTEM, "ops", hanging.url)
+    world.join()
+    world.finish(world.start(world.job(notify=["ops"])), outcome="failed")
+    collect(world.ctx)
+    monkeypatch.setattr(notifier, "ANSWER_SECONDS", 0)
+    sender = notifier.Notifier(world.ctx)
+    wait_for(lambda: sender.run_once() and not sender.busy)
+
+    [channel] = list_channels(world.ctx, SYSTEM).items
+    assert channel.error == NO_ANSWER
+    assert channel.retry_at > world.time

@@ -1,0 +1,146 @@
+import pytest
+
+from jobroll_admin.access.principal import SYSTEM, Principal
+from jobroll_admin.alerts import channels
+from jobroll_admin.alerts.collector import collect
+from jobroll_admin.alerts.notifier import BURST, LEASE_MS, Notifier
+from jobroll_admin.jobs.edit import create_jobs
+from jobroll_admin.jobs.spec import parse_spec
+
+only_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+
+
+def test_a_failure_and_its_recovery_are_each_told_once_to_each_channel(desk):
+    desk.channel("finance")
+    job = desk.job("invoice", notify=["ops", "finance"], owner="Li Na")
+    run = desk.fail(job)
+
+    first, second = desk.tell()
+    assert sorted(desk.recipients) == ["finance@example.com", "ops@example.com"]
+    assert first == second
+    assert first.title == "[Jobroll] billing/invoice is failing"
+    assert first.body == (
+        f"Run {run} failed: KeyError: 'CHF' (owner: Li Na)\nhttp://127.0.0.1:8080/runs/{run}"
+    )
+    assert desk.tell(1) == []
+
+    desk.succeed(job)
+    desk.succeed(job)
+    assert [m.title for m in desk.tell()] == ["[Jobroll] billing/invoice has recovered"] * 2
+    assert desk.tell(86400) == []
+
+
+def test_a_failure_that_a_retry_mends_is_not_told(desk):
+    desk.fail(desk.job(notify=["ops"], retries=1))
+    assert desk.tell() == []
+    desk.finish(*desk.step(2))
+    assert desk.tell() == []
+
+
+def test_a_missed_run_is_told(desk):
+    desk.leave()
+    desk.start(desk.job(notify=["ops"]))
+    desk.step(61)
+    [message] = desk.tell()
+    assert "was missed: It waited 60 s" in message.body
+
+
+def test_repeats_wait_and_are_counted(desk):
+    job = desk.job(notify=["ops"])
+    desk.fail(job)
+    assert len(desk.tell()) == 1
+    last = [desk.fail(job) for _ in range(3)][-1]
+    assert desk.tell(299) == []
+    [reminder] = desk.tell(1)
+    assert "It went wrong 3 times" in reminder.body
+    assert reminder.body.endswith(f"/runs/{last}")
+
+
+def test_what_fails_while_a_message_is_in_flight_is_told_in_the_next(desk):
+    job = desk.job(notify=["ops"])
+    desk.fail(job)
+    collect(desk.ctx)
+    desk.notifier.run_once()
+    later = desk.fail(job)
+    assert desk.tell() == []
+    [message] = desk.tell(300)
+    assert (
+        message.body == f"Run {later} failed: KeyError: 'CHF'\nhttp://127.0.0.1:8080/runs/{later}"
+    )
+
+
+@only_sqlite
+def test_a_thousand_jobs_failing_together_make_one_short_message(desk):
+    common = {"app": "billing", "handler": "work", "every": 3600, "notify": ["ops"]}
+    create_jobs(desk.ctx, SYSTEM, [parse_spec(common | {"name": f"j{n}"}) for n in range(1000)])
+    desk.finish(*desk.step(3600), outcome="failed", message="数据库连接失败" * 100)
+
+    [message] = desk.tell()
+    assert message.title.startswith("[Jobroll] 1,000 in trouble: ")
+    assert len(f"{message.title}\r\n{message.body}".encode()) <= 2048
+    assert f"And {1000 - message.body.count('/runs/')} more" in message.body
+    assert desk.tell(3600) == []
+
+
+@only_sqlite
+def test_jobs_failing_one_after_another_share_messages_after_the_first_few(desk):
+    sent = []
+    for number in range(10):
+        desk.fail(desk.job(f"job-{number}", notify=["ops"]))
+        sent += desk.tell(1)
+    assert len(sent) == BURST
+    [rest] = desk.tell(60)
+    assert rest.body.count("/runs/") == 10 - BURST
+
+
+def test_a_failing_channel_is_retried_ever_more_slowly_with_the_latest_news(desk):
+    job = desk.job(notify=["ops"])
+    desk.fail(job)
+    desk.error = "It is down."
+    assert [second for second in range(1, 17) if desk.tell(1)] == [1, 3, 7, 15]
+    assert channels.list_channels(desk.ctx, SYSTEM).items[0].error == "It is down."
+    assert channels.list_stuck(desk.ctx, SYSTEM) == [channels.Stuck("ops", "billing", 1, False)]
+
+    desk.succeed(job)
+    desk.error = None
+    [message] = desk.tell(15)
+    assert message.title.endswith("has recovered")
+    assert "KeyError" in message.body
+    assert channels.list_channels(desk.ctx, SYSTEM).items[0].error is None
+    assert channels.list_stuck(desk.ctx, SYSTEM) == []
+
+
+def test_a_new_url_gets_what_was_waiting_at_once(desk):
+    desk.fail(desk.job(notify=["ops"]))
+    desk.error = "It is down."
+    desk.tell()
+    desk.error = None
+    [channel] = channels.list_channels(desk.ctx, SYSTEM).items
+    channels.set_channel_url(desk.ctx, SYSTEM, channel.id, "new@example.com")
+    desk.tell()
+    assert desk.recipients == ["new@example.com"]
+
+
+def test_another_node_takes_over_a_message_only_when_its_sender_has_died(desk):
+    desk.fail(desk.job(notify=["ops"]))
+    collect(desk.ctx)
+    doomed = Notifier(desk.ctx)
+    doomed.run_once()
+    assert doomed.busy
+
+    assert desk.tell(LEASE_MS / 1000 - 1) == []
+    assert len(desk.tell(1)) == 1
+    assert desk.tell(3600) == []
+
+
+def test_alerts_for_an_unknown_channel_are_shown_and_wait_for_it(desk, caplog):
+    desk.fail(desk.job(notify=["opps", "typo"]))
+    assert desk.tell() == []
+    assert "No alert channel is named opps" in caplog.text
+    assert channels.list_stuck(desk.ctx, Principal("x", grants={"other": "editor"})) == []
+
+    channels.discard_alerts(desk.ctx, SYSTEM, "typo")
+    assert channels.list_stuck(desk.ctx, SYSTEM) == [channels.Stuck("opps", "billing", 1, True)]
+    desk.channel("opps")
+    assert len(desk.tell()) == 1
+    assert channels.list_stuck(desk.ctx, SYSTEM) == []

@@ -1,0 +1,122 @@
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from sqlalchemy import delete
+
+from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.access.tokens import create_token
+from jobroll_admin.alerts.collector import collect
+from jobroll_admin.app import create_app
+from jobroll_admin.db.tables.runs import run_counts
+from jobroll_admin.intake import Intake
+from jobroll_admin.metrics.lateness import LATENESS
+from jobroll_admin.metrics.totals import Totals
+from jobroll_admin.runs import transitions
+from jobroll_admin.runs.ledger import in_ledger
+from tests.support.admin import ACCESS_TOKEN, API_TOKEN
+from tests.support.world import World
+
+
+@pytest.fixture
+def world(ctx):
+    LATENESS.take()
+    made = World(ctx)
+    made.join()
+    return made
+
+
+@pytest.fixture
+def client(ctx):
+    intake = Intake(ctx)
+    yield create_app(intake).test_client()
+    intake.close()
+
+
+@pytest.fixture
+def scrape(ctx, client):
+    def scrape(token=API_TOKEN):
+        # A new one each time, as after a restart or on another node.
+        Totals(ctx).run_once()
+        text = client.get("/metrics", headers={"Authorization": f"Bearer {token}"}).text
+        return {
+            (sample.name.removeprefix("jobroll_"), *sample.labels.values()): sample.value
+            for family in text_string_to_metric_families(text)
+            for sample in family.samples
+        }
+
+    return scrape
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_metrics_need_an_api_token(client):
+    for headers in ({}, {"Authorization": f"Bearer {ACCESS_TOKEN}"}):
+        reply = client.get("/metrics", headers=headers)
+        assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+
+
+def test_gauges_tell_the_state_of_each_app(world, scrape):
+    busy = world.job("busy")
+    for _ in range(3):
+        world.start(busy)
+    world.finish(world.start(world.job("broken", notify=["nowhere"])), outcome="failed")
+    world.start(world.job(app="empty"))
+    collect(world.ctx)
+
+    assert {
+        ("runs_running", "billing"): 1,
+        ("runs_queued", "billing"): 2,
+        ("runs_queued", "empty"): 1,
+        ("jobs_failing", "billing"): 1,
+        ("jobs_failing", "empty"): 0,
+        ("jobs_starved", "empty"): 1,
+        ("executors", "billing", "ready"): 1,
+        ("executors", "empty", "ready"): 0,
+        ("alerts_stuck", "billing", "nowhere"): 1,
+    }.items() <= scrape().items()
+
+
+def test_lateness_adds_up_across_passes(world, scrape):
+    job = world.job(every=60, overlap="allow")
+    world.step(59.52)
+    scrape()
+    world.step(62)
+    world.trigger(job, scheduled_at=0)
+    world.step()
+
+    found = scrape()
+    buckets = [found["run_lateness_seconds_bucket", "billing", le] for le in ("0.01", "1.0", "2.5")]
+    assert buckets == [1, 2, 3]
+    assert found["run_lateness_seconds_count", "billing"] == 3
+    assert found["run_lateness_seconds_sum", "billing"] == 2.04
+
+
+def test_outcomes_are_counted_once_and_never_go_down(world, scrape):
+    job = world.job()
+    run = world.start(job)
+
+    def lose(ledger):
+        ledger.lock([job])
+        transitions.end(ledger, ledger.get([run])[run], "lost", "Gone.")
+
+    def outcomes():
+        found = scrape()
+        return [found["runs_total", "billing", state] for state in ("lost", "succeeded")]
+
+    in_ledger(world.ctx, lose)
+    assert outcomes() == outcomes() == [1, 0]
+    world.finish(run)
+    assert outcomes() == [1, 1]
+    for total in (2, 3, 4):
+        world.step(5 * 3600)
+        world.finish(world.start(job))
+        assert outcomes() == outcomes() == [1, total]
+    world.ctx.db.write(lambda conn: conn.execute(delete(run_counts)))
+    assert outcomes() == [1, 4]
+
+
+def test_a_token_sees_only_its_own_apps(world, scrape):
+    odd = 'a "b" \\ 账单'
+    world.job(app=odd)
+    world.finish(world.start(world.job(notify=["nowhere"])), outcome="failed")
+    collect(world.ctx)
+    _, token = create_token(world.ctx, SYSTEM, "scraper", {odd: "viewer"})
+    assert {key[1:2] for key in scrape(token)} == {(odd,)}
