@@ -5,18 +5,33 @@ from concurrent.futures import ThreadPoolExecutor
 from sqlalchemy import select, update
 
 from jobroll_admin.db.group_commit import GroupCommit
-from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
+from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.cluster import audit, secrets
 from jobroll_admin.errors import Unavailable
 from tests.support.waiting import wait_for
 
-AWKWARD = ["", "null", "it's", '"\\', "%s %(x)s 100%", "?", "{1,2}", "账单😀", "a\nb", "NULL"]
+AWKWARD = [
+    "",
+    "null",
+    "it's",
+    '"\\',
+    "%s %(x)s 100%",
+    "?",
+    "{1,2}",
+    "账单😀",
+    "a\nb",
+    "NULL",
+    "\x01\x7f\u2028",
+    "[1]",
+]
 COLUMNS = ["at", "actor", "action", "subject", "app", "detail"]
 
 
 def entries(conn, *where):
     return conn.execute(
-        select(audit.c.id, audit.c.app, audit.c.detail).where(*where).order_by(audit.c.id)
+        select(audit.c.id, audit.c.app, audit.c.detail)
+        .where(audit.c.actor == "a", *where)
+        .order_by(audit.c.id)
     ).all()
 
 
@@ -30,7 +45,9 @@ def test_sets_of_rows_keep_their_order_and_any_text(ctx):
     ctx.db.write(lambda conn: update_rows(conn, audit, ["app", "detail"], changes))
     with ctx.db.read() as conn:
         assert entries(conn) == changes
-        assert len(entries(conn, among(audit.c.app, AWKWARD))) == 1000
+        query = select(audit.c.id, audit.c.app, audit.c.detail).where(among(audit.c.id, name="ids"))
+        assert sorted(fetch_rows(conn, query, ids=ids)) == changes
+        assert len(entries(conn, among(audit.c.app, AWKWARD))) == 100 * len(AWKWARD)
         assert entries(conn, among(audit.c.id, ids[3:5])) == changes[3:5]
         assert entries(conn, among(audit.c.id, [])) == entries(conn, among(audit.c.app, [])) == []
 

@@ -7,6 +7,7 @@ from flask import Blueprint, Response, request
 from werkzeug.exceptions import HTTPException
 
 from jobroll_admin.access.executor_tokens import Scope
+from jobroll_admin.engine.transport import NoAnswer, NotSent, with_transport
 from jobroll_admin.errors import Invalid, Refusal, Unavailable
 from jobroll_admin.jobs.declared import declare_jobs
 from jobroll_admin.registry.addresses import clean_address
@@ -49,9 +50,6 @@ def pull() -> Response:
 
 @blueprint.post("/probe")
 def probe() -> Response:
-    # Only this call needs an HTTP client in the web process, and it is slow to import.
-    from jobroll_admin.engine.transport import NoAnswer, NotSent, with_transport
-
     scope, message = _receive(wire.Registration)
     ctx = context()
     address = clean_address(message.registry_value, ctx.settings.executor_networks)

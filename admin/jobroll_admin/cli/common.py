@@ -30,7 +30,7 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 def read_settings(config: Path | None, **defaults: Any) -> "Settings":
-    require_extra("admin", "pydantic_settings", "flask", "granian", "sqlalchemy", "aiohttp")
+    require_extra("admin", "pydantic_settings", "flask", "granian", "sqlalchemy", "httptools")
     from jobroll_admin.config import load_settings
 
     settings = load_settings(config, **defaults)

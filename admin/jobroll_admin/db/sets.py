@@ -5,11 +5,22 @@ would cost more than the database spends on the row.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from functools import lru_cache
 from typing import Any
 
 from msgspec import json
-from sqlalchemy import Boolean, ColumnElement, Connection, Dialect, Table, TypeDecorator, bindparam
+from sqlalchemy import (
+    Boolean,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Select,
+    Table,
+    Text,
+    TypeDecorator,
+    bindparam,
+    func,
+)
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -22,11 +33,17 @@ Rows = Sequence[Sequence[Any]]
 MYSQL_CHARACTERS = 2_000_000
 # MySQL tries the arms of a CASE one by one, so the cost of each row grows with their number.
 MYSQL_ROWS = 500
+AS_IS = {"no_parameters": True}
 
 
-def among(column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
-    """`column IN values` for integers or strings, as one parameter however many there are."""
-    return _Among(column, bindparam(None, values, type_=_Values())).as_comparison(1, 2)
+def among(
+    column: ColumnElement[Any], values: Collection[Any] = (), *, name: str | None = None
+) -> ColumnElement[bool]:
+    """`column IN values` for integers or strings, as one parameter however many there are.
+
+    With a `name`, the values are given each time the statement is executed.
+    """
+    return _Among(column, bindparam(name, values, type_=_Values())).as_comparison(1, 2)
 
 
 class _Values(TypeDecorator[Collection[Any]]):
@@ -62,6 +79,25 @@ def _json_array(values: Sequence[Any], dialect: Dialect) -> Any:
         # An untyped literal takes the column's type, and skips the driver's loop over the list.
         return f"{{{json.encode(values).decode()[1:-1]}}}"
     return list(values)
+
+
+def fetch_rows(
+    conn: Connection, query: Select[*tuple[Any, ...]], **values: Any
+) -> list[tuple[Any, ...]]:
+    """For a hot query of integers and text, built once, with `values` for its named parameters."""
+    if conn.dialect.name != "mysql":
+        return list(map(tuple, conn.execute(query, values).all()))
+    # PyMySQL parses each field in Python. As one JSON array, a row costs little more than a field.
+    rows = conn.scalars(_as_json_arrays(query), values).all()
+    return _decode_rows(f"[{','.join(rows)}]")
+
+
+@lru_cache(maxsize=32)
+def _as_json_arrays(query: Select[*tuple[Any, ...]]) -> Select[str]:
+    return query.with_only_columns(func.json_array(*query.selected_columns, type_=Text))
+
+
+_decode_rows = json.Decoder(list[tuple[Any, ...]]).decode
 
 
 def insert_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> list[int]:
@@ -177,24 +213,34 @@ def _mysql_insert(conn: Connection, head: str, rows: Rows) -> range:
     if "id_step" not in conn.info:
         conn.info["id_step"] = conn.exec_driver_sql("SELECT @@auto_increment_increment").scalar()
     step = conn.info["id_step"]
-    # The driver writes a tuple as a parenthesized list. One statement whose number of rows is
-    # known beforehand gets ids without gaps, in every auto-increment lock mode.
-    statement = f"{head} VALUES {', '.join(['%s'] * len(rows))}"
-    first = conn.exec_driver_sql(statement, [tuple(map(tuple, rows))]).lastrowid
+    columns = [_mysql_literals(conn, column) for column in zip(*rows, strict=True)]
+    values = "),(".join(map(",".join, zip(*columns, strict=True)))
+    # One statement whose number of rows is known beforehand gets ids without gaps, in every
+    # auto-increment lock mode.
+    first = conn.exec_driver_sql(f"{head} VALUES ({values})", execution_options=AS_IS).lastrowid
     return range(first, first + step * len(rows), step)
 
 
 def _mysql_update(conn: Connection, table: Table, names: list[str], rows: Rows) -> None:
-    ids, *columns = zip(*rows, strict=True)
-    changes, values = [], []
+    ids, *columns = (_mysql_literals(conn, column) for column in zip(*rows, strict=True))
+    changes = []
     for name, column in zip(names, columns, strict=True):
         if len(set(column)) == 1:
-            changes.append(f"{name} = %s")
-            values.append(column[:1])
+            changes.append(f"{name} = {column[0]}")
         else:
-            changes.append(f"{name} = CASE id {' '.join(f'WHEN {id:d} THEN %s' for id in ids)} END")
-            values.append(column)
+            arms = " WHEN ".join(map(" THEN ".join, zip(ids, column, strict=True)))
+            changes.append(f"{name} = CASE id WHEN {arms} END")
     conn.exec_driver_sql(
-        f"UPDATE {table.name} FORCE INDEX (PRIMARY) SET {', '.join(changes)} WHERE id IN %s",
-        [(*chain(*values), ids)],
+        f"UPDATE {table.name} FORCE INDEX (PRIMARY) SET {', '.join(changes)} "
+        f"WHERE id IN ({','.join(ids)})",
+        execution_options=AS_IS,
     )
+
+
+def _mysql_literals(conn: Connection, values: Sequence[Any]) -> list[str]:
+    """PyMySQL always writes values into the statement. Here it escapes each distinct one once."""
+    driver: Any = conn.connection.driver_connection
+    literals = {
+        value: str(value) if type(value) is int else driver.escape(value) for value in set(values)
+    }
+    return list(map(literals.__getitem__, values))

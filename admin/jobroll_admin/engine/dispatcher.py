@@ -26,7 +26,7 @@ from jobroll_admin.registry.members import Member
 from jobroll_admin.registry.mirror import Membership
 from jobroll_admin.runs import planner, transitions
 from jobroll_admin.runs.ledger import Ledger
-from jobroll_admin.runs.records import ACTIVE, OPEN, LockedJob, Run
+from jobroll_admin.runs.records import ACTIVE, LockedJob, Run
 from jobroll_admin.runs.work import assignments
 
 # Jobs in a transaction. A crash leaves no more than about twice this many runs in doubt.
@@ -165,7 +165,7 @@ class Dispatcher:
 def _load_open(ledger: Ledger, locked: list[LockedJob]) -> dict[int, list[Run]]:
     short = [job.id for job in locked if job.queued <= FRONT]
     found: defaultdict[int, list[Run]] = defaultdict(list)
-    for run in ledger.find(among(runs.c.job_id, short), runs.c.state.in_(OPEN)) if short else ():
+    for run in ledger.find_open(short):
         found[run.job_id].append(run)
     for job in locked:
         if job.queued > FRONT:

@@ -4,16 +4,19 @@ import asyncio
 import os
 import socket
 import ssl
+import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from ipaddress import ip_address
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
+from urllib.parse import quote, urlsplit
 
-import aiohttp
 from msgspec import json
-from yarl import URL
 
 from jobroll_admin.context import Context
+from jobroll_admin.engine.connection import Connection, Reply
 from jobroll_admin.registry.addresses import forbidden
 from jobroll_admin.registry.members import Member
 from jobroll_executor.wire import APP_HEADER, TOKEN_HEADER
@@ -22,10 +25,10 @@ T = TypeVar("T")
 
 CONNECT_SECONDS = 1
 ANSWER_SECONDS = 5
-REPLY_LIMIT = 8 * 1024 * 1024
 # Shorter than any executor's own limit: a connection closed under a request leaves it in doubt.
 KEEP_ALIVE_SECONDS = 1.5
-TIMEOUT = aiohttp.ClientTimeout(total=ANSWER_SECONDS, connect=CONNECT_SECONDS)
+# One timer for all deadlines costs less than two for every request.
+REAP_SECONDS = 0.25
 
 
 class NotSent(Exception):
@@ -36,54 +39,90 @@ class NoAnswer(Exception):
     """The request went out, and may or may not have been acted on."""
 
 
+class _Origin(NamedTuple):
+    host: str
+    port: int
+    tls: bool
+
+
 class Transport:
-    """Create it and use it on one event loop. It follows no redirects and uses no proxy."""
+    """Create it and use it on one event loop. It knows nothing of redirects or proxies."""
 
     def __init__(self, ctx: Context) -> None:
         self._tokens = ctx.tokens
         self._networks = ctx.settings.executor_networks
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, socket_factory=self._checked_socket
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=TIMEOUT,
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding"),
-        )
+        self._open: set[Connection] = set()
+        self._idle: defaultdict[_Origin, list[Connection]] = defaultdict(list)
+        self._reaper = asyncio.create_task(self._reap())
 
-    async def post(self, member: Member, path: str, message: object) -> tuple[int, bytes]:
-        headers = {
-            "Content-Type": "application/json;charset=UTF-8",
-            TOKEN_HEADER: self._tokens.for_executor(member.app, member.details.token_id),
-            APP_HEADER: member.app,
-        }
+    async def post(self, member: Member, path: str, message: object) -> Reply:
+        address, body = member.address, json.encode(message)
+        token = self._tokens.for_executor(member.app, member.details.token_id)
         try:
-            async with self._session.post(
-                _url(member.address, path),
-                data=json.encode(message),
-                headers=headers,
-                allow_redirects=False,
-            ) as response:
-                return response.status, await _read(response)
-        except aiohttp.ClientConnectorError as error:
-            raise NotSent(f"{member.address} cannot be reached: {_cause(error)}") from None
-        except (aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL):
-            raise NotSent(f"{member.address} does not accept connections") from None
-        except TimeoutError:
-            raise NoAnswer(f"{member.address} did not answer in {ANSWER_SECONDS} s") from None
-        except (aiohttp.ClientError, OSError):
-            raise NoAnswer(f"{member.address} broke off without a proper answer") from None
+            origin, head = _request_head(address, path, member.app, token)
+            connection = self._reuse(origin) or await self._connect(origin)
+        except (OSError, ValueError) as error:
+            raise NotSent(f"{address} cannot be reached: {_cause(error)}") from None
+        reply = await connection.exchange(
+            b"%b%d\r\n\r\n%b" % (head, len(body), body), ANSWER_SECONDS
+        )
+        now = time.monotonic()
+        if reply is None:
+            if now > connection.deadline:
+                raise NoAnswer(f"{address} did not answer in {ANSWER_SECONDS} s")
+            raise NoAnswer(f"{address} broke off without a proper answer")
+        connection.deadline = now + KEEP_ALIVE_SECONDS
+        self._idle[origin].append(connection)
+        return reply
 
     async def close(self) -> None:
-        await self._session.close()
+        self._reaper.cancel()
+        for connection in self._open:
+            connection.close()
 
-    def _checked_socket(self, target: Any) -> socket.socket:
-        """Checked here, after resolving, so that a name cannot point where an address may not."""
-        family, kind, protocol, _, (host, *_) = target
-        if reason := forbidden(ip_address(host), self._networks):
+    def _reuse(self, origin: _Origin) -> Connection | None:
+        idle = self._idle[origin]
+        while idle:
+            connection = idle.pop()
+            if connection.is_open and connection.deadline > time.monotonic():
+                return connection
+        return None
+
+    async def _connect(self, origin: _Origin) -> Connection:
+        loop = asyncio.get_running_loop()
+        async with asyncio.timeout(ANSWER_SECONDS):
+            found = await loop.getaddrinfo(origin.host, origin.port, type=socket.SOCK_STREAM)
+        *others, last = dict.fromkeys(str(address[0]) for *_, address in found)
+        for ip in others:
+            with suppress(OSError):
+                return await self._connect_to(ip, origin)
+        return await self._connect_to(last, origin)
+
+    async def _connect_to(self, ip: str, origin: _Origin) -> Connection:
+        # Checked after resolving, so that a name cannot point where an address may not.
+        if reason := forbidden(ip_address(ip), self._networks):
             raise PermissionError(reason)
-        return socket.socket(family, kind, protocol)
+        tls, name = (_tls_context(), origin.host) if origin.tls else (None, None)
+        async with asyncio.timeout(ANSWER_SECONDS if tls else CONNECT_SECONDS):
+            _, connection = await asyncio.get_running_loop().create_connection(
+                Connection, ip, origin.port, ssl=tls, server_hostname=name
+            )
+        if not connection.is_open:
+            raise ConnectionError("it hung up at once")
+        self._open.add(connection)
+        return connection
+
+    async def _reap(self) -> None:
+        while True:
+            await asyncio.sleep(REAP_SECONDS)
+            now = time.monotonic()
+            for connection in [each for each in self._open if each.deadline < now]:
+                connection.close()
+                self._open.remove(connection)
+            for origin, idle in list(self._idle.items()):
+                idle[:] = [each for each in idle if each.is_open]
+                if not idle:
+                    del self._idle[origin]
 
 
 def with_transport(ctx: Context, call: Callable[[Transport], Awaitable[T]]) -> T:
@@ -101,20 +140,27 @@ def with_transport(ctx: Context, call: Callable[[Transport], Awaitable[T]]) -> T
 
 
 @lru_cache(maxsize=50_000)
-def _url(address: str, path: str) -> URL:
-    return URL(address.rstrip("/") + path)
+def _request_head(address: str, path: str, app: str, token: str) -> tuple[_Origin, bytes]:
+    """Up to the content length. Names and tokens were refused if they had control characters."""
+    parts = urlsplit(address.rstrip("/") + path)
+    tls = parts.scheme == "https"
+    head = (
+        f"POST {quote(parts.path, safe='/%:@;=,+')} HTTP/1.1\r\n"
+        f"Host: {parts.netloc.encode('idna').decode()}\r\n"
+        "Content-Type: application/json;charset=UTF-8\r\n"
+        f"{TOKEN_HEADER}: {token}\r\n"
+        f"{APP_HEADER}: {app}\r\n"
+        "Content-Length: "
+    )
+    return _Origin(parts.hostname or "", parts.port or (443 if tls else 80), tls), head.encode()
 
 
-async def _read(response: aiohttp.ClientResponse) -> bytes:
-    body = bytearray()
-    while chunk := await response.content.readany():
-        body += chunk
-        if len(body) > REPLY_LIMIT:
-            raise aiohttp.ClientPayloadError
-    return bytes(body)
+_tls_context = cache(ssl.create_default_context)
 
 
-def _cause(error: aiohttp.ClientConnectorError) -> str:
-    cause = error.os_error
-    known = cause.errno and cause.errno > 0 and not isinstance(cause, ssl.SSLError)
-    return os.strerror(cause.errno).lower() if known and cause.errno else str(cause)
+def _cause(error: OSError | ValueError) -> str:
+    if isinstance(error, TimeoutError):
+        return "it does not accept connections"
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno).lower()
+    return getattr(error, "strerror", None) or str(error)

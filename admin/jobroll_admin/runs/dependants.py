@@ -21,11 +21,12 @@ from jobroll_admin.runs.transitions import end
 Fire = tuple[int, str]
 """A job's id and a fire key."""
 
+LINKS = select(job_parents).where(among(job_parents.c.parent_id, name="ids"))
+
 
 def children_of(conn: Connection, job_ids: Collection[int]) -> dict[int, list[int]]:
     children = defaultdict(list)
-    query = select(job_parents).where(among(job_parents.c.parent_id, job_ids))
-    for parent_id, job_id in conn.execute(query):
+    for parent_id, job_id in conn.execute(LINKS, {"ids": job_ids}):
         children[parent_id].append(job_id)
     return dict(children)
 

@@ -12,10 +12,10 @@ from operator import ne
 from typing import Any, TypeVar
 
 from msgspec.structs import astuple
-from sqlalchemy import ColumnElement, Connection, Select, Table, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
+from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import incidents, run_counts, runs
 from jobroll_admin.db.tables.xxl import log_copies
@@ -30,6 +30,22 @@ JOB_COLUMNS = LockedJob.__struct_fields__[:-1]
 RUN_COLUMNS = Run.__struct_fields__
 JOBS = select(*(jobs.c[name] for name in JOB_COLUMNS))
 RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
+# Built once, because building a statement costs more than running it.
+JOBS_BY_ID = (
+    JOBS.where(among(jobs.c.id, name="ids"))
+    .order_by(jobs.c.id)
+    .with_hint(jobs, "FORCE INDEX (PRIMARY)", "mysql")
+)
+LOCK_JOBS = {skip: JOBS_BY_ID.with_for_update(skip_locked=skip) for skip in (False, True)}
+LOCK_AWAKE = (
+    JOBS.where(jobs.c.wake_at <= bindparam("now"))
+    .order_by(jobs.c.wake_at)
+    .limit(bindparam("limit"))
+    .with_hint(jobs, "FORCE INDEX (ix_jobs_wake_at)", "mysql")
+    .with_for_update(skip_locked=True)
+)
+RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids"))
+OPEN_RUNS = RUNS.where(among(runs.c.job_id, name="ids"), among(runs.c.state, OPEN))
 
 
 def in_ledger(ctx: Context, work: Callable[["Ledger"], T]) -> T:
@@ -64,31 +80,22 @@ class Ledger:
 
     def lock(self, ids: Collection[int], *, skip_locked: bool = False) -> list[LockedJob]:
         """Call it once: taking all the locks in id order is what rules out deadlocks."""
-        query = JOBS.where(among(jobs.c.id, ids)).order_by(jobs.c.id)
-        query = query.with_hint(jobs, "FORCE INDEX (PRIMARY)", "mysql")
-        return self._lock(query.with_for_update(skip_locked=skip_locked)) if ids else []
+        return self._lock(LOCK_JOBS[skip_locked], ids=ids) if ids else []
 
     def lock_awake(self, limit: int) -> list[LockedJob]:
         """Jobs with something to do, except those that another node has in hand."""
-        query = JOBS.where(jobs.c.wake_at <= self.now).order_by(jobs.c.wake_at).limit(limit)
-        query = query.with_hint(jobs, "FORCE INDEX (ix_jobs_wake_at)", "mysql")
-        return self._lock(query.with_for_update(skip_locked=True))
+        return self._lock(LOCK_AWAKE, now=self.now, limit=limit)
 
     def find(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Run]:
         """Stored runs of locked jobs, oldest first, with any changes made here."""
         query = RUNS.where(*where)
-        if limit is not None:
-            query = query.order_by(runs.c.id).limit(limit)
-        found = []
-        for row in sorted(map(tuple, self.conn.execute(query).all())):
-            if (run := self._runs.get(row[0])) is None:
-                run = self._runs[row[0]] = Run(*row)
-                self._runs_as_stored[run.id] = row
-            found.append(run)
-        return found
+        return self._load(query if limit is None else query.order_by(runs.c.id).limit(limit))
+
+    def find_open(self, job_ids: Collection[int]) -> list[Run]:
+        return self._load(OPEN_RUNS, ids=job_ids) if job_ids else []
 
     def get(self, ids: Collection[int]) -> dict[int, Run]:
-        found = self.find(among(runs.c.id, ids)) if ids else []
+        found = self._load(RUNS_BY_ID, ids=ids) if ids else []
         return {run.id: run for run in found if run.job_id in self.jobs}
 
     def add(self, run: Run) -> Run:
@@ -106,14 +113,22 @@ class Ledger:
         wake_at = JOB_COLUMNS.index("wake_at")
         self.woke_a_job |= any(old[wake_at] != job.wake_at for old, job in changed)
 
-    def _lock(self, query: Select[*Values]) -> list[LockedJob]:
-        rows = self.conn.execute(query).all()
+    def _load(self, query: Select[*Values], **values: Any) -> list[Run]:
+        found = []
+        for row in sorted(fetch_rows(self.conn, query, **values)):
+            if (run := self._runs.get(row[0])) is None:
+                run = self._runs[row[0]] = Run(*row)
+                self._runs_as_stored[run.id] = row
+            found.append(run)
+        return found
+
+    def _lock(self, query: Select[*Values], **values: Any) -> list[LockedJob]:
+        rows = fetch_rows(self.conn, query, **values)
         self.now = self.ctx.db.now()
         rules = self._rules.load(self.conn, {row[0]: row[1] for row in rows})
         locked = [LockedJob(*row, rules[row[0]]) for row in rows]  # type: ignore[call-arg]
-        for job in locked:
-            self.jobs[job.id] = job
-            self._jobs_as_stored[job.id] = astuple(job)[: len(JOB_COLUMNS)]
+        self.jobs |= {job.id: job for job in locked}
+        self._jobs_as_stored |= {row[0]: row for row in rows}
         return locked
 
     def _write_runs(self) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among
+from jobroll_admin.db.sets import among, fetch_rows
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.dependants import children_of, fire_children
@@ -26,6 +26,7 @@ Item = TypeVar("Item", Result, LogChunk, Progress)
 LARGEST_ID = 2**63 - 1
 # A returned run waits this long, or it would bounce between executors that are all full.
 RETURN_PAUSE_MS = 100
+OWNERS = select(runs.c.id, runs.c.job_id, runs.c.app).where(among(runs.c.id, name="ids"))
 
 
 class Submission(NamedTuple):
@@ -48,8 +49,7 @@ def _store(ledger: Ledger, submissions: Sequence[Submission]) -> None:
         for item in items
         if 0 < item.id <= LARGEST_ID
     }
-    query = select(runs.c.id, runs.c.job_id, runs.c.app).where(among(runs.c.id, ids))
-    owners = {id: (job_id, app) for id, job_id, app in conn.execute(query)}
+    owners = {id: (job_id, app) for id, job_id, app in fetch_rows(conn, OWNERS, ids=ids)}
 
     def own(scope: Scope, items: list[Item]) -> list[Item]:
         return [item for item in items if item.id in owners and scope.covers(owners[item.id][1])]
