@@ -4,21 +4,16 @@ import json
 from typing import Any
 
 from jobroll_admin.errors import Invalid
-from jobroll_admin.xxl.replies import SUCCESS
+from jobroll_admin.xxl.replies import SUCCESS, TIMEOUT, parse_json
 from jobroll_executor.wire import Result
 
-TIMEOUT = 502
 # The Go executor reports a success whenever its handler returns, even if it was cancelled.
 GO_USER_AGENT = "Go-http-client/"
 
 
 def parse_callback(body: bytes) -> tuple[list[Result], str | None]:
     """The results that could be read, and what is wrong with the first that could not."""
-    try:
-        # This parser, unlike the faster ones, takes lone surrogates and raw control characters.
-        document = json.loads(body.decode("utf-8-sig", errors="replace"), strict=False)
-    except (ValueError, RecursionError) as error:
-        raise Invalid(f"The body is not valid JSON: {error}.") from None
+    document = parse_json(body)
     items = document.get("callbackList") if isinstance(document, dict) else document
     if not isinstance(items, list):
         raise Invalid("The body must be a list of results, or an object with a callbackList.")

@@ -3,7 +3,11 @@
 import json
 from typing import Any, NamedTuple
 
+from jobroll_admin.errors import Invalid
+
 SUCCESS = 200
+FAILURE = 500
+TIMEOUT = 502
 
 
 class Answer(NamedTuple):
@@ -22,13 +26,21 @@ class Answer(NamedTuple):
         return refused or self.is_unknown_path or 300 <= self.code < 500
 
 
+def parse_json(body: bytes) -> Any:
+    try:
+        # This parser, unlike the faster ones, takes lone surrogates and raw control characters.
+        return json.loads(body.decode("utf-8-sig", errors="replace"), strict=False)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"The body is not valid JSON: {error}.") from None
+
+
 def parse_reply(status: int, body: bytes) -> Answer | None:
     """None if it says neither yes nor no, like a gateway's error page."""
     if 300 <= status < 500:
         return Answer(status, f"HTTP {status}")
     try:
-        reply = json.loads(body.decode("utf-8-sig", errors="replace"), strict=False)
-    except (ValueError, RecursionError):
+        reply = parse_json(body)
+    except Invalid:
         return None
     match reply:
         case {"code": int(code)} if status == SUCCESS:

@@ -1,0 +1,62 @@
+"""Logging in. Each generation has its own path and cookie."""
+
+from flask import Response, jsonify, redirect, request, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
+
+from jobroll_admin.access.sessions import SESSION_MS, sign_in, sign_out
+from jobroll_admin.errors import Refusal, Unauthenticated, Unavailable
+from jobroll_admin.web import context
+from jobroll_admin.xxl.automation.calls import COOKIE, OLD_COOKIE, Reply, blueprint, call, reply
+from jobroll_admin.xxl.replies import FAILURE
+
+FORM_LIMIT = 64 * 1024
+
+
+@blueprint.post("/login", defaults={"cookie": OLD_COOKIE})
+@blueprint.post("/auth/doLogin", defaults={"cookie": COOKIE})
+def login(cookie: str) -> Response:
+    request.max_content_length = FORM_LIMIT
+    name, password = (request.values.get(field, "") for field in ("userName", "password"))
+    session = sign_in(context(), name, password, request.remote_addr, "xxl")
+    response = jsonify(reply())
+    response.set_cookie(
+        cookie,
+        session,
+        # Some clients keep a cookie that has no expiry for ever, and never log in again.
+        max_age=SESSION_MS // 1000,
+        path=request.script_root or "/",
+        secure=request.is_secure,
+        httponly=True,
+        samesite="Strict",
+    )
+    return response
+
+
+@call("/logout", "/auth/logout")
+def logout() -> Response:
+    response = jsonify(reply())
+    for cookie in request.cookies.keys() & {COOKIE, OLD_COOKIE}:
+        sign_out(context(), request.cookies[cookie], "xxl")
+        response.delete_cookie(cookie, path=request.script_root or "/")
+    return response
+
+
+@call("/toLogin")
+def to_login() -> Reply:
+    return reply(code=FAILURE, message="You are not signed in.")
+
+
+@blueprint.errorhandler(Refusal)
+@blueprint.errorhandler(Unavailable)
+def refuse(error: Refusal | Unavailable) -> ResponseReturnValue:
+    # Scripts written for 3.1.1 or older take this as their cue to log in again.
+    expired = isinstance(error, Unauthenticated) and OLD_COOKIE in request.cookies
+    if expired and not str(request.endpoint).endswith(".login"):
+        return redirect(url_for(".to_login"))
+    return reply(code=FAILURE, message=str(error))
+
+
+@blueprint.errorhandler(HTTPException)
+def fail(error: HTTPException) -> Reply:
+    return reply(code=FAILURE, message=error.description)
