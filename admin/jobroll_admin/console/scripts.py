@@ -1,0 +1,90 @@
+"""The editor for script jobs, with their earlier versions."""
+
+from difflib import unified_diff
+
+from flask import Blueprint, flash, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from flask_babel import gettext
+
+from jobroll_admin.console.links import id_arg
+from jobroll_admin.console.signin import current_principal
+from jobroll_admin.errors import Conflict, Invalid
+from jobroll_admin.jobs import scripts
+from jobroll_admin.jobs.queries import Job, get_job
+from jobroll_admin.jobs.scripts import HANDLER, LANGUAGES, Script
+from jobroll_admin.jobs.spec import parse_spec
+from jobroll_admin.registry.apps import list_apps
+from jobroll_admin.web import context
+
+FIRST_DRAFT = Script("GLUE_SHELL", '#!/bin/bash\necho "params: $1, shard $2 of $3"\n')
+# Comparing takes time that grows with the square of the length.
+LINES_COMPARED = 3000
+
+blueprint = Blueprint("scripts", __name__, url_prefix="/jobs")
+
+
+@blueprint.before_request
+def administrators_only() -> None:
+    current_principal().require_admin()
+
+
+@blueprint.route("/new-script", methods=["GET", "POST"])
+def new() -> ResponseReturnValue:
+    if request.method != "POST":
+        return _new_form(FIRST_DRAFT)
+    names = {field: request.form.get(field, "") for field in ("app", "name")}
+    try:
+        spec = parse_spec(names | {"handler": HANDLER})
+        job_id = scripts.create_script_job(context(), current_principal(), spec, _typed())
+    except (Invalid, Conflict) as error:
+        return _new_form(_typed(), str(error)), error.status
+    flash(gettext("The script job is saved. Run it now, or edit it to give it a schedule."))
+    return redirect(url_for("jobs.show", job_id=job_id), 303)
+
+
+@blueprint.route("/<id:job_id>/script", methods=["GET", "POST"])
+def edit(job_id: int) -> ResponseReturnValue:
+    ctx, who = context(), current_principal()
+    job = get_job(ctx, who, job_id)
+    if request.method != "POST":
+        shown = id_arg("version") or job.script_id
+        script = scripts.get_script(ctx, who, job_id, shown) if shown else FIRST_DRAFT
+        return _edit_form(job, script._replace(remark=""), shown)
+    try:
+        replaces = request.form.get("replaces", type=int)
+        scripts.save_script(ctx, who, job_id, _typed(), replaces=replaces)
+    except (Invalid, Conflict) as error:
+        return _edit_form(job, _typed(), None, str(error)), error.status
+    flash(gettext("Saved. Runs that start from now on use this version."))
+    return redirect(url_for("scripts.edit", job_id=job_id), 303)
+
+
+def _typed() -> Script:
+    return Script(*(request.form.get(field, "") for field in Script._fields))
+
+
+def _new_form(script: Script, problem: str | None = None) -> str:
+    apps = [app.name for app in list_apps(context(), current_principal())]
+    return render_template(
+        "scripts/new.html", script=script, problem=problem, apps=apps, script_languages=LANGUAGES
+    )
+
+
+def _edit_form(job: Job, script: Script, shown: int | None, problem: str | None = None) -> str:
+    """After a conflict, the comparison shows what saving again would undo."""
+    ctx, who, changes = context(), current_principal(), ""
+    if job.script_id and shown != job.script_id:
+        old = scripts.get_script(ctx, who, job.id, job.script_id).source.splitlines()
+        new = script.source.splitlines()
+        if max(len(old), len(new)) <= LINES_COMPARED:
+            changes = "\n".join(list(unified_diff(old, new, lineterm=""))[2:])
+    return render_template(
+        "scripts/edit.html",
+        job=job,
+        script=script,
+        shown=shown,
+        changes=changes,
+        problem=problem,
+        versions=scripts.list_versions(ctx, who, job.id),
+        script_languages=LANGUAGES,
+    )
