@@ -78,8 +78,13 @@ class Editor:
         found = load_jobs(self.conn, among(jobs.c.id, list(self._ids(names).values())))
         return {(job.spec.app, job.spec.name): job for job in found}
 
-    def save(self, edits: Sequence[tuple[Job | None, JobSpec]]) -> list[Saved]:
-        """Each edit is a job as it stands, or None to create one, and what it should become."""
+    def save(
+        self, edits: Sequence[tuple[Job | None, JobSpec]], kept_ids: Sequence[int] = ()
+    ) -> list[Saved]:
+        """Each edit is a job as it stands, or None to create one, and what it should become.
+
+        An import gives `kept_ids`, one for each new job, having moved the sequence past them.
+        """
         for job, spec in edits:
             self._authorize(job, spec)
         self._check_names(edits)
@@ -87,7 +92,8 @@ class Editor:
         specs = [s if s.timezone else s.model_copy(update={"timezone": zone}) for _, s in edits]
         olds = [job for job, _ in edits]
         ensure_apps(self.conn, now, {spec.app for spec in specs})
-        new_ids = iter(self._insert([s for j, s in zip(olds, specs, strict=True) if not j], now))
+        new = [spec for job, spec in zip(olds, specs, strict=True) if not job]
+        new_ids = iter(self._insert(new, now, kept_ids))
         ids = [job.id if job else next(new_ids) for job in olds]
         specs = self._with_parent_ids(olds, ids, specs)
         saved = [
@@ -150,13 +156,17 @@ class Editor:
                 raise Conflict(f"name: the app {spec.app} already has a job named {spec.name}.")
             seen.add(name)
 
-    def _insert(self, specs: Sequence[JobSpec], now: int) -> list[int]:
+    def _insert(self, specs: Sequence[JobSpec], now: int, ids: Sequence[int]) -> Sequence[int]:
         columns = ["spec", *REPEATED, "created_at", "updated_at", "next_at", "wake_at", *NEW_JOB]
         rows = [
             (*_definition(spec), now, now, *first_times(spec, now), *NEW_JOB.values())
             for spec in specs
         ]
-        return insert_rows(self.conn, jobs, columns, rows)
+        if not ids:
+            return insert_rows(self.conn, jobs, columns, rows)
+        rows = [(id, *row) for id, row in zip(ids, rows, strict=True)]
+        insert_rows(self.conn, jobs, ["id", *columns], rows)
+        return ids
 
     def _with_parent_ids(
         self, olds: list[Job | None], ids: list[int], specs: list[JobSpec]

@@ -1,0 +1,76 @@
+"""How an imported job will behave differently, beyond what holds for every job."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+
+from jobroll_admin.jobs.schedule import build_schedule, find_zone
+from jobroll_admin.jobs.spec import JobSpec
+from jobroll_admin.text import MILLISECOND, to_datetime
+
+HOUR = 3_600_000
+DAY = 24 * HOUR
+# Long enough for a yearly date to fall on each weekday, and so on the night that clocks change.
+HORIZON_DAYS = 12 * 366
+SPREADING_ROUTES = ("round", "random", "lfu", "lru", "busyover")
+
+
+def differences_of(spec: JobSpec, now: int, *, may_skip_months: bool) -> Iterator[str]:
+    if spec.cron:
+        yield from _of_cron(spec.cron, spec.timezone or "UTC", now, may_skip_months)
+    if spec.route in SPREADING_ROUTES:
+        yield (
+            "It runs one at a time across all its executors. XXL-JOB judged overlap on each "
+            "executor, so it could run on several at once; set overlap to allow to keep that."
+        )
+    if spec.overlap == "skip" and (spec.retries or spec.notify):
+        yield "A fire that overlaps is recorded as skipped, and brings no retry and no alarm."
+    if spec.retries:
+        yield "A run that is killed or replaced is not retried."
+    if spec.retries and spec.notify:
+        yield "Its alarm is sent when the last attempt has failed, not for every attempt."
+    if spec.timeout:
+        yield "The admin stops it too, if its executor lets it run past its timeout."
+
+
+def _of_cron(cron: str, zone: str, now: int, may_skip_months: bool) -> Iterator[str]:
+    parts = cron.upper().split()
+    if len(parts) < 6:
+        yield "XXL-JOB could not read its cron. Here it is read as Unix cron."
+    elif "W" in parts[3] and "," in parts[3]:
+        yield "It is due on every day in its list. Before 3.1.0, XXL-JOB read only the first."
+    if may_skip_months and len(parts) > 5 and set(parts[3]) & {"L", "W"}:
+        yield "It is due in every month. XXL-JOB 3.1.0 to 3.3.2 skip some for an L or a W."
+    # In UTC, a cron matches the plain face of a clock.
+    on_the_clock = build_schedule(cron=cron, every=None, at=None, timezone="UTC")
+    assert on_the_clock
+    if on_the_clock.next_after(now - DAY) is None:
+        yield "Its cron has no due time ahead, so it runs only when triggered."
+    hourly = len(parts) > 5 and parts[2] in ("*", "*/1", "0/1", "0-23")
+    met = {
+        skipped
+        for start, end, skipped in _clock_changes(zone, now // DAY)
+        if (on_the_clock.next_after(start - 1) or end) < end
+    }
+    if True in met and not hourly:
+        yield "When clocks go forward over its time, it fires after the gap. XXL-JOB skips it."
+    if False in met:
+        passes = "both passes" if hourly else "the first pass"
+        yield f"When clocks go back, it fires in {passes} of that hour. XXL-JOB uses the second."
+
+
+@lru_cache
+def _clock_changes(zone: str, today: int) -> list[tuple[int, int, bool]]:
+    """The stretches of the clock's face that will be skipped (True) or repeated."""
+
+    def offset(moment: int) -> int:
+        found = to_datetime(moment).astimezone(find_zone(zone)).utcoffset()
+        return found // MILLISECOND if found else 0
+
+    changes = []
+    for start, end in pairwise(range(today * DAY, (today + HORIZON_DAYS) * DAY, DAY)):
+        before, after = offset(start), offset(end)
+        if before != after:
+            at = next(m for m in range(start, end + 1, HOUR // 4) if offset(m) == after)
+            changes.append((at + min(before, after), at + max(before, after), after > before))
+    return changes
