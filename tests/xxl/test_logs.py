@@ -1,0 +1,141 @@
+"""Reading and copying the logs that other people's executors keep."""
+
+import pytest
+from sqlalchemy import select
+
+from jobroll_admin.access.principal import SYSTEM, Principal
+from jobroll_admin.db.tables.xxl import log_copies
+from jobroll_admin.errors import NotFound
+from jobroll_admin.registry.apps import save_app
+from jobroll_admin.runs.logs import load_log
+from jobroll_admin.xxl.log_copier import AGAIN_MS, GIVE_UP_MS, copy_logs
+from jobroll_admin.xxl.logs import read_log
+from jobroll_executor.wire import LOG_HEAD, LOG_TAIL
+from tests.support.admin import PASSWORD
+from tests.support.waiting import wait_for
+from tests.support.world import APP
+from tests.xxl.helpers import Jobs
+
+# For each: the reply's key, the most lines in a page, and toLineNum when there is nothing new.
+STYLES = {
+    "java 2": ("content", 10**9, lambda first, count: count),
+    "java 3.3": ("data", 10**9, lambda first, count: 0),
+    "pyxxl": ("content", 2, lambda first, count: first),
+}
+
+
+def serve(stub, lines, style="java 2"):
+    key, most, when_empty = STYLES[style]
+
+    def answer(body):
+        first = body["fromLineNum"]
+        page = lines[first - 1 :][:most]
+        last = first + len(page) - 1 if page else when_empty(first, len(lines))
+        return {"code": 200, key: {"toLineNum": last, "logContent": "".join(page)}}
+
+    stub.replies["/log"] = answer
+
+
+@pytest.fixture
+def jobs(admin, app):
+    return Jobs(admin, app)
+
+
+@pytest.fixture
+def stub(admin, app, make_stub):
+    return make_stub(admin, app, auto=False).register()
+
+
+def copied(ctx, run_id):
+    with ctx.db.read() as conn:
+        return load_log(conn, run_id)
+
+
+def waiting(ctx):
+    with ctx.db.read() as conn:
+        return conn.scalars(select(log_copies.c.run_id)).all()
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_follower_gets_each_line_once(jobs, stub, style):
+    lines = ["一\n", "two\n", "three\n"]
+    serve(stub, lines, style)
+    run_id = jobs.running(jobs.start()).id
+    first = jobs.log(run_id)
+    assert (first.head, first.done) == ("一\ntwo\nthree\n", False)
+    assert jobs.log(run_id, first.offset).head == ""
+    lines.append("four\n")
+    stub.finish(run_id)
+    stub.calls.clear()
+    rest = jobs.log(run_id, first.offset)
+    assert (rest.head, rest.done, stub.bodies("/log")[0]["fromLineNum"]) == ("four\n", True, 4)
+    assert jobs.log(run_id, 2).head == "two\nthree\nfour\n"
+    with pytest.raises(NotFound):
+        read_log(jobs.ctx, Principal("outsider"), run_id)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        {"toLineNum": 0, "logContent": "readLog fail, logFile not exists", "isEnd": True},
+        {"toLineNum": 1, "logContent": "No such logid logs.", "isEnd": False},
+    ],
+)
+def test_a_log_not_yet_begun_is_empty(jobs, stub, page):
+    stub.replies["/log"] = lambda _: {"code": 200, "content": page}
+    log = jobs.log(jobs.running(jobs.start()).id)
+    assert (log.head, log.problem) == ("", None)
+
+
+def test_only_a_failed_runs_log_outlives_its_executor_and_it_is_capped(jobs, stub):
+    serve(stub, ["x" * 999 + "\n"] * 1500 + ["the cause\0\n"])
+    failed, succeeded = (jobs.running(jobs.start()).id for _ in range(2))
+    stub.finish(succeeded)
+    stub.finish(failed, 500)
+    wait_for(lambda: copied(jobs.ctx, failed).head)
+    stub.close()
+    log = jobs.log(failed)
+    assert len(log.head) == LOG_HEAD
+    assert "characters cut" in log.tail[:-LOG_TAIL]
+    assert log.tail.endswith("the cause?\n")
+    assert "cannot be reached" in jobs.log(succeeded).problem
+    assert [(b["logId"], b["fromLineNum"]) for b in stub.bodies("/log")] == [
+        (failed, 1),
+        (failed, 1502),
+    ]
+
+
+def test_a_script_reads_a_log_by_lines_until_its_end(admin, jobs, stub):
+    serve(stub, ["a\n", "b\n"])
+    run_id = jobs.running(jobs.start()).id
+    admin.http.post(f"{admin.url}/login", data={"userName": "admin", "password": PASSWORD})
+
+    def read(line):
+        fields = {"logId": run_id, "fromLineNum": line}
+        page = admin.http.post(f"{admin.url}/joblog/logDetailCat", data=fields).json()["content"]
+        return page["logContent"], page["toLineNum"], page["end"]
+
+    assert [read(2), read(3)] == [("b\n", 2, False), ("", 2, False)]
+    stub.finish(run_id)
+    assert read(3) == ("", 2, True)
+
+
+def test_a_copy_is_tried_again_later_by_any_node_and_then_given_up(world, make_stub):
+    ctx, stub = world.ctx, make_stub(None)
+    save_app(ctx, SYSTEM, APP, addresses=[stub.address])
+    run_ids = [world.start(world.job(name)) for name in ("one", "other")]
+    world.finish(*run_ids, outcome="failed")
+    stub.replies["/log"] = lambda body: None
+    for _ in range(2):
+        copy_logs(ctx)
+    assert (len(stub.bodies("/log")), len(waiting(ctx))) == (2, 2)
+
+    page = {"code": 200, "content": {"toLineNum": 1, "logContent": "why", "isEnd": True}}
+    stub.replies["/log"] = lambda body: page if body["logId"] == run_ids[0] else None
+    world.time += AGAIN_MS
+    copy_logs(ctx)
+    assert (copied(ctx, run_ids[0]).head, waiting(ctx)) == ("why\n", run_ids[1:])
+
+    world.time += GIVE_UP_MS
+    copy_logs(ctx)
+    assert waiting(ctx) == []

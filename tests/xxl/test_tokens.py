@@ -1,0 +1,31 @@
+"""Moving a fleet off XXL-JOB's shipped token."""
+
+from tests.support.waiting import wait_for
+from tests.xxl.helpers import Jobs
+
+OLD, NEW = "default_token", "a-long-new-token"
+
+
+def test_a_token_is_rotated_with_old_and_new_executors_both_working(make_admin, make_stub):
+    admin = make_admin(access_token=NEW, previous_access_token=OLD).start()
+    stubs = {token: make_stub(admin, auto=False) for token in (OLD, NEW)}
+
+    def register(token, stub):
+        body = {"registryGroup": "EXECUTOR", "registryKey": stub.app, "registryValue": stub.address}
+        return admin.xxl("registry", body, token)
+
+    assert "Jobroll never runs without one" in register("", stubs[OLD])["msg"]
+    assert all(register(token, stub)["code"] == 200 for token, stub in stubs.items())
+    jobs = Jobs(admin, "billing")
+    jobs.trigger(jobs.create(route="broadcast"))
+    for token, stub in stubs.items():
+        [run] = wait_for(lambda stub=stub: stub.runs)
+        assert stub.headers["XXL-JOB-ACCESS-TOKEN"] == token
+        admin.xxl("callback", [{"logId": run["logId"], "handleCode": 200}], token)
+        assert jobs.run(run["logId"]).state == "succeeded"
+
+    admin.stop()
+    del admin.settings["previous_access_token"]
+    admin.start()
+    assert "token is wrong" in register(OLD, stubs[OLD])["msg"]
+    assert register(NEW, stubs[OLD])["code"] == 200
