@@ -52,3 +52,7 @@ def sign_in(page, name="admin", password=PASSWORD):
     page.keyboard.press("Enter")
     page.wait_for_selector("#main")
     return page
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()

@@ -53,9 +53,8 @@ def trigger(job_id: int) -> ResponseReturnValue:
             return redirect(url_for("runs.show", run_id=ids[0]), 303)
         except (Invalid, TooMany) as refusal:
             error = refusal
-    return render_template(
-        "jobs/trigger.html", job=job, error=error
-    ), error.status if error else 200
+    page = render_template("jobs/trigger.html", job=job, error=error)
+    return page, error.status if error else 200
 
 
 @blueprint.route("/<id:job_id>/backfill", methods=["GET", "POST"])

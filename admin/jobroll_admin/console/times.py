@@ -39,7 +39,7 @@ def local(millis: int, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 def relative(millis: int) -> str:
     distance = millis - now()
     if abs(distance) < SECOND:
-        return str(gettext("just now"))
+        return str(gettext("just now") if distance <= 0 else gettext("now"))
     span = timedelta(milliseconds=distance)
     return format_timedelta(span, threshold=1, add_direction=True, locale=get_locale())
 
