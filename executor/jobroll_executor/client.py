@@ -5,6 +5,7 @@ import string
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from secrets import token_hex
 from typing import Self, TypeVar
 from urllib.parse import quote
@@ -86,7 +87,7 @@ class Client:
     def watch(self, runs: Sequence[int], timeout: float | None = None) -> Iterator[Outcome]:
         """As `wait`, but yields how things stand along the way."""
         path = f"/runs/{min(runs)}/outcome"
-        for outcome in _poll(lambda: self.rest.get(path, Outcome), timeout):
+        for outcome in _poll(partial(self.rest.poll, path, Outcome), timeout):
             yield outcome
             if outcome.done:
                 return
@@ -102,8 +103,8 @@ class Client:
         """The log from its start, piece by piece, until the run ends."""
         offset = 0
 
-        def read_on() -> LogPart:
-            return self.rest.get(f"/runs/{run_id}/log", LogPart, offset=offset)
+        def read_on(seconds: float) -> LogPart:
+            return self.rest.poll(f"/runs/{run_id}/log", LogPart, seconds, offset=offset)
 
         for part in _poll(read_on, timeout=None):
             yield part
@@ -139,17 +140,16 @@ class Client:
         return list(self.rest.items("/jobs", JobRecord, 10, app=app, name=name)) if name else []
 
 
-def _poll(ask: Callable[[], T], timeout: float | None) -> Iterator[T]:
-    """Answers, ever less often, until the time is up."""
-    answered_at: float | None = None
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+def _poll(ask: Callable[[float], T], timeout: float | None) -> Iterator[T]:
+    """Answers, ever less often, until the time is up. `ask` is told how long it may take."""
+    answered_at = time.monotonic()
+    deadline = answered_at + (math.inf if timeout is None else timeout)
     pause = FIRST_PAUSE
     while True:
         try:
-            answer = ask()
+            answer = ask(max(deadline - time.monotonic(), LONGEST_PAUSE))
         except AdminError as error:
-            # With no answer yet, a wrong URL is likelier than an outage.
-            if error.status or not answered_at or time.monotonic() > answered_at + OUTAGE_SECONDS:
+            if error.status or time.monotonic() > answered_at + OUTAGE_SECONDS:
                 raise
         else:
             yield answer

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
@@ -13,6 +13,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionErro
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.replies import API_PREFIX, Failure, Page
+from jobroll_executor.wire import PROTOCOL_HEADER
 
 T = TypeVar("T")
 
@@ -45,7 +46,12 @@ class Rest:
         self._pool.clear()
 
     def get(self, path: str, reply: type[T], **query: object) -> T:
-        return self._call(_with_query(path, query), reply, {"method": "GET"}, repeatable=True)
+        return self._call(_with_query(path, query), reply, self._request("GET"), PAUSES)
+
+    def poll(self, path: str, reply: type[T], seconds: float, **query: object) -> T:
+        """As `get`, for a caller who will ask again: each node has one try of `seconds`."""
+        request = self._request("GET", min(seconds, REPLY_SECONDS))
+        return self._call(_with_query(path, query), reply, request, pauses=())
 
     def items(
         self, path: str, kind: type[T], limit: int | None = None, **query: object
@@ -72,19 +78,25 @@ class Rest:
         seconds: float = REPLY_SECONDS,
     ) -> T:
         """A call that is not `repeatable` is never sent again once a node may have taken it."""
-        request = {
-            "method": "POST",
-            "body": body if isinstance(body, bytes) else json.dumps(body).encode(),
-            "headers": {**self._headers, **(headers or {})},
-            "timeout": urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds),
-        }
-        return self._call(path, reply, request, repeatable)
+        request = self._request("POST", seconds)
+        request["headers"].update(headers or {})
+        request["body"] = body if isinstance(body, bytes) else json.dumps(body).encode()
+        return self._call(path, reply, request, PAUSES if repeatable else None)
 
-    def _call(self, path: str, reply: type[T], request: dict[str, Any], repeatable: bool) -> T:
+    def _request(self, method: str, seconds: float = REPLY_SECONDS) -> dict[str, Any]:
+        timeout = urllib3.Timeout(connect=min(seconds, CONNECT_SECONDS), read=seconds)
+        return {"method": method, "headers": dict(self._headers), "timeout": timeout}
+
+    def _call(
+        self, path: str, reply: type[T], request: dict[str, Any], pauses: Sequence[float] | None
+    ) -> T:
+        """`pauses` is None for a call that must not be repeated."""
+        repeatable = pauses is not None
         failures: dict[int, AdminError] = {}
         first, in_doubt = self._current, False
-        for pause in (0, *PAUSES):
-            time.sleep(pause)
+        for pause in (0, *(pauses or ())):
+            if pause:
+                time.sleep(pause)
             for step in range(len(self._urls)):
                 node = (first + step) % len(self._urls)
                 try:
@@ -107,8 +119,6 @@ class Rest:
     def _call_node(self, url: str, path: str, reply: type[T], request: dict[str, Any]) -> T:
         parts = urlsplit(url)
         shown = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=REPLY_SECONDS)
-        request = {"headers": self._headers, "timeout": timeout, **request}
         try:
             response = self._pool.request(url=url + API_PREFIX + path, redirect=False, **request)
         except (ConnectTimeoutError, NewConnectionError):
@@ -116,24 +126,30 @@ class Rest:
                 f"Cannot connect to the admin at {shown}. Start it, or correct JOBROLL_ADMIN_URL."
             ) from None
         except HTTPError as error:
-            cause = error.args[-1] if error.args else type(error).__name__
-            raise AdminError(f"The admin at {shown} did not answer ({cause}).") from None
-        status = response.status
-        try:
-            if status < 300:
-                return msgspec.json.decode(response.data, type=reply)
-            reason = msgspec.json.decode(response.data, type=Failure).error.message
-        except ValueError:
-            if status < 500 and status != 413:
-                raise NotTaken(
-                    f"{shown} does not answer like an admin (HTTP {status}). Set JOBROLL_ADMIN_URL "
-                    "to the URL of the console, with any path prefix and without /api."
-                ) from None
-            reason = f"HTTP {status} {response.reason}."
-        if status >= 500:
-            raise AdminError(f"The admin at {shown} is unavailable: {reason}")
-        hint = f" Set JOBROLL_API_TOKEN to an API token of {shown}." if status == 401 else ""
-        raise AdminError(reason + hint, status)
+            raise AdminError(f"The admin at {shown} did not answer ({error.args[-1]}).") from None
+        return _read(response, reply, shown)
+
+
+def _read(response: urllib3.BaseHTTPResponse, reply: type[T], url: str) -> T:
+    status = response.status
+    try:
+        if status < 300:
+            return msgspec.json.decode(response.data, type=reply)
+        reason = msgspec.json.decode(response.data, type=Failure).error.message
+    except ValueError:
+        reason = f"HTTP {status} {response.reason}."
+    if status >= 500:
+        raise AdminError(f"The admin at {url} is unavailable: {reason}")
+    # A proxy in front of the admin may have limits of its own.
+    if PROTOCOL_HEADER not in response.headers and status not in (413, 429):
+        raise NotTaken(
+            f"{url} does not answer like an admin (HTTP {status}). Set JOBROLL_ADMIN_URL to the "
+            "URL of the console, with any path prefix and without /api."
+        )
+    if status < 300:
+        raise AdminError(f"The reply from {url} makes no sense. Is its version the same as this?")
+    hint = f" Set JOBROLL_API_TOKEN to an API token of {url}." if status == 401 else ""
+    raise AdminError(reason + hint, status)
 
 
 def _with_query(path: str, query: Mapping[str, object]) -> str:

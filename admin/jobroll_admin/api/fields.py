@@ -56,11 +56,11 @@ def moment(millis: int | None) -> datetime | None:
     return None if millis is None else to_datetime(millis)
 
 
-def present(shape: type[S], record: Struct, **more: object) -> S:
-    """For a reply whose fields are a service's record's, with those named `..._at` as times."""
-    stored = asdict(record).items()
-    fields = {name: moment(value) if name.endswith("_at") else value for name, value in stored}
-    return shape(**fields, **more)
+def present(shape: type[S], record: Struct, **more: Any) -> S:
+    """The fields of a service's record that `shape` has, with those named `..._at` as times."""
+    stored = asdict(record) | more
+    values = ((name, stored[name]) for name in shape.__struct_fields__)
+    return shape(*(moment(value) if name.endswith("_at") else value for name, value in values))
 
 
 def present_page(shape: type[S], page: paging.Page[Any]) -> Page[S]:

@@ -24,6 +24,7 @@ from jobroll_admin.api.fields import Body
 from jobroll_admin.errors import Invalid, NotFound, Unauthenticated
 from jobroll_admin.validation import explain
 from jobroll_admin.web import context
+from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=BaseModel)
@@ -43,7 +44,8 @@ def api_user() -> Principal:
 
 
 def reply(value: object, status: int = 200) -> Response:
-    return Response(_encode(value), status, mimetype="application/json")
+    headers = {PROTOCOL_HEADER: PROTOCOL}
+    return Response(_encode(value), status, headers, mimetype="application/json")
 
 
 @dataclass

@@ -31,8 +31,7 @@ def export(client: Client, app: str | None, as_json: bool) -> None:
     if as_json:
         print_json(document)
     else:
-        options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": UNFOLDED}
-        click.echo(yaml.dump(document, None, yaml.CSafeDumper, **options).encode(), nl=False)
+        click.echo(to_yaml(document), nl=False)
 
 
 @click.command()
@@ -63,11 +62,17 @@ def apply(client: Client, file: BinaryIO, dry_run: bool, as_json: bool) -> None:
     print_json(applied) if as_json else _print_difference(applied, dry_run)
 
 
+def to_yaml(document: object) -> bytes:
+    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": UNFOLDED}
+    text: str = yaml.dump(document, None, yaml.CSafeDumper, **options)
+    return text.encode()
+
+
 def _read(file: BinaryIO, is_json: bool) -> object:
     data = file.read(BODY_LIMIT + 1)
     if len(data) > BODY_LIMIT:
         raise JobrollError(f"a file may be at most {BODY_LIMIT:,} bytes. Split it, as by app.")
-    if is_json:
+    if is_json and data.strip():
         return data
     documents = [document for document in read_documents(data) if document is not None]
     if not documents:

@@ -11,6 +11,8 @@ from jobroll_executor.client import Client
 
 Job = dict[str, Any]
 
+HEADINGS = ["ID", "JOB", "STATE", "NEXT", "SCHEDULE"]
+
 jobs_argument = click.argument(
     "jobs", metavar="JOB...", nargs=-1, required=True, type=job_reference
 )
@@ -32,7 +34,8 @@ def list_jobs(client: Client, as_json: bool, **filters: Any) -> None:
     if as_json:
         print_json(jobs)
     elif jobs:
-        click.echo(format_table(["ID", "JOB", "STATE", "NEXT", "SCHEDULE"], map(_row, jobs)))
+        names = {job["id"]: job["name"] for job in jobs}
+        click.echo(format_table(HEADINGS, (_row(job, names) for job in jobs)))
     else:
         say("No jobs.", err=True)
 
@@ -74,8 +77,10 @@ def _switch(client: Client, jobs: tuple[int | str, ...], action: str, as_json: b
         print_json(switched)
 
 
-def _row(job: Job) -> list[object]:
-    return [job["id"], f"{job['app']}/{job['name']}", _state(job), _next(job), _schedule(job)]
+def _row(job: Job, names: dict[int, str]) -> list[object]:
+    parents = [names.get(id, f"job {id}") for id in job["after"] or job["after_any"]]
+    title = f"{job['app']}/{job['name']}"
+    return [job["id"], title, _state(job), _next(job), _schedule(job, parents)]
 
 
 def _next(job: Job) -> str | None:
@@ -88,12 +93,11 @@ def _state(job: Job) -> str:
     return "starved" if job["starved_at"] else "failing" if job["failing_run"] else "active"
 
 
-def _schedule(job: Job) -> str:
+def _schedule(job: Job, parents: list[str]) -> str:
     parts = [
         job["cron"] and f"{job['cron']} ({job['timezone']})",
         job["every"] and f"every {job['every']} s",
         job["at"] and f"at {local_time(datetime.fromisoformat(job['at']))}",
-        job["after"] and f"after {' and '.join(map(str, job['after']))}",
-        job["after_any"] and f"after {' or '.join(map(str, job['after_any']))}",
+        parents and "after " + (" and " if job["after"] else " or ").join(parents),
     ]
     return ", ".join(filter(None, parts))

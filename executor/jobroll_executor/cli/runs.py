@@ -59,7 +59,8 @@ def runs(
 @pass_client
 def logs(client: Client, run: int | str, follow: bool) -> None:
     """Print the log of a run, or of a named job's newest run."""
-    run_id = run if isinstance(run, int) else _newest_run(client, run)
+    # Following would wait out a wrong URL as if it were an outage, so the run is asked for first.
+    run_id = client.get_run(run).id if isinstance(run, int) else _newest_run(client, run)
     problem = None
     for part in client.follow_log(run_id) if follow else [client.log(run_id)]:
         click.echo(as_text(part.text), nl=False)

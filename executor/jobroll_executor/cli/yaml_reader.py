@@ -17,6 +17,11 @@ MERGE = "<<"
 DEEPEST = 20
 # What a value is taken to weigh besides its text, when an alias repeats it.
 OVERHEAD = 8
+STAR_HINT = 'Put quotes around a value that starts with *, as in "*/5 * * * *".'
+SYNTAX_HINT = (
+    "Indent with spaces, not tabs; follow each colon with a plain space; and put quotes around a "
+    "value that has a colon or starts with a symbol."
+)
 
 
 def read_documents(data: bytes) -> list[Any]:
@@ -26,9 +31,8 @@ def read_documents(data: bytes) -> list[Any]:
         starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
         return [reader.value(next(events), depth=0) for _ in starts]
     except yaml.MarkedYAMLError as error:
-        starred = "alias" in (error.context or "")
-        hint = ' Put quotes around a value that starts with *, as in "*/5 * * * *".' * starred
-        raise _fault(error.problem_mark, f"{error.problem}.{hint}") from None
+        hint = STAR_HINT if "alias" in (error.context or "") else SYNTAX_HINT
+        raise _fault(error.problem_mark, f"{error.problem}. {hint}") from None
     except yaml.reader.ReaderError as error:
         raise JobrollError(
             f"byte {error.position}: {error.reason}. Save the file as UTF-8 text."
@@ -36,7 +40,7 @@ def read_documents(data: bytes) -> list[Any]:
 
 
 class _Reader:
-    """Builds from events, because deep input crashes the composer, which recurses in C."""
+    """Builds values from the parser's events, and so can limit depth and aliases as it goes."""
 
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events

@@ -1,0 +1,96 @@
+import http.client
+import threading
+from contextlib import ExitStack
+from datetime import UTC, date, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from jobroll_executor.client import Client
+from jobroll_executor.errors import AdminError
+from tests.support.admin import API_TOKEN
+from tests.support.waiting import free_port
+
+
+class Relay(BaseHTTPRequestHandler):
+    """A node that does as it is asked, but whose next `server.losses` replies are lost."""
+
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        upstream = http.client.HTTPConnection(self.server.admin.settings["listen"])
+        upstream.request(self.command, self.path, body, dict(self.headers))
+        response = upstream.getresponse()
+        self.server.losses -= 1
+        if self.server.losses < 0:
+            self.send_response_only(response.status)
+            self.end_headers()
+            self.wfile.write(response.read())
+        upstream.close()
+
+    def do_POST(self):
+        self.do_GET()
+
+
+@pytest.fixture
+def relay(admin):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
+        server.admin, server.losses = admin, 0
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def connect():
+    with ExitStack() as stack:
+        yield lambda *urls: stack.enter_context(Client(urls, API_TOKEN))
+
+
+def test_a_job_is_triggered_and_awaited_past_a_dead_node(admin, app, make_job, worker, connect):
+    make_job("a/b")
+    client = connect(f"http://127.0.0.1:{free_port()}", admin.url)
+    night = datetime(2020, 1, 1, tzinfo=UTC)
+    outcome = client.wait(
+        client.trigger(f"{app}/a/b", {"on": date(2020, 1, 1)}, scheduled_at=night)
+    )
+    assert (outcome.succeeded, outcome.message) == (True, '{"on":"2020-01-01"}')
+    assert client.get_run(outcome.runs[0].id).scheduled_at == night
+
+
+def test_a_trigger_whose_reply_is_lost_fires_once(admin, make_job, relay, connect):
+    job = make_job("once")
+    relay.losses = 2
+    through_another, asked_again = connect(relay.url, admin.url), connect(relay.url)
+    runs = [*through_another.trigger(job), *asked_again.trigger(job)]
+    assert relay.losses < 0
+    assert [run["id"] for run in admin.get("/runs", job=job)["items"]] == runs[::-1]
+
+
+def test_a_rerun_whose_reply_is_lost_is_not_sent_again(admin, make_job, relay, connect):
+    job = make_job("again")
+    client = connect(relay.url, admin.url)
+    [run] = client.trigger(job)
+    client.kill(run)
+    relay.losses = 1
+    with pytest.raises(AdminError, match="may have been carried out"):
+        client.rerun(run)
+    assert len(admin.get("/runs", job=job)["items"]) == 2
+
+
+def test_waiting_outlasts_an_outage(make_job, worker, relay, connect):
+    client = connect(relay.url)
+    runs = client.trigger(make_job("hold", "hold"))
+    with pytest.raises(TimeoutError):
+        client.wait(runs, timeout=0.01)
+    relay.losses = 3
+    worker.release.set()
+    assert client.wait(runs).succeeded
+
+
+def test_a_long_list_is_read_page_by_page(admin, app, make_job, connect, monkeypatch):
+    monkeypatch.setattr("jobroll_executor.rest.PAGE_SIZE", 2)
+    ids = [make_job(name) for name in "abcde"][::-1]
+    rest = connect(admin.url).rest
+    assert [job["id"] for job in rest.items("/jobs", dict, app=app)] == ids
+    assert [job["id"] for job in rest.items("/jobs", dict, 3, app=app)] == ids[:3]
