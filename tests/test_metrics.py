@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import delete
@@ -120,3 +124,22 @@ def test_a_token_sees_only_its_own_apps(world, scrape):
     collect(world.ctx)
     _, token = create_token(world.ctx, SYSTEM, "scraper", {odd: "viewer"})
     assert {key[1:2] for key in scrape(token)} == {(odd,)}
+
+
+def test_json_logs_take_in_warnings_and_crashes():
+    program = """if True:
+        import threading, warnings
+        from jobroll_admin.config import Settings
+        from jobroll_admin.logs import configure_logging
+        configure_logging(Settings(log_format="json"))
+        warnings.warn("two\\nlines")
+        thread = threading.Thread(target=lambda: {}["key"])
+        thread.start()
+        thread.join()
+        1 / 0
+    """
+    log = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    warning, *crashes = map(json.loads, log.splitlines())
+    assert "two\nlines" in warning["message"]
+    causes = [crash["exception"].splitlines()[-1] for crash in crashes]
+    assert causes == ["KeyError: 'key'", "ZeroDivisionError: division by zero"]

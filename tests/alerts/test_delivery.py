@@ -1,5 +1,6 @@
 """Through Apprise, to real servers."""
 
+import socket
 from contextlib import closing
 
 from jobroll_admin.access.principal import SYSTEM
@@ -41,12 +42,16 @@ def test_errors_are_real_and_no_redirect_or_proxy_is_used(make_webhook, monkeypa
     broken, moved, proxy = make_webhook(503), make_webhook(307), make_webhook()
     monkeypatch.setenv("HTTP_PROXY", f"http://{proxy.host}")
     monkeypatch.setenv("NO_PROXY", "")
-    errors = send([f"{broken.url}&optional=yes", f"{moved.url}&redirect=yes", "ops@example.com"])
+    urls = [f"{broken.url}&optional=yes", f"{moved.url}&redirect=yes", "ops@example.com"]
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        errors = send([*urls, f"json://127.0.0.1:{deaf.getsockname()[1]}/{SECRET}"])
 
     assert "503" in errors[0]
     assert "No room for /****" in errors[0]
     assert "307" in errors[1]
     assert errors[2] == NO_MAIL_SERVER
+    assert errors[3].startswith("Connection refused. ")
     assert (moved.calls, proxy.calls) == ([f"/{SECRET}"], [])
 
 

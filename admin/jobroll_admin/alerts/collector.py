@@ -16,7 +16,7 @@ BATCH = 2000
 POLL_SECONDS = 1
 # Between full batches, so that results get their turn at SQLite's one writer.
 REST_SECONDS = 0.05
-MESSAGE_LIMIT = 300
+MESSAGE_LIMIT = 200
 OUTCOMES = {
     "failed": "failed",
     "timed_out": "timed out",

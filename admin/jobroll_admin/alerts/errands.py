@@ -26,9 +26,10 @@ STACK_BYTES = 1 << 20
 NICENESS = 5
 ERROR_LIMIT = 500
 # Apprise gives the real cause of a failure only in debug lines that start like this.
-CAUSE = re.compile(r"(?:Socket Exception|Response Details):\s*(.*)", re.DOTALL)
-# The cause itself is at the end of requests' long account, and the URL in the middle.
-WRAPPING = re.compile(r"Max retries exceeded with url: \S+ |<[\w.]+ object at \w+>[:,] ")
+CAUSE = re.compile(r"Socket Exception: (.+)", re.DOTALL)
+REPLY = re.compile(r"Response Details:\s*b?['\"](.+)['\"]", re.DOTALL)
+# Requests wraps a cause in layers of its own, one of which quotes the URL.
+WRAPPING = re.compile(r"^HTTPS?ConnectionPool\(.*(?:\[Errno -?\d+\] |url: \S+ |\): |, ')|['\"]\)+$")
 UNKNOWN = "Apprise cannot read it. Check its scheme; a plain webhook's is jsons://, not https://."
 
 
@@ -58,8 +59,10 @@ class Complaints(logging.Handler):
         lines, text = self.lines.get(record.thread, []), record.getMessage()
         if record.levelno >= logging.WARNING:
             lines.append(text)
-        elif (cause := CAUSE.match(text)) and cause[1] != "b''":
-            lines.append(WRAPPING.sub("", cause[1]))
+        elif cause := CAUSE.match(text):
+            lines.insert(0, WRAPPING.sub("", cause[1]).rstrip(".") + ".")
+        elif reply := REPLY.match(text):
+            lines.append(f"It answered: {reply[1]}")
 
 
 class Errands:

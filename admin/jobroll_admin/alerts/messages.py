@@ -10,7 +10,7 @@ from jobroll_admin.text import CONTROL, storable
 # WeCom takes 2,048 bytes, the title included.
 BODY_BYTES = 1500
 NAME_SHOWN = 60
-DETAIL_SHOWN = 400
+DETAIL_SHOWN = 300
 # Chat services act on mentions and links even in plain text.
 MARKUP = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|<(?=[!@#]|at\b|users/)|\](?=\()", re.IGNORECASE)
 ZERO_WIDTH_SPACE = "\u200b"

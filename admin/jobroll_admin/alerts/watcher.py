@@ -94,11 +94,11 @@ def _look_at_jobs(
     late, well = {}, {}
     for id, seconds, succeeded_at in conn.execute(query):
         watched = found.watches[str(id)] = old.get(str(id), Watch(now))
-        last = f"was at {time_text(succeeded_at)}" if succeeded_at else "is not on record"
+        last = f"Last success: {time_text(succeeded_at) if succeeded_at else 'none'}."
         if now - max(watched.since, succeeded_at or 0) > seconds * 1000:
-            late[id] = f"One is expected every {seconds:,} s, and the last {last}."
+            late[id] = f"A success is expected every {seconds:,} s. {last}"
         elif watched.alerted:
-            well[id] = f"Its last success {last}."
+            well[id] = last
     details = well if _in_grace(ctx, conn) else well | late
     for id, job in load_audiences(conn, among(jobs.c.id, list(details))).items():
         subject, over = str(id), id in well
