@@ -1,0 +1,231 @@
+"""Real nodes and executors on one database, and the evidence of what they did."""
+
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
+
+from sqlalchemy import func, make_url, select, text
+
+from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.config import Settings
+from jobroll_admin.context import Context
+from jobroll_admin.db.connect import open_engine
+from jobroll_admin.db.migrate import migrate
+from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.jobs.edit import create_jobs, set_enabled
+from jobroll_admin.jobs.spec import parse_spec
+from jobroll_admin.runs import actions
+from jobroll_admin.runs.ledger import RUNS
+from jobroll_admin.runs.records import OPEN, Run
+from tests.faults.checker import History, Plan, check
+from tests.faults.journal import HOLD, Journal
+from tests.faults.processes import Executor, Node
+from tests.faults.relay import Relay
+from tests.support.admin import ACCESS_TOKEN
+from tests.support.waiting import wait_for
+
+# A late result leaves no trace of `lost`, so the database is told to keep one.
+ON_LOSS = "CREATE TRIGGER note_loss AFTER UPDATE ON runs FOR EACH ROW"
+NOTE_LOSS = "INSERT INTO losses VALUES (NEW.id)"
+LOSS_TRIGGER = {
+    "sqlite": [f"{ON_LOSS} WHEN NEW.state = 'lost' BEGIN {NOTE_LOSS}; END"],
+    "mysql": [f"{ON_LOSS} IF NEW.state = 'lost' THEN {NOTE_LOSS}; END IF"],
+    "postgresql": [
+        "CREATE FUNCTION note_loss() RETURNS trigger LANGUAGE plpgsql "
+        f"AS 'BEGIN {NOTE_LOSS}; RETURN NULL; END'",
+        f"{ON_LOSS} WHEN (NEW.state = 'lost') EXECUTE FUNCTION note_loss()",
+    ],
+}
+
+
+class Cluster(ExitStack):
+    """With no `server` it is one node on SQLite. The harness itself never goes through a relay."""
+
+    def __init__(self, folder, server=None, *, nodes=1, lease=4, sweep=None, heartbeat=0.5):
+        super().__init__()
+        sweep = sweep or lease / 8
+        self.folder, self.server, self.lease = folder, server, lease
+        self.url = server.create_database() if server else f"sqlite:///{folder}/jobroll.db"
+        self.ctx = Context(Settings(database_url=self.url))
+        self.callback(self.ctx.db.close)
+        self.journal = self.enter_context(closing(Journal(folder / "journal")))
+        self.nodes = [self._node(n, dead_seconds=lease, sweep_seconds=sweep) for n in range(nodes)]
+        self.executors = []
+        self._heartbeat = heartbeat
+        self._jobs = {}
+
+    def start(self, *, migrated=True):
+        """All nodes at once. Unless `migrated`, they race to make the schema."""
+        if migrated:
+            migrate(self.ctx.db.url)
+        for node in self.nodes:
+            node.start(wait=False)
+        for node in self.nodes:
+            node.wait_until_healthy()
+        for statement in "CREATE TABLE losses (id BIGINT)", *LOSS_TRIGGER[self.dialect]:
+            self.ctx.db.write(lambda conn, statement=statement: conn.execute(text(statement)))
+        return self
+
+    @cached_property
+    def dialect(self):
+        return self.ctx.db.engine.dialect.name
+
+    def worker(self, app="ours", *habits, **env):
+        return self._executor("worker", app, habits, env)
+
+    def xxl_executor(self, app="theirs", *habits, **env):
+        return self._executor("xxl_executor", app, habits, env)
+
+    def addresses(self):
+        pools = self.ctx.mirror.current().pools.values()
+        return {address for pool in pools for address in pool.members}
+
+    def wait_for_executors(self):
+        listed = [e for e in self.executors if e.process and "unlisted" not in e.habits]
+        wait_for(lambda: len(self.addresses()) >= len(listed), "the executors to register")
+
+    def mixed_fleet(self):
+        """Ours by push and by pull, and one of XXL-JOB's, all busy with the usual jobs."""
+        fleet = self.worker(), self.worker("ours", "pull"), self.xxl_executor()
+        self.wait_for_executors()
+        self.add_usual_jobs("ours")
+        self.add_usual_jobs("theirs")
+        return fleet
+
+    def add_jobs(self, app, count=1, **fields):
+        """Returns their ids. A job is due `every` so many seconds, `at` a time, or `after` one."""
+        names = [f"job-{len(self._jobs) + number}" for number in range(count)]
+        specs = [parse_spec({"app": app, "name": n, "handler": "work"} | fields) for n in names]
+        ids = create_jobs(self.ctx, SYSTEM, specs)
+        self._jobs |= zip(ids, specs, strict=True)
+        return ids
+
+    def add_usual_jobs(self, app):
+        """A job of each kind that crashes could trip up, due every second."""
+        [parent] = self.add_jobs(app, every=1, params="0.4", retries=1, retry_delay=0)
+        self.add_jobs(app, after=[parent], overlap="allow")
+        self.add_jobs(app, every=1, params="1.3", overlap="skip")
+        self.add_jobs(app, every=1, params="flaky", retries=2, retry_delay=0, shards=2)
+        self.add_jobs(app, every=1, grace=1, misfire="skip")
+        self.add_jobs(app, every=1, grace=1, misfire="all")
+
+    def trigger(self, app, **fields):
+        """Fire a new job once, and return its run's id."""
+        return actions.trigger(self.ctx, SYSTEM, *self.add_jobs(app, **fields))[0]
+
+    def hold(self, app, **fields):
+        """Start a run that lasts until the journal is released, and return its id."""
+        run_id = self.trigger(app, params=HOLD, **fields)
+        wait_for(lambda: run_id in self.journal.runs(), f"run {run_id} to start")
+        return run_id
+
+    @contextmanager
+    def holding(self, lock):
+        """Run this statement in a transaction that no time limit ends."""
+        engine = open_engine(self.ctx.db.url, patient=True)
+        try:
+            with engine.connect() as conn:
+                conn.exec_driver_sql(lock)
+                yield
+        finally:
+            engine.dispose()
+
+    def runs(self, *where):
+        with self.ctx.db.read() as conn:
+            return [Run(*row) for row in conn.execute(RUNS.where(*where).order_by(runs.c.id))]
+
+    def wait_for_run(self, run_id, *states, seconds=60):
+        found = runs.c.id == run_id, runs.c.state.in_(states)
+        return wait_for(lambda: self.runs(*found), f"run {run_id} to be {states}", seconds)[0]
+
+    def ever_lost(self):
+        return set(self._column(text("SELECT id FROM losses")))
+
+    def wait_for_progress(self, seconds=120):
+        """Until every recurring job has succeeded with a fire that is not yet due."""
+        recurring = {id for id, spec in self._jobs.items() if spec.every}
+        newest = self._column(select(func.coalesce(func.max(runs.c.id), 0)))[0]
+        query = select(runs.c.job_id).where(runs.c.id > newest, runs.c.state == "succeeded")
+        wait_for(lambda: recurring <= set(self._column(query)), "every job to succeed", seconds)
+
+    def settle(self, seconds=120):
+        """Pause the jobs, let their runs end and the executors leave, and return the evidence."""
+        self.journal.release()
+        began = self.ctx.db.now()
+        set_enabled(self.ctx, SYSTEM, [id for id, s in self._jobs.items() if s.every], False)
+        paused = range(began, self.ctx.db.now() + 1)
+        # The checker will say what did not end.
+        with suppress(AssertionError):
+            wait_for(self._is_quiet, seconds=seconds)
+        for executor in self.executors:
+            executor.stop()
+        stored = {run.id: run for run in self.runs()}
+        return History(self._plans(stored, paused), stored, self.journal.read(), self.ever_lost())
+
+    def verify(self):
+        """The cluster is working again, and has kept its promises."""
+        self.wait_for_progress()
+        return self.check()
+
+    def check(self):
+        verdict = check(self.settle())
+        assert not verdict.violations, verdict.summary()
+        assert verdict.executed
+        return verdict
+
+    def _is_quiet(self):
+        """No late result is on its way, which could fire a dependant, and no run is open."""
+        lost = {run.id for run in self.runs(runs.c.state == "lost")}
+        late = any(lost.intersection(each.runs()) for each in self.executors if each.process)
+        return not (late or self._column(select(runs.c.id).where(runs.c.state.in_(OPEN)).limit(1)))
+
+    def _plans(self, stored, paused):
+        with self.ctx.db.read() as conn:
+            created = dict(conn.execute(select(jobs.c.id, jobs.c.created_at)).all())
+        # A due time that passed while the jobs were being paused may go either way.
+        until = dict.fromkeys(created, paused.start)
+        for run in stored.values():
+            step = 1000 * (self._jobs[run.job_id].every or 0)
+            if (last := run.scheduled_at + (run.count - 1) * step) in paused:
+                until[run.job_id] = max(until[run.job_id], last)
+        return {id: _plan(spec, created[id], until[id]) for id, spec in self._jobs.items()}
+
+    def _column(self, query):
+        with self.ctx.db.read() as conn:
+            return conn.scalars(query).all()
+
+    def _node(self, number, **settings):
+        url, relay = make_url(self.url), None
+        if self.server:
+            relay = self.enter_context(closing(Relay(url.port)))
+            url = url.set(port=relay.port)
+        node = Node(self.folder / f"node-{number}", relay, database_url=str(url), **settings)
+        return self.enter_context(closing(node))
+
+    def _executor(self, kind, app, habits, env):
+        first = len(self.executors) % len(self.nodes)
+        shared = {
+            "JOBROLL_ADMIN_URL": ",".join(n.url for n in self.nodes[first:] + self.nodes[:first]),
+            "JOBROLL_ACCESS_TOKEN": ACCESS_TOKEN,
+            "JOBROLL_HEARTBEAT_SECONDS": str(self._heartbeat),
+            "JOBROLL_STATE_DIR": str(self.folder / f"state-{len(self.executors)}"),
+        }
+        self.executors.append(Executor(kind, app, habits, self.journal, shared | env))
+        self.callback(self.executors[-1].kill)
+        return self.executors[-1].start()
+
+
+def _plan(spec, created_at, paused_at):
+    """Worked out here, so that the product's schedules are not their own judge."""
+    due = range(0)
+    if spec.every:
+        step, origin = spec.every * 1000, _millis(spec.starts_at) if spec.starts_at else 0
+        first = max(origin, created_at + step - (created_at - origin) % step)
+        due = range(first, paused_at + 1, step)
+    elif spec.at:
+        due = range(_millis(spec.at), _millis(spec.at) + 1)
+    return Plan(due, spec.overlap, spec.shards, spec.after[0] if spec.after else None)
+
+
+def _millis(moment):
+    return round(moment.timestamp() * 1000)

@@ -1,0 +1,16 @@
+"""A few seconds of what bench/soak.py does for minutes."""
+
+from tests.faults.chaos import Chaos
+
+
+def test_a_cluster_keeps_its_promises_through_random_faults(make_cluster):
+    cluster = make_cluster("postgres", nodes=3).start()
+    cluster.mixed_fleet()
+    cluster.xxl_executor("theirs", "twice")
+    chaos = Chaos(cluster, seed=6)
+    for _ in range(8):
+        chaos.inflict()
+        chaos.wait(0.3)
+    chaos.end()
+    assert chaos.inflicted
+    cluster.verify()

@@ -1,0 +1,25 @@
+"""A real Jobroll executor that keeps a journal: `worker JOURNAL NAME APP PORT [pull]`."""
+
+import sys
+
+from jobroll_executor import Executor, Run
+from tests.faults.journal import Journal
+
+
+def main(path, name, app, port, *habits):
+    journal = Journal(path, name)
+    where = {"pull": True} if "pull" in habits else {"port": int(port)}
+    executor = Executor(app, concurrency=1000, **where)
+
+    @executor.handler
+    async def work(run: Run):
+        outcome, message = await journal.perform(run.id, run.params)
+        if outcome == "failed":
+            raise RuntimeError(message)
+        return message
+
+    executor.serve()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
