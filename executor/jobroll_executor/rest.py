@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from ssl import SSLCertVerificationError
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
@@ -126,7 +127,12 @@ class Rest:
                 f"Cannot connect to the admin at {shown}. Start it, or correct JOBROLL_ADMIN_URL."
             ) from None
         except HTTPError as error:
-            raise AdminError(f"The admin at {shown} did not answer ({error.args[-1]}).") from None
+            if isinstance(cause := error.args[-1], SSLCertVerificationError):
+                raise NotTaken(
+                    f"The certificate of {shown} is not trusted: {cause.verify_message}. "
+                    "SSL_CERT_FILE can name your own authority's."
+                ) from None
+            raise AdminError(f"The admin at {shown} did not answer ({cause}).") from None
         return _read(response, reply, shown)
 
 

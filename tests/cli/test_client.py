@@ -1,10 +1,13 @@
 import http.client
+import socket
+import ssl
 import threading
 from contextlib import ExitStack
 from datetime import UTC, date, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import trustme
 
 from jobroll_executor.client import Client
 from jobroll_executor.errors import AdminError
@@ -86,6 +89,24 @@ def test_waiting_outlasts_an_outage(make_job, worker, relay, connect):
     relay.losses = 3
     worker.release.set()
     assert client.wait(runs).succeeded
+
+
+def test_waiting_gives_up_on_a_node_that_never_answers(connect):
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(TimeoutError):
+        connect(f"http://127.0.0.1:{silent.getsockname()[1]}").wait([1], timeout=0)
+
+
+def test_an_unknown_certificate_is_refused_with_the_fix(relay, connect, tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    accept = relay.get_request
+    relay.get_request = lambda: (tls.wrap_socket(accept()[0], server_side=True), None)
+    url = relay.url.replace("http", "https")
+    with pytest.raises(AdminError, match="SSL_CERT_FILE"):
+        connect(url).get_run(1)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    assert connect(url).rest.get("/nodes", dict)["items"][0]["problem"] is None
 
 
 def test_a_long_list_is_read_page_by_page(admin, app, make_job, connect, monkeypatch):

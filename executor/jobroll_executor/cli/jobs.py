@@ -98,6 +98,6 @@ def _schedule(job: Job, parents: list[str]) -> str:
         job["cron"] and f"{job['cron']} ({job['timezone']})",
         job["every"] and f"every {job['every']} s",
         job["at"] and f"at {local_time(datetime.fromisoformat(job['at']))}",
-        parents and "after " + (" and " if job["after"] else " or ").join(parents),
+        "after " + (" and " if job["after"] else " or ").join(parents) if parents else None,
     ]
     return ", ".join(filter(None, parts))
