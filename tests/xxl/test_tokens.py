@@ -1,5 +1,8 @@
 """Moving a fleet off XXL-JOB's shipped token."""
 
+from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.registry.apps import save_app
+from tests.support.stub import OK
 from tests.support.waiting import wait_for
 from tests.xxl.helpers import Jobs
 
@@ -23,6 +26,14 @@ def test_a_token_is_rotated_with_old_and_new_executors_both_working(make_admin, 
         assert stub.headers["XXL-JOB-ACCESS-TOKEN"] == token
         admin.xxl("callback", [{"logId": run["logId"], "handleCode": 200}], token)
         assert jobs.run(run["logId"]).state == "succeeded"
+
+    listed = make_stub(admin, "by-hand")
+    wrong = {"code": 500, "msg": "The access token is wrong."}
+    listed.replies["/run"] = lambda _: (
+        OK if listed.headers["XXL-JOB-ACCESS-TOKEN"] == OLD else wrong
+    )
+    save_app(admin.ctx, SYSTEM, listed.app, addresses=[listed.address])
+    jobs.running(Jobs(admin, listed.app).start())
 
     admin.stop()
     del admin.settings["previous_access_token"]

@@ -9,6 +9,8 @@ import re
 import time
 from typing import Any
 
+from msgspec.structs import replace
+
 from jobroll_admin.context import Context
 from jobroll_admin.engine.couriers import Busy
 from jobroll_admin.engine.parcels import Parcel
@@ -27,6 +29,8 @@ class XxlCourier:
         self._transport = transport
         self._patience = ctx.settings.dead_seconds
         self._go = GoExecutors(ctx, transport)
+        previous = ctx.settings.previous_access_token
+        self._previous_token = previous and ctx.tokens.scope(previous.get_secret_value()).token_id
         self._paths: dict[str, str] = {}
         self._killed_at: dict[tuple[str, int], float] = {}
 
@@ -82,15 +86,21 @@ class XxlCourier:
         return answer
 
     async def _offer(self, member: Member, path: str, request: dict[str, Any]) -> Answer:
-        status, body = await self._transport.post(member, path, request)
-        if (answer := parse_reply(status, body)) is None:
+        if (answer := await self._ask(member, path, request)) is None:
             raise NoAnswer(f"{member.address} gave an answer that makes no sense")
-        if answer.code == SUCCESS:
-            self._go.note_success(member, body)
         return answer
 
     async def _ask(self, member: Member, path: str, request: object) -> Answer | None:
-        return parse_reply(*await self._transport.post(member, path, request))
+        status, body = await self._transport.post(member, path, request)
+        if (answer := parse_reply(status, body)) is None:
+            return None
+        if answer.code == SUCCESS:
+            self._go.note_success(member, body)
+        elif self._previous_token and answer.is_wrong_token and not member.details.token_id:
+            # During a rotation, only a heartbeat tells which of the two tokens an executor has.
+            details = replace(member.details, token_id=self._previous_token)
+            return await self._ask(replace(member, details=details), path, request)
+        return answer
 
 
 def _run_request(parcel: Parcel) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Reading an executor's reply in any of its spellings."""
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from jobroll_admin.errors import Invalid
@@ -8,6 +9,7 @@ from jobroll_admin.errors import Invalid
 SUCCESS = 200
 FAILURE = 500
 TIMEOUT = 502
+TOKEN = re.compile(r"access.?token", re.IGNORECASE)
 
 
 class Answer(NamedTuple):
@@ -17,13 +19,16 @@ class Answer(NamedTuple):
 
     @property
     def is_unknown_path(self) -> bool:
-        return self.code == 404 or "uri-mapping" in self.message
+        return self.code == 404 or (self.code != SUCCESS and "uri-mapping" in self.message)
+
+    @property
+    def is_wrong_token(self) -> bool:
+        return self.code == 401 or (self.code != SUCCESS and bool(TOKEN.search(self.message)))
 
     @property
     def is_about_the_call(self) -> bool:
         """It refuses the path or the token, so it says nothing of what was asked."""
-        refused = self.code != SUCCESS and "token" in self.message.lower()
-        return refused or self.is_unknown_path or 300 <= self.code < 500
+        return self.is_wrong_token or self.is_unknown_path or 300 <= self.code < 500
 
 
 def parse_json(body: bytes) -> Any:
