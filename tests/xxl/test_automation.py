@@ -102,7 +102,7 @@ def test_the_newest_spelling_manages_a_job(script):
         assert script.row(job_id)["triggerStatus"] == status
     assert "exactly once" in script.refusal("/jobinfo/delete", **{"ids[]": [job_id, 99]})
     script.ok("/jobinfo/delete", **{"ids[]": job_id})
-    assert script.ok("/jobinfo/pageList", offset=0) == {"data": [], "total": 0}
+    assert script.ok("/jobinfo/pageList", offset=0)["total"] == 0
 
 
 def test_jobs_are_filtered_and_paged(ctx):

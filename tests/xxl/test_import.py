@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.access.sessions import principal_for_session, sign_in
+from jobroll_admin.access.users import delete_user, find_user
 from jobroll_admin.errors import Unauthenticated
 from jobroll_admin.jobs.edit import delete_jobs, set_enabled
 from jobroll_admin.jobs.queries import list_jobs
@@ -256,6 +257,9 @@ def test_passwords_keep_working_except_the_shipped_one(move, old):
     assert who("admin", PASSWORD).is_admin
     with pytest.raises(Unauthenticated):
         who("lazy", "123456")
+
+    delete_user(move.ctx, SYSTEM, find_user(move.ctx, SYSTEM, "li").id)
+    assert "not brought back.\n  user li" in move.run()
 
 
 def test_it_asks_for_the_time_zone(move, old):

@@ -40,11 +40,13 @@ def import_xxl(mysql_url: str, timezone: str | None, dry_run: bool, config: Path
     with open_context(config) as ctx:
         plan = plan_import(ctx, who, source, zone)
         if not dry_run:
-            with Progress(console=Console(stderr=True)) as progress:
-                task = progress.add_task("Importing", total=len(plan.jobs) + len(plan.users))
+            total = len(plan.jobs) + len(plan.users)
+            with Progress(console=Console(stderr=True), disable=not total) as progress:
+                task = progress.add_task("Importing", total=total)
                 for count in carry_out(ctx, who, plan):
                     progress.advance(task, count)
-        where = ctx.db.url.set(query={}).render_as_string(hide_password=True)
+    url = ctx.db.url
+    where = f"{url.database} on {url.host}" if url.host else str(url.database)
     click.echo("\n".join(_report(plan) + _summary(plan, where, dry_run=dry_run)))
 
 

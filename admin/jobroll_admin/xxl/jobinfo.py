@@ -136,7 +136,7 @@ def info_of(job: Job, language: str | None) -> JobInfo:
         misfire_strategy=_theirs(MISFIRES, spec.misfire),
         executor_route_strategy=_theirs(ROUTES, spec.route),
         executor_block_strategy=_theirs(OVERLAPS, spec.overlap),
-        executor_handler=spec.handler,
+        executor_handler="" if language and spec.handler == HANDLER else spec.handler,
         executor_param=spec.params,
         executor_timeout=spec.timeout,
         executor_fail_retry_count=spec.retries,

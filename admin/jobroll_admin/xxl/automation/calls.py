@@ -90,7 +90,8 @@ def page(rows: Sequence[Reply], total: int) -> Reply:
         raise Invalid(f"A page holds at most {PAGE_LIMIT:,} rows, and more than that match.")
     if _pages_the_old_way():
         return {"recordsTotal": total, "recordsFiltered": total, "data": rows}
-    return reply() | {"data": {"data": rows, "total": total}}
+    found = {"data": rows, "total": total, "offset": asked.offset, "pagesize": asked.size}
+    return reply() | {"data": found}
 
 
 def time_of(millis: int | None) -> str | None:

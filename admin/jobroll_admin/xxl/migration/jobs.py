@@ -96,5 +96,5 @@ def _scripts(info: JobInfo, history: list[Row]) -> list[Script]:
             earlier.append(clean_script(row["glue_type"], row["glue_source"] or "", remark))
     # Its history usually ends with the current version.
     if earlier and earlier[-1][:2] == current[:2]:
-        return earlier
+        earlier.pop()
     return [*earlier, current]

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sqlalchemy import select
+
 from jobroll_admin.access.passwords import unsalted_kind
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.access.roster import name_key
 from jobroll_admin.access.users import find_user
 from jobroll_admin.context import Context
+from jobroll_admin.db.tables.cluster import audit
 from jobroll_admin.errors import Invalid
 from jobroll_admin.text import clean_name
 from jobroll_admin.xxl.jobinfo import split_ids
@@ -28,8 +31,10 @@ class NewUser(NamedTuple):
 def plan_users(
     ctx: Context, who: Principal, rows: list[Row], groups: Mapping[int, Group], report: Report
 ) -> list[NewUser]:
-    planned = []
-    taken = set()
+    with ctx.db.read() as conn:
+        names = conn.scalars(select(audit.c.subject).where(audit.c.action == "user.delete"))
+        deleted = set(map(name_key, names))
+    planned, taken = [], set()
     for row in rows:
         subject = f"user {row['username']}"
         try:
@@ -39,6 +44,9 @@ def plan_users(
             continue
         if name_key(name) in taken or find_user(ctx, who, name):
             report.note(subject, "A user here has this name, and keeps its password and rights.")
+            continue
+        if name_key(name) in deleted:
+            report.note(subject, "A user of this name was deleted here, and is not brought back.")
             continue
         taken.add(name_key(name))
         if unsalted_kind(row["password"]) is None:
