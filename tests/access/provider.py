@@ -5,18 +5,19 @@ from operator import attrgetter
 
 import pytest
 from authlib.oauth2 import OAuth2Request
-from oidc_provider_mock import run_server_in_thread
+from oidc_provider_mock import User, run_server_in_thread
 from oidc_provider_mock._app import OpenIDCode
 
 
 @contextmanager
-def running_provider():
-    """Yields its issuer."""
+def running_provider(**people):
+    """Yields its issuer. `people` are the claims of each subject."""
+    known = [User(sub=sub, claims=claims) for sub, claims in people.items()]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
         patch.setenv("NO_PROXY", "localhost")
         _adapt_to_authlib(patch)
-        with run_server_in_thread(require_nonce=True) as server:
+        with run_server_in_thread(require_nonce=True, user_claims=known) as server:
             yield f"http://localhost:{server.server_port}"
 
 

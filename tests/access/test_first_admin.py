@@ -99,5 +99,5 @@ def test_reset_password_takes_a_piped_password_and_promotes_nobody(lite, add_use
 def test_reset_password_in_the_wrong_folder_says_so(unstarted):
     ctx = unstarted("elsewhere")
     result = reset(ctx)
-    assert result.exit_code == 1 and "There is no data folder" in result.output
+    assert result.exit_code == 1 and "There is no database in" in result.output
     assert not ctx.settings.data_dir.exists()

@@ -118,7 +118,9 @@ def set_rights(
 
 
 def set_password(conn: Connection, now: int, who: Principal, user: User, hashed: str) -> None:
-    conn.execute(update(users).where(users.c.id == user.id).values(password_hash=hashed))
+    # Rules are applied at single sign-on, which a password would get around.
+    values = {"password_hash": hashed, "follows_rules": False}
+    conn.execute(update(users).where(users.c.id == user.id).values(values))
     conn.execute(delete(sessions).where(sessions.c.user_id == user.id))
     conn.execute(delete(sign_in_failures).where(sign_in_failures.c.name_key == name_key(user.name)))
     audit.record(conn, now, who, [audit.Deed("user.password", user.name)])

@@ -98,7 +98,7 @@ def create_token(
     if is_admin:
         who.require_admin()
     elif not scope:
-        raise Invalid("grants must give the token a role in an app, or in * for every app.")
+        raise Invalid("grants must give the token a role in at least one app, or in every app (*).")
     for app, role in scope.items():
         # A role in every app is harmless to ask for: it reaches only as far as its owner's.
         if app != EVERY_APP:

@@ -102,7 +102,7 @@ def update_user(
         new_grants = old.grants if cleaned is None else cleaned
         new_admin = old.is_admin if is_admin is None else is_admin
         set_rights(conn, now, who, old, new_grants, new_admin)
-        if hashed or (new_grants, new_admin) != (old.grants, old.is_admin):
+        if (new_grants, new_admin) != (old.grants, old.is_admin):
             conn.execute(update(users).where(users.c.id == user_id).values(follows_rules=False))
         if hashed:
             set_password(conn, now, who, old, hashed)

@@ -19,10 +19,10 @@ def reset_password(name: str, ask: bool, config: Path | None) -> None:
     Run it with the admin's settings. It ends the user's sessions and lifts any throttling.
     """
     settings = read_settings(config)
-    if not (settings.database_url or settings.data_dir.is_dir()):
+    if not (settings.database_url or (settings.data_dir / "jobroll.db").exists()):
         # Going on would make an empty database, and print a password that opens nothing.
         raise JobrollError(
-            f"There is no data folder {settings.data_dir.resolve()}. Run this where the admin "
+            f"There is no database in {settings.data_dir.resolve()}. Run this where the admin "
             "runs, or with its --config, JOBROLL_DATA_DIR or JOBROLL_DATABASE_URL."
         )
     from jobroll_admin.access import first_admin, passwords

@@ -25,7 +25,7 @@ def index() -> str:
 
 @blueprint.get("/new")
 def new() -> ResponseReturnValue:
-    return _form(RightsForm(everywhere="viewer"))
+    return _form(RightsForm())
 
 
 @blueprint.post("/new")
