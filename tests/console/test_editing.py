@@ -175,7 +175,7 @@ def test_a_backfill_shows_its_count_before_anything_runs(page, admin, add_job):
     expect(page.get_by_role("heading", name="3 due times")).to_be_visible()
     assert admin.get("/runs", job=job)["items"] == []
 
-    press(page, "Start backfill")
+    page.get_by_role("button", name="Start backfill").dblclick()
     expect(page.get_by_text("Queued 3 fires.")).to_be_visible()
     days = [run["scheduled_at"][:13] for run in admin.get("/runs", job=job)["items"]]
     assert days == ["2020-03-03T02", "2020-03-02T02", "2020-03-01T02"]

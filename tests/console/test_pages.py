@@ -92,6 +92,19 @@ def test_a_late_run_says_how_late(client, world):
     assert "42 s late" in text_of(client.get("/runs"))
 
 
+def test_overdue_jobs_and_those_without_executors_say_so_at_home_and_on_their_pages(client, world):
+    overdue = [world.job(f"overdue-{n}", expect_success_within=30) for n in range(9)]
+    world.start(starved := world.job("starved"))
+    world.step(40)
+
+    home = text_of(client.get("/"))
+    assert "1 without executors 9 overdue" in home
+    assert (home.count("No success in the last 30 s."), "and 1 more" in home) == (8, True)
+    assert text_of(client.get("/?overdue=all")).count("No success in the last") == 9
+    assert "No success in the last 30 s." in text_of(client.get(f"/jobs/{overdue[0]}"))
+    assert "waiting for an executor for 40 s" in text_of(client.get(f"/jobs/{starved}"))
+
+
 def test_hand_entered_addresses_and_the_executors_they_shut_out_are_marked(client, world):
     world.join(1)
     save_app(world.ctx, SYSTEM, APP, addresses=[address(2)])

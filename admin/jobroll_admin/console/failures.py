@@ -1,6 +1,6 @@
 """What a person sees when a request is refused or goes wrong."""
 
-from flask import Flask, flash, render_template, request, url_for
+from flask import Flask, flash, make_response, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
@@ -25,7 +25,10 @@ def _refused(error: Refusal | Unavailable) -> ResponseReturnValue:
 def _failed(error: HTTPException) -> ResponseReturnValue:
     # Werkzeug's stock descriptions add nothing to the page's own words.
     stock = error.description == type(error).description
-    return _explain(error.code or 500, error.name if stock else str(error.description), stock)
+    message = error.name if stock else str(error.description)
+    response = make_response(_explain(error.code or 500, message, stock))
+    response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
+    return response
 
 
 def _explain(status: int, message: str, stock: bool = False) -> ResponseReturnValue:

@@ -6,6 +6,7 @@ from flask import Blueprint, render_template
 
 from jobroll_admin.alerts.channels import list_stuck
 from jobroll_admin.console.charts import hourly_chart
+from jobroll_admin.console.links import text_arg
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.jobs import overview
 from jobroll_admin.jobs.queries import list_jobs
@@ -16,6 +17,7 @@ from jobroll_admin.runs.records import FAILURES
 from jobroll_admin.web import context
 
 SHOWN = 8
+UNFOLDED = 200
 HOURS = 24
 
 blueprint = Blueprint("home", __name__)
@@ -26,7 +28,7 @@ def index() -> str:
     ctx, who = context(), current_principal()
     failing = overview.failing_jobs(ctx, who, SHOWN)
     starved = overview.starved_jobs(ctx, who, SHOWN)
-    overdue = overview.overdue_jobs(ctx, who, SHOWN)
+    overdue = overview.overdue_jobs(ctx, who, UNFOLDED if text_arg("overdue") else SHOWN)
     troubled = [*failing.jobs, *starved.jobs, *overdue.jobs]
     failures = get_runs(ctx, who, [job.failing_run for job in troubled if job.failing_run])
     hours = counts_by_hour(ctx, who, HOURS)

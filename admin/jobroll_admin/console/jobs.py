@@ -13,7 +13,7 @@ from jobroll_admin.console.graph import draw
 from jobroll_admin.console.links import chosen_ids, go_back, id_arg, text_arg
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.jobs.edit import delete_jobs, set_enabled
-from jobroll_admin.jobs.overview import family_of, latest_waits
+from jobroll_admin.jobs.overview import family_of, is_overdue, latest_waits
 from jobroll_admin.jobs.queries import STATUSES, Job, Wait, get_job, get_jobs, list_jobs, list_waits
 from jobroll_admin.registry.apps import list_apps
 from jobroll_admin.runs.overview import last_attempts, latest_fires, latest_marks
@@ -71,6 +71,7 @@ def show(job_id: int) -> str:
         job=job,
         history=history,
         failure=get_runs(ctx, who, [job.failing_run]) if job.failing_run else [],
+        overdue=is_overdue(ctx, job),
         chart=duration_chart(history),
         family=family,
         drawing=draw(family.links) if linked else None,

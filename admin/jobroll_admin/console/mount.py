@@ -71,4 +71,3 @@ def init_console(app: Flask) -> None:
         url_with=links.url_with,
         zone=times.zone,
     )
-    app.config["ENDPOINTS"] = app.view_functions

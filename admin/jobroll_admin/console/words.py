@@ -43,7 +43,7 @@ def _cron_words(cron: str, language: str) -> str:
         six_field_expression_has_seconds=True,
     )
     try:
-        return get_description(" ".join(fields), options)
+        return str(get_description(" ".join(fields), options))
     except FormatError:
         # The library knows no aliases, and @daily explains itself.
         return cron

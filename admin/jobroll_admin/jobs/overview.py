@@ -16,7 +16,7 @@ from jobroll_admin.jobs.queries import LIVE, Job, load_jobs
 LAST_SUCCESS = (
     select(runs.c.finished_at)
     .where(runs.c.job_id == jobs.c.id, runs.c.state == "succeeded")
-    .order_by(runs.c.job_id.desc(), runs.c.state.desc(), runs.c.id.desc())
+    .order_by(runs.c.id.desc())
     .limit(1)
     .scalar_subquery()
 )
@@ -48,10 +48,12 @@ def starved_jobs(ctx: Context, who: Principal, limit: int) -> Some:
 
 def overdue_jobs(ctx: Context, who: Principal, limit: int) -> Some:
     """Enabled jobs that have gone without a success for longer than they should."""
-    allowed = jobs.c.expect_success_within
-    expected_by = func.coalesce(LAST_SUCCESS, jobs.c.created_at) + cast(allowed, BigInteger) * 1000
-    overdue = (allowed > 0) & jobs.c.enabled.is_(True) & (expected_by < ctx.db.now())
-    return _some(ctx, who, overdue, allowed.asc(), limit)
+    return _some(ctx, who, _overdue(ctx), jobs.c.expect_success_within.asc(), limit)
+
+
+def is_overdue(ctx: Context, job: Job) -> bool:
+    with ctx.db.read() as conn:
+        return bool(conn.scalar(select(jobs.c.id).where(jobs.c.id == job.id, _overdue(ctx))))
 
 
 def next_to_fire(ctx: Context, who: Principal, limit: int) -> list[Job]:
@@ -86,6 +88,12 @@ def latest_waits(ctx: Context, job_ids: Collection[int]) -> dict[int, int]:
     query = query.where(among(job_waits.c.job_id, job_ids)).group_by(job_waits.c.job_id)
     with ctx.db.read() as conn:
         return dict(conn.execute(query).all())
+
+
+def _overdue(ctx: Context) -> ColumnElement[bool]:
+    allowed = jobs.c.expect_success_within
+    expected_by = func.coalesce(LAST_SUCCESS, jobs.c.created_at) + cast(allowed, BigInteger) * 1000
+    return (allowed > 0) & jobs.c.enabled.is_(True) & (expected_by < ctx.db.now())
 
 
 def _some(

@@ -22,8 +22,12 @@ URGENCY: tuple[State, ...] = (
 )
 
 # Built once, since a page asks it for every job it lists, and building costs more than running.
-_NEWEST = select(runs.c.id, runs.c.state).where(runs.c.job_id == bindparam("job_id"))
-_NEWEST = _NEWEST.order_by(runs.c.job_id.desc(), runs.c.state.desc(), runs.c.id.desc())
+_NEWEST = (
+    select(runs.c.id, runs.c.state)
+    .with_hint(runs, "FORCE INDEX (ix_runs_job_id_state_id)", "mysql")
+    .where(runs.c.job_id == bindparam("job_id"))
+    .order_by(runs.c.id.desc())
+)
 _NEWEST_BY_STATE = union_all(
     *(
         select(_NEWEST.where(runs.c.state == state).limit(bindparam("count")).subquery())

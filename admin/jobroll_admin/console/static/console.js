@@ -83,9 +83,13 @@ async function get(url) {
 
 const parse = async (reply) => new DOMParser().parseFromString(await reply.text(), "text/html");
 const pace = () => all("[data-live]").map((region) => Number(region.dataset.live))[0];
-// Rows that come and go every second hold still under a mouse, so that it hits the one it aims at.
-const BUSY = matchMedia("(hover)").matches ? "dialog[open], .steady:hover" : "dialog[open]";
-const occupied = () => all(BUSY).length || !getSelection().isCollapsed;
+
+// Rows that come and go hold still under a moving pointer, so that it hits the one it aims at.
+let aimedAt = 0;
+on("pointermove", ".steady", () => (aimedAt = Date.now()));
+
+const occupied = () =>
+  Date.now() - aimedAt < 3000 || all("dialog[open]").length || !getSelection().isCollapsed;
 
 function update(selector, page) {
   for (const region of all(selector)) {
@@ -154,6 +158,14 @@ on("submit", "form", (form, event) => {
     dialog.returnValue = "";
   };
   dialog.showModal();
+});
+
+// A double click must not run a job twice.
+let sentAt = 0;
+
+on("submit", "form[method=post]", (form, event) => {
+  if (Date.now() - sentAt < 2000) event.preventDefault();
+  if (!event.defaultPrevented) sentAt = Date.now();
 });
 
 on("change", "[data-submit] select", (select) => select.form.requestSubmit());
