@@ -50,7 +50,7 @@ def test_the_plain_install_needs_neither_flask_nor_sqlalchemy(wheel):
     plain = " ".join(
         line for line in lines if line.startswith("requires-dist") and "extra" not in line
     )
-    assert "requests" in plain
+    assert "msgspec" in plain
     assert "flask" not in plain
     assert "sqlalchemy" not in plain
 

@@ -8,7 +8,7 @@ from jobroll_admin.db.tables.runs import run_logs
 from jobroll_admin.engine.pruner import prune
 from jobroll_admin.jobs.edit import delete_jobs
 from jobroll_admin.runs import retention
-from jobroll_admin.runs.queries import latest_runs, list_runs
+from jobroll_admin.runs.queries import list_runs
 from jobroll_executor.wire import LogChunk, Report
 
 DAY = 86400
@@ -45,8 +45,6 @@ def test_every_filter_pages_through_exactly_its_runs(world):
             page = list_runs(world.ctx, who, limit=4, cursor=page.next, **filters)
             found += page.items
         assert found == list(filter(wanted, everything)), filters
-    latest = latest_runs(world.ctx, SYSTEM, some, 3)
-    assert latest == {job: [r for r in everything if r.job_id == job][:3] for job in some}
 
 
 def test_pruning_spares_open_runs_and_a_rare_jobs_last_result_and_success(world, monkeypatch):

@@ -5,7 +5,7 @@ would cost more than the database spends on the row.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from msgspec import json
@@ -14,6 +14,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Dialect,
+    Insert,
     Select,
     Table,
     Text,
@@ -28,6 +29,7 @@ from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import NullType
 
 Rows = Sequence[Sequence[Any]]
+Names = tuple[str, ...]
 
 # MySQL refuses a statement over max_allowed_packet: 16 MB by default on MariaDB.
 MYSQL_CHARACTERS = 2_000_000
@@ -165,18 +167,24 @@ def upsert(
     key = key or table.primary_key.columns.keys()
     # Two transactions that take their rows in the same order cannot deadlock.
     rows = sorted(rows, key=lambda row: [row[name] for name in key])
-    dialect: Any = {"mysql": mysql, "postgresql": postgresql, "sqlite": sqlite}[conn.dialect.name]
-    statement = dialect.insert(table)
-    new = statement.inserted if dialect is mysql else statement.excluded
+    conn.execute(_upsert(conn.dialect.name, table, tuple(key), tuple(replace), tuple(add)), rows)
+
+
+@cache
+def _upsert(database: str, table: Table, key: Names, replace: Names, add: Names) -> Insert:
+    dialect: Any = {"mysql": mysql, "postgresql": postgresql, "sqlite": sqlite}[database]
+    insert = dialect.insert(table)
+    new = insert.inserted if dialect is mysql else insert.excluded
     changes = {name: new[name] for name in replace}
     changes |= {name: table.c[name] + new[name] for name in add}
+    statement: Insert
     if dialect is mysql:
-        statement = statement.on_duplicate_key_update(changes or {key[0]: new[key[0]]})
+        statement = insert.on_duplicate_key_update(changes or {key[0]: new[key[0]]})
     elif changes:
-        statement = statement.on_conflict_do_update(index_elements=key, set_=changes)
+        statement = insert.on_conflict_do_update(index_elements=key, set_=changes)
     else:
-        statement = statement.on_conflict_do_nothing(index_elements=key)
-    conn.execute(statement, rows)
+        statement = insert.on_conflict_do_nothing(index_elements=key)
+    return statement
 
 
 def _quoted(conn: Connection, columns: Sequence[str]) -> list[str]:

@@ -119,7 +119,7 @@ class Dispatcher:
             self._isolate([job.id for job in locked])
         else:
             self._post.send(mail, made_at)
-            LATENESS.observe(mail, self._ctx.db.now())
+            LATENESS.observe((each.run for each in mail), self._ctx.db.now())
         return len(locked)
 
     def _isolate(self, ids: list[int]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from datetime import date, datetime
 from functools import lru_cache
+from sys import intern
 from typing import Any, Literal
 from zlib import crc32
 
@@ -20,6 +21,9 @@ Overlap = Literal["queue", "skip", "replace", "allow"]
 Misfire = Literal["once", "skip", "all"]
 
 CACHE_SIZE = 200_000
+DEFINITIONS = select(
+    jobs.c.id, jobs.c.spec, jobs.c.version, jobs.c.script_id, jobs.c.deleted
+).where(among(jobs.c.id, name="ids"))
 
 
 class Rules(Struct, gc=False):
@@ -50,9 +54,15 @@ class Rules(Struct, gc=False):
     after: tuple[int, ...]
     after_any: tuple[int, ...]
     notify: tuple[str, ...]
+    version: int = 0
     script_id: int | None = None
-    deleted: bool = False
+    deleted: int = 0
     parsed_schedule: Any = None
+
+    def __post_init__(self) -> None:
+        # Thousands of jobs share a few of these, and they would be half of the cache.
+        self.app, self.handler, self.timezone = map(intern, (self.app, self.handler, self.timezone))
+        self.cron = self.cron and intern(self.cron)
 
     @property
     def schedule(self) -> Schedule | None:
@@ -93,7 +103,7 @@ parse_rules = json.Decoder(Rules).decode
 
 class RulesCache:
     def __init__(self) -> None:
-        self._known: dict[int, tuple[int, Rules]] = {}
+        self._known: dict[int, Rules] = {}
 
     def load(self, conn: Connection, versions: Mapping[int, int]) -> dict[int, Rules]:
         """The rules of jobs that are locked at these versions."""
@@ -101,16 +111,13 @@ class RulesCache:
             self._known = {}
         known = self._known
         found = {
-            id: entry[1]
+            id: rules
             for id, version in versions.items()
-            if (entry := known.get(id)) and entry[0] == version
+            if (rules := known.get(id)) and rules.version == version
         }
         if missing := versions.keys() - found.keys():
-            query = select(jobs.c.id, jobs.c.spec, jobs.c.script_id, jobs.c.deleted)
-            for id, spec, script_id, deleted in conn.execute(
-                query.where(among(jobs.c.id, missing))
-            ):
-                rules = found[id] = parse_rules(spec)
-                rules.script_id, rules.deleted = script_id, bool(deleted)
-                known[id] = versions[id], rules
+            for id, spec, *columns in conn.execute(DEFINITIONS, {"ids": missing}):
+                rules = parse_rules(spec)
+                rules.version, rules.script_id, rules.deleted = columns
+                found[id] = known[id] = rules
         return found

@@ -3,9 +3,9 @@
 import threading
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from jobroll_admin.engine.parcels import Parcel, Recall
+from jobroll_admin.runs.records import Run
 
 BOUNDS_MS = (5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 15_000, 60_000, 300_000, 3_600_000)
 BUCKETS = (*(str(bound / 1000) for bound in BOUNDS_MS), "+Inf")
@@ -18,13 +18,12 @@ class Lateness:
         self._lock = threading.Lock()
         self._apps: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(LABELS))
 
-    def observe(self, mail: Sequence[Parcel | Recall], now: int) -> None:
+    def observe(self, sent: Iterable[Run], now: int) -> None:
         """The dispatcher calls this for each batch, so it touches nothing but memory."""
         with self._lock:
-            for each in mail:
-                run = each.run
-                # An unconfirmed run is being sent again, and has been counted.
-                if isinstance(each, Parcel) and not run.unconfirmed:
+            for run in sent:
+                # Any other is being sent again or stopped, and has been counted.
+                if run.state == "sending":
                     late, counts = now - run.due_at, self._apps[run.app]
                     counts[bisect_left(BOUNDS_MS, late)] += 1
                     counts[-1] += late

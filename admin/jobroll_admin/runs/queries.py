@@ -1,7 +1,6 @@
 """Reading runs, in time that does not grow with the history."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import product
 
 from sqlalchemy import ColumnElement, Connection, func, select, union_all
@@ -74,23 +73,6 @@ def list_runs(
     page = page_of(found, limit, lambda run: run.id)
     # A run may have moved on between the two queries.
     return Page([run for run in page.items if not states or run.state in states], page.next)
-
-
-def latest_runs(
-    ctx: Context, who: Principal, job_ids: Sequence[int], count: int
-) -> dict[int, list[Run]]:
-    """The newest `count` runs of each job, newest first."""
-    latest: defaultdict[int, list[Run]] = defaultdict(list)
-    with ctx.db.read() as conn:
-        ids = [
-            id
-            for job_id in job_ids
-            for id in sorted(_newest(conn, _ranges(who, job_id, None, ()), [], count))[-count:]
-        ]
-        for run in _load(conn, ids):
-            if who.can("viewer", run.app):
-                latest[run.job_id].append(run)
-    return latest
 
 
 def job_names(ctx: Context, some: Collection[Run]) -> dict[int, str]:

@@ -11,9 +11,11 @@ from msgspec import Struct
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
+from jobroll_admin.engine.transport import with_transport
 from jobroll_admin.runs.logs import load_log
 from jobroll_admin.runs.queries import get_run
 from jobroll_admin.runs.records import OPEN, Run
+from jobroll_admin.xxl.remote_log import fetch_log
 from jobroll_executor.wire import LOG_HEAD
 
 BOOKMARKS = 1000
@@ -52,10 +54,6 @@ def read_log(ctx: Context, who: Principal, run_id: int, offset: int = 0) -> LogV
 
 
 def _read_live(ctx: Context, run: Run, offset: int) -> LogView:
-    # Most web processes never need an HTTP client.
-    from jobroll_admin.engine.transport import with_transport
-    from jobroll_admin.xxl.remote_log import fetch_log
-
     line = _bookmarks.get((run.id, run.claim, offset))
     member = ctx.mirror.current().contact(*run.executor)
     line, skipped = (line, offset) if line else (1, 0)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from jobroll_admin.errors import Invalid
 
 SUCCESS = 200
+# This parser, unlike the faster ones, takes lone surrogates and raw control characters.
+LENIENT = json.JSONDecoder(strict=False)
 FAILURE = 500
 TIMEOUT = 502
 TOKEN = re.compile(r"access.?token", re.IGNORECASE)
@@ -33,8 +35,7 @@ class Answer(NamedTuple):
 
 def parse_json(body: bytes) -> Any:
     try:
-        # This parser, unlike the faster ones, takes lone surrogates and raw control characters.
-        return json.loads(body.decode("utf-8-sig", errors="replace"), strict=False)
+        return LENIENT.decode(body.decode("utf-8-sig", errors="replace"))
     except (ValueError, RecursionError) as error:
         raise Invalid(f"The body is not valid JSON: {error}.") from None
 
