@@ -83,7 +83,7 @@ class Supervisor(MPServer):
         for worker in self.wrks:
             worker.interrupt_by_parent = True
         self._release_children()
-        super().shutdown(exit_code)
+        super().shutdown(exit_code)  # type: ignore[no-untyped-call]
 
     def _release_children(self) -> None:
         self._stopping.set()
