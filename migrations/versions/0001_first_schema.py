@@ -202,6 +202,9 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
         **OPTIONS,
     )
+    op.create_index(
+        op.f("ix_jobs_expect_success_within"), "jobs", ["expect_success_within"], unique=False
+    )
     op.create_index(op.f("ix_jobs_failing_run"), "jobs", ["failing_run"], unique=False)
     op.create_index(op.f("ix_jobs_starved_at"), "jobs", ["starved_at"], unique=False)
     op.create_index(op.f("ix_jobs_wake_at"), "jobs", ["wake_at"], unique=False)
