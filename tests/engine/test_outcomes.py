@@ -217,3 +217,11 @@ def test_log_chunks_may_repeat_and_are_followed_by_offset(world):
     with world.ctx.db.read() as conn:
         whole, rest = load_log(conn, run), load_log(conn, run, 1)
     assert (whole.head, whole.tail, whole.offset, rest.head) == ("abc\ufffd", "end", 4, "bc\ufffd")
+
+
+def test_a_result_meant_for_a_database_since_replaced_is_dropped(world):
+    world.join(boot="a")
+    run = world.run(world.start(world.job()))
+    world.finish(run, outcome="failed", claim=run.created_at - 1)
+    world.finish(run, claim=run.claim)
+    assert world.states() == ["succeeded"]

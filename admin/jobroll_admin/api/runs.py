@@ -94,13 +94,13 @@ def list_runs(
         cursor=cursor,
         limit=limit,
     )
-    return show_page(page, _show)
+    return show_page(page, lambda found: _show(who, found))
 
 
 @routes.get("/runs/<run_id>")
 def get_run(who: Principal, run_id: Id) -> RunRecord:
     """Read a run."""
-    return _show([queries.get_run(context(), who, run_id)])[0]
+    return _show(who, [queries.get_run(context(), who, run_id)])[0]
 
 
 @routes.get("/runs/<run_id>/outcome")
@@ -108,7 +108,7 @@ def get_outcome(who: Principal, run_id: Id) -> Outcome:
     """Follow a run through the later shards and retries of its fire."""
     deciding = deciding_runs(context(), who, run_id)
     worst = min(deciding, key=lambda run: (run.state not in OPEN, run.state == "succeeded"))
-    return Outcome(worst.state not in OPEN, worst.state, worst.message, _show(deciding))
+    return Outcome(worst.state not in OPEN, worst.state, worst.message, _show(who, deciding))
 
 
 @routes.get("/runs/<run_id>/log")
@@ -125,7 +125,7 @@ def get_log(
 @routes.post("/runs/<run_id>/kill")
 def kill_run(who: Principal, run_id: Id) -> RunRecord:
     """Ask for a run to be stopped. It is `stopping` until its executor confirms."""
-    return _show([actions.kill(context(), who, run_id)])[0]
+    return _show(who, [actions.kill(context(), who, run_id)])[0]
 
 
 @routes.post("/runs/<run_id>/rerun", status=202)
@@ -134,8 +134,8 @@ def rerun(who: Principal, run_id: Id) -> Fired:
     return Fired(actions.rerun(context(), who, run_id))
 
 
-def _show(found: Sequence[Run]) -> list[RunRecord]:
-    names, progress = queries.job_names(context(), found), progress_of(context(), found)
+def _show(who: Principal, found: Sequence[Run]) -> list[RunRecord]:
+    names, progress = queries.job_names(context(), who, found), progress_of(context(), found)
     return [
         RunRecord(
             id=run.id,

@@ -51,7 +51,7 @@ def index() -> ResponseReturnValue:
     return render_template(
         "runs/index.html",
         page=page,
-        names=job_names(ctx, page.items),
+        names=job_names(ctx, who, page.items),
         apps=apps,
         job=job_id and get_jobs(ctx, who, [job_id]).get(job_id),
     )
@@ -67,7 +67,7 @@ def show(run_id: int) -> str:
     return render_template(
         "runs/show.html",
         run=run,
-        name=job_names(ctx, [run]).get(run.job_id, ""),
+        name=job_names(ctx, who, [run]).get(run.job_id, ""),
         job=get_jobs(ctx, who, [run.job_id]).get(run.job_id),
         attempts=[each for each in fire if each.shard == run.shard] or [run],
         shards=last_attempts(fire),

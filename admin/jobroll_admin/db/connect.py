@@ -1,5 +1,6 @@
 """Opening each kind of database with the settings that our promises rely on."""
 
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
@@ -70,6 +71,10 @@ def _create(url: URL, **options: Any) -> Engine:
     )
 
 
+def _connect_with(engine: Engine, connect: Callable[..., object]) -> None:
+    event.listen(engine, "do_connect", lambda _, __, args, options: connect(*args, **options))
+
+
 def _sqlite(url: URL, patient: bool) -> Engine:
     # The driver is told to begin nothing; Database says BEGIN or BEGIN IMMEDIATE itself.
     engine = _create(url, connect_args={"isolation_level": None, "timeout": LOCK_SECONDS})
@@ -83,6 +88,8 @@ def _sqlite(url: URL, patient: bool) -> Engine:
 
 
 def _postgresql(url: URL, patient: bool) -> Engine:
+    from jobroll_admin.db.drivers.postgresql import ImpatientConnection
+
     engine = _create(
         url,
         isolation_level="READ COMMITTED",
@@ -98,9 +105,12 @@ def _postgresql(url: URL, patient: bool) -> Engine:
         },
     )
 
+    _connect_with(engine, ImpatientConnection.connect)
+
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
         if not patient:
+            connection.patience = SILENCE_SECONDS
             connection.execute(f"SET lock_timeout = '{LOCK_SECONDS}s'")
             connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
             connection.execute("SET jit = off")
@@ -110,6 +120,8 @@ def _postgresql(url: URL, patient: bool) -> Engine:
 
 
 def _mysql(url: URL, patient: bool) -> Engine:
+    from jobroll_admin.db.drivers.mysql import SharingConnection
+
     silence = None if patient else SILENCE_SECONDS
     engine = _create(
         url,
@@ -122,6 +134,8 @@ def _mysql(url: URL, patient: bool) -> Engine:
             "write_timeout": silence,
         },
     )
+
+    _connect_with(engine, SharingConnection)
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:

@@ -18,7 +18,8 @@ from jobroll_admin.errors import Conflict
 
 VERSION_TABLE = "jobroll_version"
 POSTGRESQL_LOCK = 0x6A6F62726F6C6C
-MYSQL_LOCK = "CONCAT('jobroll:', MD5(DATABASE()))"
+# A lock's name has 64 characters at most, and MySQL 9.6 has no MD5.
+MYSQL_LOCK = "CONCAT('jobroll:', SHA2(DATABASE(), 224))"
 
 
 def migrate(url: URL) -> None:

@@ -1,9 +1,8 @@
 """Reading runs, in time that does not grow with the history."""
 
 from collections.abc import Collection
-from itertools import product
 
-from sqlalchemy import ColumnElement, Connection, func, select, union_all
+from sqlalchemy import ColumnElement, Connection, Select, func, select, true, union_all
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
@@ -75,11 +74,12 @@ def list_runs(
     return Page([run for run in page.items if not states or run.state in states], page.next)
 
 
-def job_names(ctx: Context, some: Collection[Run]) -> dict[int, str]:
-    """Including jobs that have been deleted."""
-    query = select(jobs.c.id, jobs.c.name).where(among(jobs.c.id, {run.job_id for run in some}))
+def job_names(ctx: Context, who: Principal, some: Collection[Run]) -> dict[int, str]:
+    """Including deleted jobs. One that has moved to an app that `who` cannot see is its id."""
+    unnamed = {run.job_id: f"#{run.job_id}" for run in some}
+    query = select(jobs.c.id, jobs.c.name).where(among(jobs.c.id, unnamed), who.sees(jobs.c.app))
     with ctx.db.read() as conn:
-        return {row.id: row.name for row in conn.execute(query)}
+        return unnamed | {row.id: row.name for row in conn.execute(query)}
 
 
 def first_id_at(conn: Connection, moment: int) -> int:
@@ -99,27 +99,26 @@ def first_id_at(conn: Connection, moment: int) -> int:
 
 def _ranges(
     who: Principal, job_id: int | None, app: str | None, states: Collection[State]
-) -> list[tuple[ColumnElement[bool], ...]]:
-    """Conditions that each pick one stretch of an index, within which ids are in order."""
+) -> list[Select[int]]:
+    """Queries that each read one stretch of one index, within which ids are in order."""
     if job_id is not None:
-        leads = [runs.c.job_id == job_id]
-    elif app is not None:
-        leads = [runs.c.app == app] if who.can("viewer", app) else []
-    elif not who.sees_all and len(who.grants) <= APPS_MERGED:
-        leads = [runs.c.app == name for name in who.grants]
+        index, leads = "ix_runs_job_id_state_id", [runs.c.job_id == job_id]
+    elif app is not None or (not who.sees_all and len(who.grants) <= APPS_MERGED):
+        names = [name for name in (who.grants if app is None else [app]) if who.can("viewer", name)]
+        index, leads = "ix_runs_app_state_id", [runs.c.app == name for name in names]
+    elif states:
+        index, leads = "ix_runs_state_id", [true()]
     else:
-        return [(runs.c.state == state,) for state in set(states)] or [()]
-    return list(product(leads, (runs.c.state == state for state in set(states) or STATES)))
+        return [select(runs.c.id)]
+    ids = select(runs.c.id).with_hint(runs, f"FORCE INDEX ({index})", "mysql")
+    return [ids.where(lead, runs.c.state == s) for lead in leads for s in set(states) or STATES]
 
 
 def _newest(
-    conn: Connection,
-    ranges: list[tuple[ColumnElement[bool], ...]],
-    where: list[ColumnElement[bool]],
-    limit: int,
+    conn: Connection, ranges: list[Select[int]], where: list[ColumnElement[bool]], limit: int
 ) -> set[int]:
-    newest = select(runs.c.id).where(*where).order_by(runs.c.id.desc()).limit(limit)
-    parts = [select(newest.where(*conditions).subquery()) for conditions in ranges]
+    newest = (each.where(*where).order_by(runs.c.id.desc()).limit(limit) for each in ranges)
+    parts = [select(each.subquery()) for each in newest]
     return set(conn.scalars(union_all(*parts))) if parts else set()
 
 

@@ -78,6 +78,9 @@ def _store_results(ledger: Ledger, results: list[tuple[Result, bool]], job_ids: 
 
 
 def _apply(ledger: Ledger, run: Run, result: Result, uncritical: bool) -> bool:
+    # It is about an earlier run with this id, in a database since replaced or restored.
+    if 0 < result.claim < run.created_at:
+        return False
     if result.outcome == "returned":
         if run.state in ACTIVE and run.claim == result.claim:
             reason = f"{run.address} handed it back"

@@ -55,7 +55,7 @@ def _expired(ctx: Context, conn: Connection, rows: Sequence[Row[*tuple[Any, ...]
     newest = (
         select(runs.c.id)
         .where(runs.c.job_id == jobs.c.id, runs.c.state == state)
-        .order_by(runs.c.job_id.desc(), runs.c.state.desc(), runs.c.id.desc())
+        .order_by(runs.c.id.desc())
         .limit(1)
         .scalar_subquery()
         for state in RESULTS

@@ -19,7 +19,7 @@ def claim(ledger: Ledger, run: Run, member: Member) -> None:
     _leave_queue(ledger, run)
     run.state, run.message = "sending", ""
     run.app, run.address, run.boot = member.app, member.address, member.details.boot
-    run.claim = max(ledger.now, run.claim + 1)
+    run.claim = max(ledger.now, run.created_at, run.claim + 1)
     run.started_at = ledger.now
     run.deadline = ledger.now + (RESEND_AFTER_MS if run.boot else DOUBT_AFTER_MS)
 

@@ -14,7 +14,7 @@ jobs = table(
     required("handler", Name),
     required("enabled", Boolean),
     Column("retention_days", Integer),
-    Column("expect_success_within", Integer),
+    Column("expect_success_within", Integer, index=True),
     Column("script_id", BigInteger),
     # For a job declared in code: the fields it names, as JSON, and when that worker started.
     Column("code_fields", LongText),
