@@ -57,7 +57,7 @@ def test_a_new_user_makes_a_token_that_stops_when_the_user_is_deleted(
     page, browser, admin, password
 ):
     page.get_by_role("link", name="Users").click()
-    page.get_by_role("link", name="Add a user").click()
+    page.get_by_role("link", name="New user").click()
     page.get_by_label("User name").fill("Admin")
     page.get_by_label("Password").fill(PASSWORD)
     expect(page.get_by_label("App 2", exact=True)).to_be_hidden()

@@ -10,6 +10,7 @@ from jobroll_admin.console.signin import current_principal
 from jobroll_admin.db.paging import DEFAULT_LIMIT, page_of
 from jobroll_admin.errors import Conflict, Invalid, NotFound
 from jobroll_admin.registry import apps
+from jobroll_admin.registry.overview import count_executors
 from jobroll_admin.web import context
 
 blueprint = Blueprint("apps", __name__, url_prefix="/apps")
@@ -25,7 +26,8 @@ def index() -> str:
     search, start = (text_arg("search") or "").casefold(), id_arg() or 0
     found = [app for app in _all() if search in f"{app.name}\n{app.title or ''}".casefold()]
     page = page_of(found[start:], DEFAULT_LIMIT, lambda _: start + DEFAULT_LIMIT)
-    return render_template("access/apps.html", page=page)
+    counts = count_executors(context(), current_principal())
+    return render_template("access/apps.html", page=page, counts=counts)
 
 
 @blueprint.route("/new", methods=["GET", "POST"])
