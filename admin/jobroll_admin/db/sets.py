@@ -83,6 +83,14 @@ def _json_array(values: Sequence[Any], dialect: Dialect) -> Any:
     return list(values)
 
 
+def force_index(table: Table, index: str = "PRIMARY") -> tuple[Table, str, str]:
+    """Arguments for `with_hint`.
+
+    MySQL's statistics lag behind a table that grows fast, and it then reads the whole of it.
+    """
+    return table, f"FORCE INDEX ({index})", "mysql"
+
+
 def fetch_rows(
     conn: Connection, query: Select[*tuple[Any, ...]], **values: Any
 ) -> list[tuple[Any, ...]]:

@@ -174,14 +174,12 @@ def _load_open(ledger: Ledger, locked: list[LockedJob]) -> dict[int, list[Run]]:
 
 
 def _load_front(ledger: Ledger, job: LockedJob) -> list[Run]:
-    of_job = runs.c.job_id == job.id
-    queued = of_job, runs.c.state == "queued"
-    active = ledger.find(of_job, runs.c.state.in_(ACTIVE))
-    front = ledger.find(*queued, limit=FRONT + 2 * len(active))
+    active = ledger.find(job, ACTIVE)
+    front = ledger.find(job, ["queued"], limit=FRONT + 2 * len(active))
     if front and (job.rules.retries or job.rules.schedule):
         # Retries hold their slot and scheduled fires are counted, wherever they stand in line.
         special = runs.c.triggered_by.in_(("retry", "schedule"))
-        front += ledger.find(*queued, special, runs.c.id > front[-1].id)
+        front += ledger.find(job, ["queued"], special, runs.c.id > front[-1].id)
     return active + front
 
 

@@ -1,6 +1,5 @@
 """What creating, editing, pausing or deleting a job does to its due times and waiting runs."""
 
-from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.rules import Rules, parse_rules
 from jobroll_admin.jobs.spec import SCHEDULE_FIELDS, JobSpec
@@ -49,7 +48,7 @@ def _skip_waiting(ledger: Ledger, job: LockedJob, why: str, *, all_causes: bool 
     """A pause stops what the schedule and the parents began, but not what a person asked for."""
     if job.queued:
         ledger.flush()
-        for run in ledger.find(runs.c.job_id == job.id, runs.c.state == "queued"):
+        for run in ledger.find(job, ["queued"]):
             if all_causes or run.triggered_by in ("schedule", "catch-up", "parents"):
                 end(ledger, run, "skipped", why)
 

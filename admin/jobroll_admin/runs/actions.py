@@ -10,7 +10,7 @@ from sqlalchemy import insert, select
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among
+from jobroll_admin.db.sets import among, force_index
 from jobroll_admin.db.tables.runs import runs, trigger_keys
 from jobroll_admin.errors import Conflict, Invalid, NotFound, TooMany
 from jobroll_admin.jobs.spec import clean_params
@@ -103,7 +103,7 @@ def rerun(ctx: Context, who: Principal, run_id: int) -> list[int]:
         if job.rules.deleted:
             raise Conflict(f"The job of run {run_id} has been deleted.")
         who.require("operator", job.rules.app)
-        fire = ledger.find(runs.c.fire_key == run.fire_key, runs.c.job_id == job.id)
+        fire = ledger.find_fire(run)
         attempts = [each for each in fire if each.shard == run.shard or not run.shard_total]
         if busy := next((each for each in attempts if each.state in OPEN), None):
             raise Conflict(f"Run {busy.id} of the same fire and shard has not ended yet.")
@@ -172,6 +172,7 @@ def _unused_keys(ledger: Ledger, job: LockedJob, times: Sequence[int], first: in
         offers = {time: [f"{time}.{n}" if n else str(time) for n in repeats] for time in wanted}
         asked = among(runs.c.fire_key, [key for some in offers.values() for key in some])
         query = select(runs.c.fire_key).where(asked, runs.c.job_id == job.id)
+        query = query.with_hint(*force_index(runs, "uq_runs_fire"))
         used = set(ledger.conn.scalars(query))
         keys |= {
             t: free[0] for t, some in offers.items() if (free := [k for k in some if k not in used])

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among
+from jobroll_admin.db.sets import among, force_index
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.ledger import Ledger, in_ledger
@@ -15,6 +15,11 @@ from jobroll_admin.text import storable
 from jobroll_executor.wire import MESSAGE_LIMIT
 
 DEFER_MS = 250
+STILL_OPEN = (
+    select(runs.c.id)
+    .where(among(runs.c.id, name="ids"), runs.c.finished_at.is_(None))
+    .with_hint(*force_index(runs))
+)
 
 Kind = Literal["taken", "unsent", "declined", "deferred", "refused", "unknown", "stopped"]
 """
@@ -39,9 +44,8 @@ class Delivery(NamedTuple):
 def record_deliveries(ctx: Context, deliveries: Sequence[Delivery]) -> None:
     # Quick runs have usually ended by now, and their acknowledgements need no lock or write.
     taken = [each.run_id for each in deliveries if each.kind == "taken"]
-    query = select(runs.c.id).where(among(runs.c.id, taken), runs.c.finished_at.is_(None))
     with ctx.db.read() as conn:
-        still_open = set(conn.scalars(query))
+        still_open = set(conn.scalars(STILL_OPEN, {"ids": taken}))
     if news := [each for each in deliveries if each.kind != "taken" or each.run_id in still_open]:
         in_ledger(ctx, lambda ledger: _record(ledger, news))
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec import json
 from sqlalchemy import Connection, delete, select
 
-from jobroll_admin.db.sets import among, upsert
+from jobroll_admin.db.sets import among, force_index, upsert
 from jobroll_admin.db.tables.jobs import job_parents, job_waits
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs.fires import new_fire, skip_if_overfull
@@ -69,7 +69,7 @@ def _load_fires(ledger: Ledger, candidates: Collection[Fire]) -> tuple[set[Fire]
         job_ids.update(rules.after, rules.after_any)
     keys = {prefix + root for _, root in candidates for prefix in ("", INHERITED)}
     query = select(runs.c.job_id, runs.c.fire_key, runs.c.shard, runs.c.shard_total, runs.c.state)
-    query = query.with_hint(runs, "FORCE INDEX (uq_runs_fire)", "mysql")
+    query = query.with_hint(*force_index(runs, "uq_runs_fire"))
     fired, succeeded = set(), set()
     shards: defaultdict[Fire, set[int]] = defaultdict(set)
     for job_id, key, shard, total, state in ledger.conn.execute(

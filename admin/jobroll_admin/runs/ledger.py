@@ -15,12 +15,12 @@ from msgspec.structs import astuple
 from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
+from jobroll_admin.db.sets import among, fetch_rows, force_index, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import incidents, run_counts, runs
 from jobroll_admin.db.tables.xxl import log_copies
 from jobroll_admin.jobs.rules import RulesCache
-from jobroll_admin.runs.records import FAILURES, OPEN, RETRIED, LockedJob, Run
+from jobroll_admin.runs.records import FAILURES, OPEN, RETRIED, LockedJob, Run, State
 
 T = TypeVar("T")
 Values = tuple[Any, ...]
@@ -32,20 +32,19 @@ JOBS = select(*(jobs.c[name] for name in JOB_COLUMNS))
 RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
 # Built once, because building a statement costs more than running it.
 JOBS_BY_ID = (
-    JOBS.where(among(jobs.c.id, name="ids"))
-    .order_by(jobs.c.id)
-    .with_hint(jobs, "FORCE INDEX (PRIMARY)", "mysql")
+    JOBS.where(among(jobs.c.id, name="ids")).order_by(jobs.c.id).with_hint(*force_index(jobs))
 )
 LOCK_JOBS = {skip: JOBS_BY_ID.with_for_update(skip_locked=skip) for skip in (False, True)}
 LOCK_AWAKE = (
     JOBS.where(jobs.c.wake_at <= bindparam("now"))
     .order_by(jobs.c.wake_at)
     .limit(bindparam("limit"))
-    .with_hint(jobs, "FORCE INDEX (ix_jobs_wake_at)", "mysql")
+    .with_hint(*force_index(jobs, "ix_jobs_wake_at"))
     .with_for_update(skip_locked=True)
 )
-RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids"))
-OPEN_RUNS = RUNS.where(among(runs.c.job_id, name="ids"), among(runs.c.state, OPEN))
+RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids")).with_hint(*force_index(runs))
+RUNS_BY_JOB = RUNS.with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
+OPEN_RUNS = RUNS_BY_JOB.where(among(runs.c.job_id, name="ids"), among(runs.c.state, OPEN))
 
 
 def in_ledger(ctx: Context, work: Callable[["Ledger"], T]) -> T:
@@ -86,10 +85,21 @@ class Ledger:
         """Jobs with something to do, except those that another node has in hand."""
         return self._lock(LOCK_AWAKE, now=self.now, limit=limit)
 
-    def find(self, *where: ColumnElement[bool], limit: int | None = None) -> list[Run]:
-        """Stored runs of locked jobs, oldest first, with any changes made here."""
-        query = RUNS.where(*where)
+    def find(
+        self,
+        job: LockedJob,
+        states: Collection[State],
+        *where: ColumnElement[bool],
+        limit: int | None = None,
+    ) -> list[Run]:
+        """Like all these: stored runs of locked jobs, oldest first, with any changes made here."""
+        query = RUNS_BY_JOB.where(runs.c.job_id == job.id, runs.c.state.in_(states), *where)
         return self._load(query if limit is None else query.order_by(runs.c.id).limit(limit))
+
+    def find_fire(self, run: Run) -> list[Run]:
+        """Every shard and attempt of the same fire."""
+        query = RUNS.where(runs.c.fire_key == run.fire_key, runs.c.job_id == run.job_id)
+        return self._load(query.with_hint(*force_index(runs, "uq_runs_fire")))
 
     def find_open(self, job_ids: Collection[int]) -> list[Run]:
         return self._load(OPEN_RUNS, ids=job_ids) if job_ids else []

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, func, select, union_all
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
+from jobroll_admin.db.sets import force_index
 from jobroll_admin.db.tables.runs import run_counts, runs
 from jobroll_admin.runs.ledger import HOUR
 from jobroll_admin.runs.logs import load_progress
@@ -24,7 +25,7 @@ URGENCY: tuple[State, ...] = (
 # Built once, since a page asks it for every job it lists, and building costs more than running.
 _NEWEST = (
     select(runs.c.id, runs.c.state)
-    .with_hint(runs, "FORCE INDEX (ix_runs_job_id_state_id)", "mysql")
+    .with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
     .where(runs.c.job_id == bindparam("job_id"))
     .order_by(runs.c.id.desc())
 )

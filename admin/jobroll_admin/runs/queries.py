@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select, true, un
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
-from jobroll_admin.db.sets import among
+from jobroll_admin.db.sets import among, force_index
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs.ledger import RUNS
@@ -110,7 +110,7 @@ def _ranges(
         index, leads = "ix_runs_state_id", [true()]
     else:
         return [select(runs.c.id)]
-    ids = select(runs.c.id).with_hint(runs, f"FORCE INDEX ({index})", "mysql")
+    ids = select(runs.c.id).with_hint(*force_index(runs, index))
     return [ids.where(lead, runs.c.state == s) for lead in leads for s in set(states) or STATES]
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, fetch_rows
+from jobroll_admin.db.sets import among, fetch_rows, force_index
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.dependants import children_of, fire_children
@@ -26,7 +26,11 @@ Item = TypeVar("Item", Result, LogChunk, Progress)
 LARGEST_ID = 2**63 - 1
 # A returned run waits this long, or it would bounce between executors that are all full.
 RETURN_PAUSE_MS = 100
-OWNERS = select(runs.c.id, runs.c.job_id, runs.c.app).where(among(runs.c.id, name="ids"))
+OWNERS = (
+    select(runs.c.id, runs.c.job_id, runs.c.app)
+    .where(among(runs.c.id, name="ids"))
+    .with_hint(*force_index(runs))
+)
 
 
 class Submission(NamedTuple):
@@ -117,9 +121,7 @@ def _replace_lost(ledger: Ledger, run: Run, state: State, message: str, retry: b
     if retry and state in RETRIED:
         return
     ledger.verdicts.append(run)
-    for later in ledger.find(
-        runs.c.fire_key == run.fire_key, runs.c.job_id == run.job_id, runs.c.shard == run.shard
-    ):
-        if later.state == "queued" and later.triggered_by == "retry":
+    for later in ledger.find_fire(run):
+        if (later.shard, later.state, later.triggered_by) == (run.shard, "queued", "retry"):
             why = f"Not needed: the result of run {run.id} arrived after all."
             transitions.end(ledger, later, "skipped", why)
