@@ -66,8 +66,11 @@ class Jobroll(Admin):
         self._nodes.append(node)
         await wait_until_serving(node, url, "/healthz")
 
-    async def time_start(self) -> float:
+    async def stop_node(self) -> None:
         await self._nodes.pop().stop()
+
+    async def time_start(self) -> float:
+        await self.stop_node()
         return await seconds_for(self.add_node())
 
     async def add_app(self, app: str, addresses: Sequence[str]) -> None:

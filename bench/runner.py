@@ -12,7 +12,7 @@ import psutil
 from bench.admin import Admin
 from bench.errors import BenchError
 from bench.jobroll import Jobroll, database_server
-from bench.measures import fires, latency, registry, tools, worker
+from bench.measures import fires, history, latency, registry, tools, worker
 from bench.options import Figures, Options, say
 from bench.peer import Peer, PeerSettings
 from bench.report import PEER
@@ -36,6 +36,8 @@ JOBROLL_ONLY: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
     "cluster": fires.cluster,
     "bulk": tools.bulk,
     "cli": tools.cli,
+    "history": history.history,
+    "old-fires": history.old_fires,
 }
 MEASURES: dict[str, Callable[[Any, Options], Awaitable[Figures]]] = SIDE_BY_SIDE | JOBROLL_ONLY
 GROUPS = {"speed": list(SIDE_BY_SIDE), "wide": list(JOBROLL_ONLY)}

@@ -1,0 +1,127 @@
+"""Whether a long history and many jobs slow down the pages, the lists or the fires."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+import requests
+
+from bench.errors import BenchError
+from bench.jobroll import Jobroll
+from bench.measures.fires import fires
+from bench.net import Client
+from bench.options import Figures, Options, say
+from bench.past import BUSIEST, ROUNDS, write_past
+from bench.stubs import register
+from bench.timing import each, percentile, seconds_for
+
+_APPS = [f"app-{number}" for number in range(100)]
+_JOBS_PER_EXECUTOR = 5
+_REQUESTS = 20
+_ADMINISTRATION = ["/apps", "/users", "/tokens", "/channels", "/nodes", "/audit"]
+
+
+async def history(admin: Jobroll, options: Options) -> Figures:
+    runs = await _grow_old(admin, options)
+    password = secrets.token_hex()
+    sessions = {"administrator": _sign_in(admin, "admin", admin.env["JOBROLL_ADMIN_PASSWORD"])}
+    # Lists are read one way for someone with a few apps, and another for someone with many.
+    for count in (3, 30):
+        name, grants = f"editor of {count} apps", dict.fromkeys(_APPS[:count], "editor")
+        await admin.api.call(
+            "POST", "/users", {"name": name, "password": password, "grants": grants}
+        )
+        sessions[name] = _sign_in(admin, name, password)
+
+    [run] = (await admin.api.call("GET", f"/runs?job={BUSIEST}&limit=1"))["items"]
+    lists = _lists(runs)
+    pages = ["/", *lists, "/jobs?q=absent", "/executors?q=absent", f"/jobs?cursor={BUSIEST + 1}"]
+    pages += [f"/jobs/{BUSIEST}", f"/jobs/{BUSIEST}/edit", f"/runs/{run['id']}"]
+    readers = [("API lists", admin.api, [*lists, "/jobs?search=absent", "/apps", "/audit"])]
+    for name, client in sessions.items():
+        more = _ADMINISTRATION if name == "administrator" else []
+        readers.append((f"pages, {name}", client, pages + more))
+
+    figures = {}
+    for name, client, paths in readers:
+        await _beat(admin, options.size)
+        say(f"  {name}, p95:")
+        figures[f"{runs:,} runs stored: slowest of the {name}, p95 ms"] = await _slowest(
+            client, paths
+        )
+    return figures
+
+
+async def old_fires(admin: Jobroll, options: Options) -> Figures:
+    runs = await _grow_old(admin, options)
+    return {f"{runs:,} runs stored: {name}": n for name, n in (await fires(admin, options)).items()}
+
+
+async def _grow_old(admin: Jobroll, options: Options) -> int:
+    """Returns how many runs there now are. None of the jobs falls due for years."""
+    year = datetime.now(UTC).year + 2
+    jobs = [
+        {
+            "cron": f"0 {n % 60} {n % 24} * * ? {year}",
+            "expect_success_within": None if n % 50 else 3600,
+        }
+        for n in range(options.size * _JOBS_PER_EXECUTOR // len(_APPS))
+    ]
+    began, count = time.monotonic(), len(jobs) * len(_APPS)
+    for app in _APPS:
+        await admin.add_jobs(app, jobs)
+    await admin.stop_node()
+    await asyncio.to_thread(write_past, admin.env["JOBROLL_DATABASE_URL"], count)
+    await admin.add_node()
+    say(f"  stored {count:,} jobs and {count * ROUNDS:,} runs in {time.monotonic() - began:.0f} s")
+    return count * ROUNDS
+
+
+def _lists(runs: int) -> list[str]:
+    """The console and the API spell these alike."""
+    app, then = _APPS[0], f"{datetime.now(UTC) - timedelta(days=10):%Y-%m-%dT%H:%M:%SZ}"
+    scopes = ["", f"app={app}&", f"job={BUSIEST}&"]
+    filters = ["", "state=failed", "state=lost", f"since={then}", f"until={then}"]
+    return [
+        *(f"/runs?{scope}{rest}".rstrip("?&") for scope in scopes for rest in filters),
+        f"/runs?cursor={runs // 2}",
+        *("/jobs", f"/jobs?app={app}", "/jobs?status=failing", "/jobs?status=paused"),
+        *("/executors", f"/executors?app={app}"),
+    ]
+
+
+async def _beat(admin: Jobroll, executors: int) -> None:
+    """Nothing is ever sent to these addresses, since no job is due."""
+    wire = admin.wire()
+
+    async def beat(number: int) -> None:
+        await register(wire, _APPS[number % len(_APPS)], f"http://127.0.0.1:9999/{number}")
+
+    await each(range(executors), beat, lanes=64)
+
+
+async def _slowest(client: Client, paths: Sequence[str]) -> float:
+    async def get(path: str) -> None:
+        status, _ = await client.send(client.prepare("GET", path))
+        if status != 200:
+            raise BenchError(f"GET {client.url}{path} gave HTTP {status}")
+
+    found = []
+    for path in paths:
+        await get(path)  # The first also compiles its templates and queries.
+        found.append(percentile([await seconds_for(get(path)) for _ in range(_REQUESTS)], 95) * 1e3)
+        say(f"  {found[-1]:7.1f} ms  {path}")
+    return max(found)
+
+
+def _sign_in(admin: Jobroll, name: str, password: str) -> Client:
+    with requests.Session() as browser:
+        browser.trust_env = False
+        url = f"{admin.urls[0]}/sign-in"
+        [token] = re.findall('csrf_token" value="(.*?)"', browser.get(url).text)
+        browser.post(url, {"username": name, "password": password, "csrf_token": token})
+        cookies = "; ".join(f"{cookie.name}={cookie.value}" for cookie in browser.cookies)
+    return admin.cleanup.enter_context(Client(admin.urls[0], {"Cookie": cookies}))
