@@ -86,7 +86,7 @@ class World:
         while True:
             count = len(self.mail)
             self.dispatcher._overdue_at = 0
-            if self.dispatcher.run_once() > 0.002 and len(self.mail) == count:
+            if self.dispatcher.run_once() > 0 and len(self.mail) == count:
                 break
         sent = [each.run for each in self.mail[before:] if isinstance(each, Parcel)]
         if news:

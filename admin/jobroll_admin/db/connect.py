@@ -1,11 +1,14 @@
 """Opening each kind of database with the settings that our promises rely on."""
 
+import math
+import time
 from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.engine import ExceptionContext
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, InvalidatePoolError
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from jobroll_admin.errors import Invalid
 
@@ -22,6 +25,7 @@ LOCK_SECONDS = 5
 IDLE_SECONDS = 10
 # A connection whose peer has vanished without a word is given up after this long.
 SILENCE_SECONDS = 30
+FRESH_SECONDS = 0.5
 READ_ONLY = {"25006", 1290, 1792}
 
 
@@ -44,6 +48,8 @@ def open_engine(url: URL, *, patient: bool = False) -> Engine:
     opener = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql}
     engine = opener[url.get_backend_name()](url, patient)
     event.listen(engine, "handle_error", _leave_a_demoted_primary)
+    if url.get_backend_name() != "sqlite":
+        _ping_after_idling(engine)
     return engine
 
 
@@ -56,6 +62,22 @@ def _leave_a_demoted_primary(failure: ExceptionContext) -> None:
     """After a failover, only new connections reach the server that takes writes."""
     if error_codes(failure.original_exception) & READ_ONLY:
         failure.is_disconnect = True
+
+
+def _ping_after_idling(engine: Engine) -> None:
+    """As `pool_pre_ping`, but a connection that worked a moment ago is spared the round trip."""
+
+    @event.listens_for(engine, "checkin")
+    def note(_: object, record: ConnectionPoolEntry) -> None:
+        record.info["used_at"] = time.monotonic()
+
+    @event.listens_for(engine, "checkout")
+    def ping(connection: Any, record: ConnectionPoolEntry, _: object) -> None:
+        if time.monotonic() - record.info.get("used_at", math.inf) > FRESH_SECONDS:
+            try:
+                engine.dialect.do_ping(connection)
+            except engine.dialect.loaded_dbapi.Error as error:
+                raise InvalidatePoolError from error
 
 
 def _create(url: URL, **options: Any) -> Engine:
@@ -93,7 +115,6 @@ def _postgresql(url: URL, patient: bool) -> Engine:
     engine = _create(
         url,
         isolation_level="READ COMMITTED",
-        pool_pre_ping=True,
         connect_args={
             "connect_timeout": CONNECT_SECONDS,
             "client_encoding": "utf8",
@@ -126,7 +147,6 @@ def _mysql(url: URL, patient: bool) -> Engine:
     engine = _create(
         url,
         isolation_level="READ COMMITTED",
-        pool_pre_ping=True,
         connect_args={
             "charset": "utf8mb4",
             "connect_timeout": CONNECT_SECONDS,

@@ -1,6 +1,7 @@
 """Many callers, one transaction: the cost of a commit is shared by all who were waiting."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
@@ -31,8 +32,12 @@ class GroupCommit(Generic[T]):
     `store` must be safe to repeat. Calls with the same key are stored in the order they came.
     """
 
-    def __init__(self, name: str, store: Callable[[Sequence[T]], None], threads: int = 1) -> None:
+    def __init__(
+        self, name: str, store: Callable[[Sequence[T]], None], threads: int = 1, rest: float = 0
+    ) -> None:
+        """After a commit that several calls shared, it `rest`s while a larger batch gathers."""
         self._store = store
+        self._rest = rest
         self._queues: list[SimpleQueue[_Call[T] | None]] = [SimpleQueue() for _ in range(threads)]
         for queue in self._queues:
             threading.Thread(target=self._work, args=(queue,), name=name, daemon=True).start()
@@ -63,6 +68,8 @@ class GroupCommit(Generic[T]):
                 self._commit(wanted)
             if call is None:
                 return
+            if self._rest and len(calls) > 1:
+                time.sleep(self._rest)
 
     def _commit(self, calls: list[_Call[T]]) -> None:
         try:

@@ -8,13 +8,12 @@ leaves nothing, and a crash after it leaves `sending` runs whose deadline brings
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from jobroll_admin.context import Context
 from jobroll_admin.db.database import CommitInDoubt
-from jobroll_admin.db.sets import among, update_rows
+from jobroll_admin.db.sets import among, force_index, update_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.engine.admission import Admission, Claim
@@ -31,12 +30,29 @@ from jobroll_admin.runs.work import assignments
 
 # Jobs in a transaction. A crash leaves no more than about twice this many runs in doubt.
 BATCH = 200
+LOOKAHEAD = 10 * BATCH
 # Of a longer queue, a pass reads only the front, so that draining it takes linear time.
 FRONT = 100
 POLL_SECONDS = 0.2
+BREATH_SECONDS = 0.002
+LOCKED_SECONDS = 0.01
 OVERDUE_SECONDS = 0.5
 STOP_AGAIN_MS = 2000
 QUARANTINE_MS = 10_000
+
+AWAKE = (
+    select(jobs.c.id)
+    .where(jobs.c.wake_at <= bindparam("now"))
+    .order_by(jobs.c.wake_at)
+    .limit(LOOKAHEAD)
+    .with_hint(*force_index(jobs, "ix_jobs_wake_at"))
+)
+NEXT_WAKE = select(func.min(jobs.c.wake_at))
+OVERDUE = (
+    select(runs.c.job_id)
+    .where(among(runs.c.state, ACTIVE), runs.c.deadline <= bindparam("now"))
+    .with_hint(*force_index(runs, "ix_runs_state_id"))
+)
 
 log = logging.getLogger(__name__)
 
@@ -53,31 +69,28 @@ class Dispatcher:
     def run_once(self) -> float:
         ctx = self._ctx
         ctx.tokens.refresh()
-        self._post.wait_for_room()
-        if self._dispatch(lambda ledger: ledger.lock_awake(BATCH)) == BATCH and self._on_time():
-            return 0
+        # Found without locks, and many batches' worth at once: each look must step over the index
+        # entries of all the jobs just done, until the database has cleaned those up.
+        with ctx.db.read() as conn:
+            awake = list(conn.scalars(AWAKE, {"now": ctx.db.now()}))
+        taken = self._dispatch_all(awake, if_awake=True)
+        if taken and time.monotonic() < self._overdue_at:
+            # The sender needs the interpreter now more than the next look does.
+            return 0 if len(awake) == LOOKAHEAD else BREATH_SECONDS
         with ctx.db.read() as conn:
             unblocked = self._overdue(conn) + self._no_longer_starved(conn)
-            wake_at = conn.scalar(select(func.min(jobs.c.wake_at)))
-        for start in range(0, len(unblocked), BATCH):
-            self._dispatch_jobs(unblocked[start : start + BATCH])
-        if unblocked:
+            wake_at = conn.scalar(NEXT_WAKE)
+        if self._dispatch_all(unblocked):
             return 0
         pause = POLL_SECONDS if wake_at is None else (wake_at - ctx.db.now()) / 1000
-        # Jobs that are due but locked are in another's hands: do not spin on them.
-        return min(max(pause, 0.002), POLL_SECONDS)
-
-    def _on_time(self) -> bool:
-        return time.monotonic() < self._overdue_at
+        # Jobs that are awake but were not to be had are in another's hands: do not spin on them.
+        return min(max(pause, LOCKED_SECONDS if awake and not taken else 0), POLL_SECONDS)
 
     def _overdue(self, conn: Connection) -> list[int]:
-        if self._on_time():
+        if time.monotonic() < self._overdue_at:
             return []
         self._overdue_at = time.monotonic() + OVERDUE_SECONDS
-        passed = runs.c.deadline <= self._ctx.db.now()
-        return list(
-            set(conn.scalars(select(runs.c.job_id).where(runs.c.state.in_(ACTIVE), passed)))
-        )
+        return list(set(conn.scalars(OVERDUE, {"now": self._ctx.db.now()})))
 
     def _no_longer_starved(self, conn: Connection) -> list[int]:
         """Starved jobs of the apps whose executors have changed since the last look."""
@@ -91,18 +104,19 @@ class Dispatcher:
         self._membership, self._recoveries = membership, recoveries
         return found
 
-    def _dispatch_jobs(self, ids: list[int]) -> None:
-        self._post.wait_for_room()
-        self._dispatch(lambda ledger: ledger.lock(ids, skip_locked=True))
+    def _dispatch_all(self, ids: list[int], *, if_awake: bool = False) -> int:
+        """Returns how many of the jobs it took."""
+        batches = (ids[start : start + BATCH] for start in range(0, len(ids), BATCH))
+        return sum(self._dispatch(batch, if_awake=if_awake) for batch in batches)
 
-    def _dispatch(self, lock: Callable[[Ledger], list[LockedJob]]) -> int:
-        """Returns how many jobs it took."""
+    def _dispatch(self, ids: list[int], *, if_awake: bool = False) -> int:
+        self._post.wait_for_room()
         locked: list[LockedJob] = []
         mail: list[Parcel | Recall] = []
 
         def transact(conn: Connection) -> float:
             ledger = Ledger(conn, self._ctx)
-            locked[:] = lock(ledger)
+            locked[:] = ledger.lock_free(ids, if_awake=if_awake)
             mail[:] = self._advance(ledger, locked) if locked else []
             return time.monotonic()
 
@@ -125,8 +139,8 @@ class Dispatcher:
     def _isolate(self, ids: list[int]) -> None:
         """A job that cannot be advanced must not hold up the others."""
         if len(ids) > 1:
-            self._dispatch_jobs(ids[: len(ids) // 2])
-            self._dispatch_jobs(ids[len(ids) // 2 :])
+            self._dispatch(ids[: len(ids) // 2])
+            self._dispatch(ids[len(ids) // 2 :])
             return
         log.exception("Job %d cannot be dispatched, and will be tried again.", ids[0])
         later = [(ids[0], self._ctx.db.now() + QUARANTINE_MS)]

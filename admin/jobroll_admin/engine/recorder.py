@@ -10,8 +10,11 @@ from jobroll_admin.errors import Unavailable
 from jobroll_admin.runs.deliveries import Delivery, record_deliveries
 
 BATCH = 1000
-# Acknowledgements wait this long, which most quick runs do not outlast. Anything else needs action.
-ACKNOWLEDGE_SECONDS = 0.2
+# An acknowledgement waits, since a quick run's result makes it needless. In a burst results lag, so
+# it waits longer, though not until the run would be sent again. Any other news needs action now.
+PATIENCE_SECONDS = 0.1
+BURST_PATIENCE_SECONDS = 0.6
+BURST = 500
 
 
 class Recorder:
@@ -29,7 +32,15 @@ class Recorder:
                 self._urgent.append(each)
                 self.loop.wake()
 
-    def run_once(self, patience: float = ACKNOWLEDGE_SECONDS) -> float:
+    def run_once(self) -> float:
+        in_burst = len(self._taken) > BURST
+        return self._record(BURST_PATIENCE_SECONDS if in_burst else PATIENCE_SECONDS)
+
+    def flush(self) -> None:
+        while self._urgent or self._taken:
+            self._record(patience=0)
+
+    def _record(self, patience: float) -> float:
         batch = [self._urgent.popleft() for _ in range(min(len(self._urgent), BATCH))]
         ripe = time.monotonic() - patience
         while self._taken and self._taken[0][0] <= ripe and len(batch) < BATCH:
@@ -40,8 +51,4 @@ class Recorder:
         except Unavailable:
             self._urgent.extendleft(reversed(batch))
             raise
-        return 0 if len(batch) == BATCH else ACKNOWLEDGE_SECONDS / 2
-
-    def flush(self) -> None:
-        while self._urgent or self._taken:
-            self.run_once(patience=0)
+        return 0 if len(batch) == BATCH else PATIENCE_SECONDS

@@ -34,14 +34,9 @@ RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
 JOBS_BY_ID = (
     JOBS.where(among(jobs.c.id, name="ids")).order_by(jobs.c.id).with_hint(*force_index(jobs))
 )
-LOCK_JOBS = {skip: JOBS_BY_ID.with_for_update(skip_locked=skip) for skip in (False, True)}
-LOCK_AWAKE = (
-    JOBS.where(jobs.c.wake_at <= bindparam("now"))
-    .order_by(jobs.c.wake_at)
-    .limit(bindparam("limit"))
-    .with_hint(*force_index(jobs, "ix_jobs_wake_at"))
-    .with_for_update(skip_locked=True)
-)
+LOCK_JOBS = JOBS_BY_ID.with_for_update()
+LOCK_FREE = JOBS_BY_ID.with_for_update(skip_locked=True)
+LOCK_AWAKE = LOCK_FREE.where(jobs.c.wake_at <= bindparam("now"))
 RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids")).with_hint(*force_index(runs))
 RUNS_BY_JOB = RUNS.with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
 OPEN_RUNS = RUNS_BY_JOB.where(among(runs.c.job_id, name="ids"), among(runs.c.state, OPEN))
@@ -77,13 +72,15 @@ class Ledger:
         self._runs_as_stored: dict[int, Values] = {}
         self._new: list[Run] = []
 
-    def lock(self, ids: Collection[int], *, skip_locked: bool = False) -> list[LockedJob]:
+    def lock(self, ids: Collection[int]) -> list[LockedJob]:
         """Call it once: taking all the locks in id order is what rules out deadlocks."""
-        return self._lock(LOCK_JOBS[skip_locked], ids=ids) if ids else []
+        return self._lock(LOCK_JOBS, ids=ids) if ids else []
 
-    def lock_awake(self, limit: int) -> list[LockedJob]:
-        """Jobs with something to do, except those that another node has in hand."""
-        return self._lock(LOCK_AWAKE, now=self.now, limit=limit)
+    def lock_free(self, ids: Collection[int], *, if_awake: bool) -> list[LockedJob]:
+        """Only those that nobody else has in hand and, with `if_awake`, has already seen to."""
+        if if_awake:
+            return self._lock(LOCK_AWAKE, ids=ids, now=self.now)
+        return self._lock(LOCK_FREE, ids=ids)
 
     def find(
         self,

@@ -106,7 +106,7 @@ def _ranges(
     elif app is not None or (not who.sees_all and len(who.grants) <= APPS_MERGED):
         names = [name for name in (who.grants if app is None else [app]) if who.can("viewer", name)]
         index, leads = "ix_runs_app_state_id", [runs.c.app == name for name in names]
-    elif states:
+    elif states or not who.sees_all:
         index, leads = "ix_runs_state_id", [true()]
     else:
         return [select(runs.c.id)]
