@@ -135,6 +135,12 @@ def _postgresql(url: URL, patient: bool) -> Engine:
             connection.execute(f"SET lock_timeout = '{LOCK_SECONDS}s'")
             connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
             connection.execute("SET jit = off")
+            # Each run leaves dead entries among the open ones. A plain index scan marks them to be
+            # skipped, where a bitmap scan visits them every time until the next vacuum.
+            connection.execute("SET enable_bitmapscan = off")
+            # The rows that a batch names are recent and cached. Priced as reads from a spinning
+            # disk, a thousand of them look dearer than the whole table.
+            connection.execute("SET random_page_cost = 1")
             connection.commit()
 
     return engine
