@@ -11,8 +11,10 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.console.charts import hourly_chart
 from jobroll_admin.console.graph import draw
+from jobroll_admin.engine.rescuer import Rescuer
 from jobroll_admin.intake import Intake
 from jobroll_admin.registry.apps import save_app
+from jobroll_admin.runs import actions
 from tests.access.visitors import sign_in
 from tests.support.world import APP, World, address
 
@@ -148,3 +150,41 @@ def test_each_job_in_a_graph_is_to_the_right_of_its_parents_and_apart_from_the_o
     boxes = draw(links).boxes
     assert all(boxes[parent][0] < boxes[child][0] for parent, child in links)
     assert len(set(boxes.values())) == 5
+
+
+def test_the_engines_reasons_are_translated_and_a_handlers_words_are_not(client, world):
+    world.join(boot="first", handlers=["work"])
+    queueing, skipping = world.job("queueing"), world.job("skipping", overlap="skip")
+    lost, _ = world.start(skipping), world.start(queueing)
+    skipped, waiting, killed = world.start(skipping), world.start(queueing), world.start(queueing)
+    actions.kill(world.ctx, SYSTEM, killed)
+    missed = world.start(world.job("mistyped", handler="wrok", grace=1))
+    starved = world.start(world.job("alone", app="<b>100%"))
+    failed = world.start(world.job("failing"))
+    world.finish(failed, outcome="failed", message="Killed by frost.")
+    late = world.job("late", every=60, misfire="skip")
+    world.step(2)
+    world.join(boot="second", handlers=["work"])
+    Rescuer(world.ctx, sender=None).rescue(world.ctx.mirror.current(), ask=False)
+
+    def check(run, chinese):
+        assert world.run(run).message in text_of(client.get(f"/runs/{run}"))
+        assert chinese in text_of(client.get(f"/runs/{run}", headers={"Accept-Language": "zh"}))
+
+    check(waiting, "正在等待更早的运行结束")
+    check(skipped, "该任务的重叠处理为跳过")
+    check(killed, "终止。当时尚未开始")
+    check(starved, "应用 <b>100% 没有执行器")
+    check(missed, "但应用 billing 的执行器都没有处理函数 wrok")
+    check(lost, f"{address(1)} 在执行该运行期间重启了")
+    check(failed, "Killed by frost.")
+    world.step(600)
+    check(world.runs(late)[0].id, "个计划时间已延迟超过 60 秒")
+
+
+def test_a_list_tells_backfilled_runs_apart_by_the_time_they_are_for(client, world):
+    job = world.job(cron="0 2 * * *")
+    actions.backfill(world.ctx, SYSTEM, job, world.time - 2 * 86_400_000, world.time)
+    world.trigger(job)
+    shown = re.findall(r"For (\S+ \S+)", text_of(client.get("/runs")))
+    assert shown == ["2030-03-04 02:00:00", "2030-03-03 02:00:00"]
