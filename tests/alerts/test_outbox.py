@@ -4,8 +4,10 @@ from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.alerts import channels
 from jobroll_admin.alerts.collector import collect
 from jobroll_admin.alerts.notifier import BURST, LEASE_MS, Notifier
+from jobroll_admin.engine.rescuer import Rescuer
 from jobroll_admin.jobs.edit import create_jobs
 from jobroll_admin.jobs.spec import parse_spec
+from tests.support.world import address
 
 only_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
@@ -45,6 +47,33 @@ def test_a_missed_run_is_told(desk):
     assert "was missed: It waited 60 s" in message.body
 
 
+def test_a_run_that_timed_out_is_told(desk):
+    run = desk.start(desk.job(notify=["ops"], timeout=60))
+    desk.step(63)
+    desk.deliver("stopped", desk.run(run))
+    [message] = desk.tell()
+    assert message.body.startswith(f"Run {run} timed out: Timed out after 60 s.\n")
+
+
+def test_a_lost_run_is_told_and_so_is_its_late_success(desk):
+    desk.join(boot="first")
+    run = desk.start(desk.job(notify=["ops"]))
+    desk.join(boot="second")
+    Rescuer(desk.ctx, sender=None).rescue(desk.ctx.mirror.current(), ask=False)
+    [message] = desk.tell()
+    assert message.body.startswith(f"Run {run} was lost: {address(1)} restarted")
+
+    desk.finish(run)
+    assert [m.title for m in desk.tell()] == ["[Jobroll] billing/job has recovered"]
+
+
+def test_a_first_message_counts_failures_without_citing_an_earlier_one(desk):
+    job = desk.job(notify=["ops"])
+    desk.fail(job), desk.fail(job)
+    [message] = desk.tell()
+    assert "It went wrong 2 times.\n" in message.body
+
+
 def test_repeats_wait_and_are_counted(desk):
     job = desk.job(notify=["ops"])
     desk.fail(job)
@@ -52,7 +81,7 @@ def test_repeats_wait_and_are_counted(desk):
     last = [desk.fail(job) for _ in range(3)][-1]
     assert desk.tell(299) == []
     [reminder] = desk.tell(1)
-    assert "It went wrong 3 times" in reminder.body
+    assert "It went wrong 3 times since the last message" in reminder.body
     assert reminder.body.endswith(f"/runs/{last}")
 
 

@@ -30,7 +30,9 @@ CAUSE = re.compile(r"Socket Exception: (.+)", re.DOTALL)
 REPLY = re.compile(r"Response Details:\s*b?['\"](.+)['\"]", re.DOTALL)
 # Requests wraps a cause in layers of its own, one of which quotes the URL.
 WRAPPING = re.compile(r"^HTTPS?ConnectionPool\(.*(?:\[Errno -?\d+\] |url: \S+ |\): |, ')|['\"]\)+$")
-UNKNOWN = "Apprise cannot read it. Check its scheme; a plain webhook's is jsons://, not https://."
+UNKNOWN = (
+    "Apprise cannot read it. For a webhook, write https:// as jsons://, or http:// as json://."
+)
 
 
 def check_target(networks: Networks, event: str, arguments: tuple[Any, ...]) -> None:

@@ -60,7 +60,8 @@ def _headline(alert: Alert, now: int) -> str:
 def _account(alert: Alert, now: int, base_url: str) -> str:
     lines = [_plain(alert.detail, DETAIL_SHOWN)]
     if alert.count > 1:
-        lines.append(f"It went wrong {alert.count:,} times since the last message about it.")
+        since = "" if alert.told_over else " since the last message about it"
+        lines.append(f"It went wrong {alert.count:,} times{since}.")
     if alert.count and alert.over:
         lines.append("It is working again." if alert.recovered(now) else "It works on and off.")
     return "\n".join([*lines, base_url + alert.path])

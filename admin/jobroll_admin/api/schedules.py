@@ -7,7 +7,6 @@ from msgspec import Struct
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import LARGEST_ID, Limit, Text, Time
 from jobroll_admin.api.routing import Routes
-from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.schedule import build_schedule, find_zone
 from jobroll_admin.text import to_datetime, to_millis
 from jobroll_admin.web import context
@@ -31,10 +30,7 @@ def preview_schedule(
 ) -> Preview:
     """List the next due times of a cron expression."""
     zone = find_zone(timezone or context().settings.timezone).key
-    try:
-        schedule = build_schedule(cron=cron, every=None, at=None, timezone=zone)
-    except Invalid as error:
-        raise Invalid(f"cron: {error}") from None
+    schedule = build_schedule(cron=cron, every=None, at=None, timezone=zone)
     assert schedule
     start = to_millis(after) if after else context().db.now()
     times = islice(schedule.between(start + 1, LARGEST_ID), count)
