@@ -5,11 +5,13 @@ from sqlalchemy import select
 
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.db.tables.xxl import log_copies
+from jobroll_admin.engine import connection
 from jobroll_admin.errors import NotFound
 from jobroll_admin.registry.apps import save_app
 from jobroll_admin.runs.logs import load_log
 from jobroll_admin.xxl.log_copier import AGAIN_MS, GIVE_UP_MS, copy_logs
 from jobroll_admin.xxl.logs import read_log
+from jobroll_admin.xxl.remote_log import CUT
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL
 from tests.support.admin import PASSWORD
 from tests.support.waiting import wait_for
@@ -105,6 +107,25 @@ def test_only_a_failed_runs_log_outlives_its_executor_and_it_is_capped(jobs, stu
     ]
 
 
+@pytest.mark.parametrize("style", ["java 2", "java 3.3"])
+def test_of_a_log_too_long_for_one_reply_the_end_is_read(jobs, stub, style, monkeypatch):
+    monkeypatch.setattr(connection, "REPLY_LIMIT", 3 * LOG_TAIL)
+    lines = [f"{number:99}\n" for number in range(20_000)]
+    serve(stub, lines, style)
+    run_id = jobs.running(jobs.start()).id
+    log = jobs.log(run_id)
+    assert (log.head, log.problem) == (CUT + "".join(lines)[-LOG_TAIL:], None)
+    lines.append("more\n")
+    assert jobs.log(run_id, log.offset).head == "more\n"
+
+
+def test_a_page_that_goes_missing_once_cuts_nothing(jobs, stub):
+    serve(stub, ["x" * LOG_TAIL + "\n"] * 3)
+    answer = stub.replies["/log"]
+    stub.replies["/log"] = lambda body: answer(body) if stub.bodies("/log")[1:] else None
+    assert len(jobs.log(jobs.running(jobs.start()).id).head) == 3 * (LOG_TAIL + 1)
+
+
 def test_a_script_reads_a_log_by_lines_until_its_end(admin, jobs, stub):
     serve(stub, ["a\n", "b\n"])
     run_id = jobs.running(jobs.start()).id
@@ -128,7 +149,7 @@ def test_a_copy_is_tried_again_later_by_any_node_and_then_given_up(world, make_s
     stub.replies["/log"] = lambda body: None
     for _ in range(2):
         copy_logs(ctx)
-    assert (len(stub.bodies("/log")), len(waiting(ctx))) == (2, 2)
+    assert (len(stub.bodies("/log")), len(waiting(ctx))) == (4, 2)
 
     page = {"code": 200, "content": {"toLineNum": 1, "logContent": "why", "isEnd": True}}
     stub.replies["/log"] = lambda body: page if body["logId"] == run_ids[0] else None

@@ -1,6 +1,8 @@
 """Fetching a log from the executor that holds it, a page of lines at a time."""
 
 import time
+from contextlib import suppress
+from math import isqrt
 from typing import NamedTuple
 
 from jobroll_admin.engine.transport import NoAnswer, NotSent, Transport
@@ -8,10 +10,13 @@ from jobroll_admin.registry.members import Member
 from jobroll_admin.runs.records import Run
 from jobroll_admin.xxl.replies import SUCCESS, parse_reply
 from jobroll_executor.runlog import RunLog
+from jobroll_executor.wire import LOG_TAIL
 
 FETCH_SECONDS = 10
 # pyxxl numbers this as a line of the log. Java marks its own such text with line 0.
 NO_FILE = "No such logid logs."
+PAST_ANY_END = 10**9
+CUT = "[... cut: more than the executor can send at once ...]\n"
 
 
 class Fetched(NamedTuple):
@@ -21,34 +26,76 @@ class Fetched(NamedTuple):
     problem: str | None = None
 
 
+class _Page(NamedTuple):
+    text: str
+    next_line: int
+    is_last: bool
+
+
+class _NotGiven(Exception):
+    """The executor refused, or the time is up."""
+
+
 async def fetch_log(
     transport: Transport, member: Member, run: Run, line: int = 1, skipped: int = 0
 ) -> Fetched:
     """From `line` on. The `skipped` characters before it come back blank, and count to the cap."""
-    log = RunLog(run.id)
+    log, pages = RunLog(run.id), _Pages(transport, member, run)
     log.write(" " * skipped)
-    deadline = time.monotonic() + FETCH_SECONDS
-    while time.monotonic() < deadline:
+    try:
+        while True:
+            text, line, is_last = await pages.read(line)
+            log.write(text)
+            if is_last:
+                return Fetched(log, line)
+    except (NotSent, NoAnswer) as error:
+        return Fetched(log, line, f"The log is on its executor, but {error}.")
+    except _NotGiven as error:
+        return Fetched(log, line, f"{member.address} did not give the log: {error}")
+
+
+class _Pages:
+    def __init__(self, transport: Transport, member: Member, run: Run) -> None:
+        self._transport, self._member, self._run = transport, member, run
+        self._deadline = time.monotonic() + FETCH_SECONDS
+
+    async def read(self, line: int) -> _Page:
+        """Java's page is the whole remainder, which may be more than a reply can hold."""
+        with suppress(NoAnswer):
+            return await self._ask(line)
+        # If an empty page arrives and this one again does not, its size is to blame.
+        await self._ask(PAST_ANY_END)
+        with suppress(NoAnswer):
+            return await self._ask(line)
+        return await self._find_end(line)
+
+    async def _find_end(self, too_long: int) -> _Page:
+        """Not every version tells how many lines there are, so bisect for a page that fits."""
+        too_short, end = PAST_ANY_END, _Page("", too_long, True)
+        while len(end.text) < LOG_TAIL and too_long + 1 < too_short:
+            line = max(isqrt(too_long * too_short), too_long + 1)
+            try:
+                end, too_short = await self._ask(line), line
+            except NoAnswer:
+                too_long = line
+        return end._replace(text=CUT + end.text[-LOG_TAIL:])
+
+    async def _ask(self, line: int) -> _Page:
+        if time.monotonic() > self._deadline:
+            raise _NotGiven(f"it takes over {FETCH_SECONDS} s.")
         request = {
-            "logId": run.id,
-            "logDateTim": run.started_at,
-            "logDateTime": run.started_at,
+            "logId": self._run.id,
+            "logDateTim": self._run.started_at,
+            "logDateTime": self._run.started_at,
             "fromLineNum": line,
         }
-        try:
-            answer = parse_reply(*await transport.post(member, "/log", request))
-        except (NotSent, NoAnswer) as error:
-            return Fetched(log, line, f"The log is on its executor, but {error}.")
+        answer = parse_reply(*await self._transport.post(self._member, "/log", request))
         if answer is None or answer.code != SUCCESS:
-            why = answer.message if answer else "its answer makes no sense"
-            return Fetched(log, line, f"{member.address} did not give the log: {why:.200}")
+            raise _NotGiven(answer.message[:200] if answer else "its answer makes no sense.")
         match answer.payload:
             case {"toLineNum": int(last), "logContent": str(text)} if (
                 text and text != NO_FILE and last >= line
             ):
-                log.write(text if text.endswith("\n") else f"{text}\n")
-                line = last + 1
-                if not answer.payload.get("isEnd"):
-                    continue
-        return Fetched(log, line)
-    return Fetched(log, line, f"{member.address} did not give the whole log in {FETCH_SECONDS} s.")
+                whole = text if text.endswith("\n") else f"{text}\n"
+                return _Page(whole, last + 1, bool(answer.payload.get("isEnd")))
+        return _Page("", line, True)
