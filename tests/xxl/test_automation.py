@@ -119,6 +119,7 @@ def test_jobs_are_filtered_and_paged(ctx):
     assert ids(jobGroup=script.group + 1) == ids(author="settle") == []
     assert ids(offset=1, pagesize=1) == [first]
     assert script.ok("/jobinfo/pageList", pagesize=1)["total"] == 2
+    assert (ids(pagesize=0), script.ok("/jobinfo/pageList", pagesize=0)["total"]) == ([], 2)
 
 
 def test_a_repeated_description_gets_the_id_and_keeps_it_through_an_update(script):
@@ -164,6 +165,8 @@ def test_a_bad_job_is_refused_with_the_cause(script):
         ({"scheduleConf": "0 0 25 * * ?"}, "hour must be"),
         ({"scheduleType": "FIX_DELAY"}, "scheduleType must be"),
         ({"executorRouteStrategy": "NEAREST"}, "executorRouteStrategy must be one of"),
+        ({"scheduleType": "FIX_RATE", "scheduleConf": "1.5"}, "scheduleConf must be whole"),
+        ({"jobDesc": " "}, "jobDesc is required"),
         ({"executorHandler": " "}, "executorHandler is required"),
         ({"executorTimeout": "soon"}, "executorTimeout must be"),
         ({"jobGroup": 10**30}, "There is no app"),
@@ -208,6 +211,22 @@ def test_groups_are_apps(script):
     assert script.ok("/jobgroup/loadById", id=row["id"])["registryList"] is None
     script.ok("/jobgroup/remove", id=row["id"])
     assert [row["appname"] for row in script.rows("jobgroup")] == ["billing"]
+
+
+def test_adding_a_group_again_overwrites_nothing(script):
+    group = {"appname": "billing", "addressType": 1, "addressList": ADDRESSES[0]}
+    for title in ("first", "second"):
+        script.ok("/jobgroup/insert", **group, title=title)
+    assert "exists" in script.refusal("/jobgroup/insert", appname="billing", addressType=0)
+    [row] = script.rows("jobgroup")
+    assert (row["title"], row["registryList"]) == ("first", ADDRESSES[:1])
+
+
+def test_a_script_job_may_get_its_source_later(script):
+    job_id = script.add(glueType="GLUE_SHELL", executorHandler="")
+    script.ok("/jobcode/save", id=job_id, glueSource="echo 1")
+    row = script.row(job_id)
+    assert (row["glueType"], row["glueSource"]) == ("GLUE_SHELL", "echo 1")
 
 
 def test_only_administrators_see_or_write_scripts(script):

@@ -54,12 +54,14 @@ class Version(Struct):
 VERSIONS = select(*(scripts.c[name] for name in Version.__struct_fields__))
 
 
-def clean_script(language: str, source: str, remark: str = "") -> Script:
+def clean_script(
+    language: str, source: str, remark: str = "", *, may_be_blank: bool = False
+) -> Script:
     if language not in LANGUAGES:
         raise Invalid(f"language must be one of {', '.join(LANGUAGES)}; got {language!r:.50}.")
     # Browsers send CRLF, and to a shell the CR is part of the command.
     source = source.removeprefix("\ufeff").replace("\r\n", "\n")
-    if not source.strip():
+    if not (source.strip() or may_be_blank):
         raise Invalid("source must not be blank.")
     if (size := len(source.encode(errors="replace"))) > SOURCE_LIMIT:
         raise Invalid(f"source must be at most {SOURCE_LIMIT:,} bytes; got {size:,}.")

@@ -28,10 +28,8 @@ from jobroll_admin.xxl.jobinfo import JobInfo, info_of, split_ids, with_id
 
 def add_job(ctx: Context, who: Principal, app: str, info: JobInfo) -> int:
     who.require("editor", app)
-    script = None
     if info.is_script:
         who.require_admin()
-        script = clean_script(info.glue_type, info.glue_source, info.glue_remark)
     fields = info.spec_fields() | {"app": app, "enabled": info.trigger_status == 1}
 
     def add(editor: Editor) -> int:
@@ -42,8 +40,8 @@ def add_job(ctx: Context, who: Principal, app: str, info: JobInfo) -> int:
         [saved] = editor.save([(None, first)])
         if repeated:
             _patch(editor, editor.get([saved.id])[0], {"name": with_id(spec.name, saved.id)})
-        if script:
-            add_versions(editor, [(saved.id, script)])
+        if info.is_script:
+            add_versions(editor, [(saved.id, info.script())])
         _set_children(editor, saved.id, _child_ids(info))
         return saved.id
 

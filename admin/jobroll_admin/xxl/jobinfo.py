@@ -11,7 +11,7 @@ from jobroll_admin.alerts.urls import is_email
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.queries import Job
 from jobroll_admin.jobs.rules import Misfire, Overlap, Route
-from jobroll_admin.jobs.scripts import HANDLER, LANGUAGES
+from jobroll_admin.jobs.scripts import HANDLER, LANGUAGES, Script, clean_script
 from jobroll_admin.text import CONTROL, NAME_LIMIT
 from jobroll_admin.validation import explain
 
@@ -91,10 +91,16 @@ class JobInfo(Fields):
     def is_script(self) -> bool:
         return self.glue_type != BEAN
 
+    def script(self) -> Script:
+        """There, a script job may be created first and given its source later."""
+        return clean_script(self.glue_type, self.glue_source, self.glue_remark, may_be_blank=True)
+
     def spec_fields(self) -> dict[str, Any]:
         """The fields of our job that these settle by themselves."""
         if self.is_script and self.glue_type not in LANGUAGES:
             raise Invalid(f"glueType must be {BEAN} or one of {', '.join(LANGUAGES)}.")
+        if not self.name:
+            raise Invalid("jobDesc is required.")
         if not (self.is_script or self.executor_handler.strip()):
             raise Invalid("executorHandler is required.")
         return self._schedule() | {
@@ -119,6 +125,8 @@ class JobInfo(Fields):
         if not conf:
             raise Invalid("scheduleConf is required.")
         if self.schedule_type == "FIX_RATE":
+            if not re.fullmatch(r"\+?0*[1-9][0-9]*", conf):
+                raise Invalid(f"scheduleConf must be whole seconds, 1 or more; got {conf!r:.50}.")
             return {"cron": None, "every": conf}
         return {"cron": conf, "every": None}
 

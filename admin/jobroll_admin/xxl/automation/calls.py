@@ -37,7 +37,7 @@ class One(Fields):
 
 class Paging(Fields):
     offset: int = Field(0, ge=0, le=10**9, validation_alias=AliasChoices("offset", "start"))
-    limit: int = Field(10, ge=1, le=10**9, validation_alias=AliasChoices("pagesize", "length"))
+    limit: int = Field(10, ge=0, le=10**9, validation_alias=AliasChoices("pagesize", "length"))
 
     @property
     def size(self) -> int:

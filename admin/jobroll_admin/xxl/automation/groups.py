@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import AliasChoices, Field
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.errors import Invalid
+from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.registry.apps import App, delete_app, list_apps, save_app
 from jobroll_admin.registry.mirror import Membership
 from jobroll_admin.web import context
@@ -30,6 +30,13 @@ class Group(Fields):
     address_type: Literal["0", "1"] = "0"
     address_list: str = ""
 
+    def addresses(self) -> list[str]:
+        manual = self.address_type == "1"
+        addresses = sorted(split_list(self.address_list)) if manual else []
+        if manual and not addresses:
+            raise Invalid("addressList is required when addressType is 1.")
+        return addresses
+
 
 class Search(Paging):
     appname: Filter = ""
@@ -38,8 +45,15 @@ class Search(Paging):
 
 @call("/jobgroup/save", "/jobgroup/insert")
 def add_group() -> Reply:
-    # An app appears with its first heartbeat, so it may well be there already.
-    return _save(caller(), fields(Group))
+    who, group = caller(), fields(Group)
+    who.require_admin()
+    # An app that only appeared with a heartbeat is set up now. Any other must not be overwritten.
+    for app in list_apps(context(), who):
+        if app.name == group.appname.strip() and (app.title or app.addresses):
+            if app.addresses != group.addresses():
+                raise Conflict(f"The app {app.name} exists, with other addresses. Use update.")
+            return reply()
+    return _save(who, group)
 
 
 @call("/jobgroup/update")
@@ -77,11 +91,7 @@ def list_groups() -> Reply:
 
 
 def _save(who: Principal, group: Group) -> Reply:
-    manual = group.address_type == "1"
-    addresses = split_list(group.address_list) if manual else []
-    if manual and not addresses:
-        raise Invalid("addressList is required when addressType is 1.")
-    save_app(context(), who, group.appname, title=group.title, addresses=addresses)
+    save_app(context(), who, group.appname, title=group.title, addresses=group.addresses())
     return reply()
 
 
