@@ -48,7 +48,7 @@ class Move:
 
 def under(report, words):
     """The ids in the part of the report whose heading has these words."""
-    parts = [part.splitlines() for part in report.split("\n\n")]
+    parts = [part.splitlines() for part in report.split("\n\n") if part]
     return [int(line.split()[1]) for part in parts if words in part[0] for line in part[1:]]
 
 
@@ -195,6 +195,22 @@ def test_a_bad_row_is_reported_and_a_second_import_brings_only_what_is_new(move,
         1: ("Li", []),
         2: ("Li", [1]),
     }
+
+
+def test_a_strict_import_brings_every_row_or_none(move, old):
+    old.jobs({"id": 1, "glue_type": "GLUE_SHELL"}, {"id": 2, "job_group": 404})
+    result = move.invoke("import-xxl", old.url, "--timezone", "UTC", "--strict")
+    assert (result.exit_code, under(result.stdout, "Left out. "), move.jobs) == (1, [2], {})
+    old.change_job(2, job_group=7)
+    assert "Imported 2 jobs" in move.run("--strict")
+
+
+def test_a_second_import_reports_a_job_that_was_stopped_but_not_one_that_only_fired(move, old):
+    old.jobs({"id": 1}, {"id": 2})
+    move.run()
+    old.change_job(1, trigger_status=0)
+    old.change_job(2, trigger_next_time=1)
+    assert under(move.run(), "has changed") == [1]
 
 
 def test_a_clash_of_ids_imports_nothing(move, old):

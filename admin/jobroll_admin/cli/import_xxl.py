@@ -17,8 +17,11 @@ ZONE_QUESTION = "In which time zone does XXL-JOB's admin read cron (such as Asia
 @click.argument("mysql_url", envvar="JOBROLL_XXL_URL")
 @click.option("--timezone", metavar="ZONE", help="The time zone of XXL-JOB's JVM.")
 @click.option("--dry-run", is_flag=True, help="Report what would differ, and import nothing.")
+@click.option("--strict", is_flag=True, help="Import nothing, and fail, if a row is left out.")
 @config_option
-def import_xxl(mysql_url: str, timezone: str | None, dry_run: bool, config: Path | None) -> None:
+def import_xxl(
+    mysql_url: str, timezone: str | None, dry_run: bool, strict: bool, config: Path | None
+) -> None:
     """Copy apps, jobs, scripts and users from XXL-JOB's database. Jobs arrive paused.
 
     MYSQL_URL is like mysql://user:password@host:3306/xxl_job, and may be given as
@@ -39,6 +42,10 @@ def import_xxl(mysql_url: str, timezone: str | None, dry_run: bool, config: Path
     who = Principal("import-xxl", is_admin=True)
     with open_context(config) as ctx:
         plan = plan_import(ctx, who, source, zone)
+        if strict and plan.report.refused:
+            click.echo("\n".join(_report(plan)))
+            rows = _count(len(plan.report.refused), "row")
+            raise click.ClickException(f"Nothing was imported: {rows} would be left out.")
         if not dry_run:
             total = len(plan.jobs) + len(plan.users)
             with Progress(console=Console(stderr=True), disable=not total) as progress:

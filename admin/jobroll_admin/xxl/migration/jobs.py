@@ -17,8 +17,8 @@ from jobroll_admin.xxl.migration.source import Row
 MOST_RETRIES = 100
 MOST_CHANNELS = 20
 CRON_FIELDS = 7
-# These change whenever it fires, starts or stops.
-MOVING = ("trigger_status", "trigger_last_time", "trigger_next_time", "update_time")
+# These change whenever it fires.
+MOVING = ("trigger_last_time", "trigger_next_time", "update_time")
 
 
 @dataclass
@@ -87,7 +87,7 @@ def _as_xxl_reads(row: Row) -> Row:
 
 
 def _scripts(info: JobInfo, history: list[Row]) -> list[Script]:
-    current = clean_script(info.glue_type, info.glue_source, info.glue_remark)
+    current = info.script()
     earlier = []
     for row in history:
         remark = f"{row['glue_remark']} ({row['add_time'] or 'undated'})"
