@@ -1,13 +1,13 @@
-"""Starts a run where it belongs: in a thread, on the handlers' event loop, or in a process."""
+"""Starts a run where it belongs: in a thread, on the application's event loop, or in a process."""
 
 import asyncio
 import contextlib
 import contextvars
+import functools
 import queue
 import threading
 from collections.abc import Callable, Mapping
 
-from jobroll_executor.background import LoopThread
 from jobroll_executor.handler import Handler, as_message
 from jobroll_executor.process import Processes
 from jobroll_executor.run import Run
@@ -33,10 +33,9 @@ class Launcher:
         self._scripts = scripts
         self._processes = processes
         self._handler_loop = handler_loop
-        self._own_loop: LoopThread | None = None
         self._loop = asyncio.get_running_loop()
         # Not a ThreadPoolExecutor: the interpreter waits at exit for its threads, even stuck ones.
-        self._calls: queue.SimpleQueue[tuple[Handler, Run, RunLog, Done] | None]
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Result], Done] | None]
         self._calls = queue.SimpleQueue()
         self._threads = 0
         self._busy_threads = 0
@@ -63,52 +62,67 @@ class Launcher:
         if handler is None or handler.process:
             assert self._processes
             return self._processes.launch(assignment, run, log, done)
-        if handler.is_async:
-            return self._launch_task(handler, run, log, done)
-        if self._busy_threads == self._threads:
-            threading.Thread(target=self._work, name="jobroll-handler", daemon=True).start()
-            self._threads += 1
-        self._busy_threads += 1
-        self._calls.put((handler, run, log, done))
-        return None
+        if not handler.is_async:
+            self._in_thread(functools.partial(handler.call, run, log.write), done)
+            return None
+        if self._handler_loop:
+            return self._on_shared_loop(self._handler_loop, handler, run, log, done)
+        return self._on_own_loop(handler, run, log, done)
 
     def close(self) -> None:
         for _ in range(self._threads):
             self._calls.put(None)
-        if self._own_loop:
-            self._own_loop.close()
+
+    def _in_thread(self, call: Callable[[], Result], done: Done) -> None:
+        if self._busy_threads == self._threads:
+            threading.Thread(target=self._work, name="jobroll-handler", daemon=True).start()
+            self._threads += 1
+        self._busy_threads += 1
+        self._calls.put((call, done))
 
     def _work(self) -> None:
-        while call := self._calls.get():
-            handler, run, log, done = call
-            result = contextvars.Context().run(handler.call, run, log.write)
-            _call_on(self._loop, self._thread_done, done, result)
+        while queued := self._calls.get():
+            call, done = queued
+            _call_on(self._loop, self._thread_done, done, contextvars.Context().run(call))
 
     def _thread_done(self, done: Done, result: Result) -> None:
         self._busy_threads -= 1
         done(result)
 
-    def _launch_task(self, handler: Handler, run: Run, log: RunLog, done: Done) -> Interrupt:
-        if self._handler_loop is None:
-            self._own_loop = LoopThread("jobroll-async")
-            self._handler_loop = self._own_loop.loop
-        loop = self._handler_loop
+    def _on_own_loop(self, handler: Handler, run: Run, log: RunLog, done: Done) -> Interrupt:
+        """As under `asyncio.run`, so that a blocking call in the handler delays no other run."""
+        loop = asyncio.new_event_loop()
+        task = loop.create_task(handler.call_async(run, log.write), context=contextvars.Context())
+
+        def drive() -> Result:
+            # A task's SystemExit escapes its loop. Closing the runner then cancels the handler.
+            with contextlib.suppress(BaseException), asyncio.Runner(loop_factory=lambda: loop):
+                loop.run_until_complete(task)
+            return _result_of(task, run)
+
+        self._in_thread(drive, done)
+        return lambda: _call_on(loop, task.cancel)
+
+    def _on_shared_loop(
+        self, loop: asyncio.AbstractEventLoop, handler: Handler, run: Run, log: RunLog, done: Done
+    ) -> Interrupt:
         task: asyncio.Task[Result]
 
         def begin() -> None:
             nonlocal task
             call = handler.call_async(run, log.write)
             task = loop.create_task(call, context=contextvars.Context())
-            task.add_done_callback(end)
-
-        def end(_: object) -> None:
-            never_began = task.cancelled()
-            _call_on(self._loop, done, Result(run.id, "failed") if never_began else task.result())
+            task.add_done_callback(lambda _: _call_on(self._loop, done, _result_of(task, run)))
 
         loop.call_soon_threadsafe(begin)
         return lambda: _call_on(loop, lambda: task.cancel())
 
 
+def _result_of(task: asyncio.Task[Result], run: Run) -> Result:
+    """A task that was cancelled before its first step has no result of its own."""
+    return task.result() if task.done() and not task.cancelled() else Result(run.id, "failed")
+
+
 def _call_on(loop: asyncio.AbstractEventLoop, call: Callable[..., object], *args: object) -> None:
-    with contextlib.suppress(RuntimeError):  # The loop has closed: the run outlived its grace.
+    with contextlib.suppress(RuntimeError):  # The loop has closed, and nobody waits there.
         loop.call_soon_threadsafe(call, *args)

@@ -226,3 +226,49 @@ def test_every_path_needs_the_token_and_bad_work_is_refused(make_executor):
         assert post("jobroll/work", json={"boot": "an earlier one"}).status_code == 409
         assert post("jobroll/work", data=b"\xff{").status_code == 400
         assert post("jobroll/work", data=bytes(17 * 2**20)).status_code == 413
+
+
+def test_a_blocking_call_in_an_async_handler_delays_no_other_run(make_executor, on):
+    executor, together = make_executor(), threading.Barrier(2, timeout=30)
+
+    @executor.handler
+    async def blocking():
+        together.wait()
+
+    executor.start()
+    runs = [on.trigger("blocking") for _ in range(2)]
+    assert [on.ending(run) for run in runs] == [("succeeded", "")] * 2
+
+
+def test_a_task_that_exits_fails_only_its_own_run(make_executor, on):
+    executor = make_executor()
+
+    async def leave():
+        raise SystemExit(3)
+
+    @executor.handler
+    async def exiting():
+        await asyncio.gather(leave())
+
+    executor.start()
+    assert [on.ending(on.trigger("exiting"))[0] for _ in range(2)] == ["failed"] * 2
+
+
+def test_under_async_with_handlers_share_the_callers_loop_and_can_be_killed(make_executor, on):
+    executor = make_executor()
+
+    @executor.handler
+    async def nap():
+        print(id(asyncio.get_running_loop()))
+        await asyncio.sleep(600)
+
+    def kill_it(loop):
+        on.wait_for_log(run := on.trigger("nap"), str(id(loop)))
+        on.kill(run)
+        return on.ending(run)
+
+    async def application():
+        async with executor:
+            return await asyncio.to_thread(kill_it, asyncio.get_running_loop())
+
+    assert asyncio.run(application())[0] == "killed"
