@@ -1,9 +1,10 @@
 """The forked side of `process=True` and of scripts.
 
-    worker ── template ── keeper ── the run, leading a process group of its own
+    worker ── spare ── template ── keeper ── the run, leading a process group of its own
 
 The template is forked when the executor starts, so a run inherits the application as it stood
-then, and none of the locks or connections that the worker's threads have taken since. A keeper
+then, and none of the locks or connections that the worker's threads have taken since. For the
+same reason the worker cannot replace a template that was killed, so a spare copy does. A keeper
 watches one run. It ends the run's group when the worker hangs up, which also happens when the
 worker dies. The run and then its keeper write JSON lines to the worker.
 """
@@ -49,15 +50,23 @@ def fork(work: Callable[[], object]) -> int:
         os._exit(code)
 
 
-def serve_template(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
+def serve_spare(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
     os.setsid()  # Out of reach of Ctrl-C, which asks the worker to finish its runs.
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # A service manager may signal every process. The worker decides when its runs end.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while True:
+        template = fork(lambda: _serve_template(requests, handlers))
+        if not os.WIFSIGNALED(os.waitpid(template, 0)[1]):
+            return
+
+
+def _serve_template(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
 
     def keep() -> None:
         requests.close()

@@ -14,7 +14,7 @@ from jobroll_executor.background import wait_for
 from jobroll_executor.child import Note
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handler import Handler
-from jobroll_executor.keeper import fork, serve_template
+from jobroll_executor.keeper import fork, serve_spare
 from jobroll_executor.run import Run
 from jobroll_executor.runlog import RunLog
 from jobroll_executor.wire import BODY_LIMIT, Assignment, Result
@@ -31,12 +31,12 @@ class Processes:
         self._requests, theirs = socket.socketpair()
         self._tasks: set[asyncio.Task[None]] = set()
 
-        def template() -> None:
+        def spare() -> None:
             self._requests.close()
-            serve_template(theirs, handlers)
+            serve_spare(theirs, handlers)
 
         with theirs:
-            self._template = fork(template)
+            self._spare = fork(spare)
 
     def launch(
         self, assignment: Assignment, run: Run, log: RunLog, done: Callable[[Result], None]
@@ -60,7 +60,7 @@ class Processes:
         with self._requests, contextlib.suppress(OSError):
             # Closing alone would go unnoticed if a later fork holds a copy of the socket.
             self._requests.shutdown(socket.SHUT_RDWR)
-            os.waitpid(self._template, 0)
+            os.waitpid(self._spare, 0)
 
     async def _execute(
         self, assignment: Assignment, run: Run, log: RunLog, stop: asyncio.Event

@@ -42,6 +42,17 @@ def test_a_handler_in_its_own_process_logs_is_cancelled_and_crashes_alone(admin,
     wait_for(lambda: all(has_ended(member.pid) for member in family))
 
 
+def test_runs_still_get_processes_after_their_template_or_its_spare_is_killed(
+    admin, on, start_worker
+):
+    (spare,) = psutil.Process(start_worker(admin).ready().process.pid).children()
+    (template,) = wait_for(spare.children)
+    for victim in template, spare:
+        victim.kill()
+        wait_for(lambda: has_ended(victim.pid))  # noqa: B023
+        assert on.ending(on.trigger("isolated", '{"word": "hi"}'))[0] == "succeeded"
+
+
 def test_a_stubborn_grandchild_ends_with_its_run_or_with_its_worker(admin, on, start_worker):
     worker = start_worker(admin).ready()
     runs = [on.trigger("stubborn_family") for _ in range(2)]
