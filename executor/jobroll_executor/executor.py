@@ -10,7 +10,7 @@ from jobroll_executor.credentials import find_admin
 from jobroll_executor.declaration import declare_job
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handler import Context, Handler
-from jobroll_executor.options import Options, checked_name
+from jobroll_executor.options import Options, as_labels, checked_name
 
 if TYPE_CHECKING:
     from jobroll_executor.boot import Boot
@@ -55,7 +55,7 @@ class Executor:
         if not (context is None or callable(context)):
             raise JobrollError("context must be a function, as app.app_context is before its ().")
         self.app = checked_name("app", app)
-        labels = {str(key): str(value) for key, value in (metadata or {}).items()}
+        labels = as_labels(metadata or {})
         address = address and address.strip()
         self._options = Options(
             self.app, host, port, address, labels, concurrency, grace, pull, scripts
@@ -132,7 +132,7 @@ class Executor:
         self.stop()
 
     async def __aenter__(self) -> Self:
-        """As `with`, but async handlers run on the caller's loop and can share its connections."""
+        """As `with`, but async handlers share the caller's loop, and so must not block."""
         await asyncio.to_thread(self._start, asyncio.get_running_loop())
         return self
 

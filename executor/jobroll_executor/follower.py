@@ -32,7 +32,8 @@ class Follower:
         """Try once to fill the replica. Only a refusal is an error: an admin may be away."""
         self._link = Link(access, {"Authorization": f"Bearer {access.token}"})
         self._task = asyncio.create_task(repeat("follow the registry", self._step, logging.WARNING))
-        await wait_for(self._tried, REPLY_SECONDS)
+        # Long enough to get past nodes that hang to one that answers.
+        await wait_for(self._tried, REPLY_SECONDS * len(access.urls))
         if self._refusal:
             raise self._refusal
 

@@ -50,6 +50,10 @@ def checked_name(what: str, name: object) -> str:
     return text
 
 
+def as_labels(metadata: Mapping[str, object]) -> dict[str, str]:
+    return {str(key): str(value) for key, value in metadata.items()}
+
+
 def heartbeat_seconds() -> float:
     text = os.environ.get("JOBROLL_HEARTBEAT_SECONDS", "").strip()
     try:

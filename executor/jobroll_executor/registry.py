@@ -87,7 +87,7 @@ class Registry:
             addresses = self._pool(app, None).addresses
             return {address: dict(self._replica.apps[app][address]) for address in addresses}
 
-    def addresses(self, app: str, *, metadata: Mapping[str, str] | None = None) -> list[str]:
+    def addresses(self, app: str, *, metadata: Mapping[str, object] | None = None) -> list[str]:
         """The sorted addresses of an app's executors, or of those that have all of `metadata`."""
         with self._replica.lock:
             return list(self._pool(app, metadata).addresses)
@@ -98,7 +98,7 @@ class Registry:
         *,
         route: Literal["round", "random"] = "round",
         key: str | int | None = None,
-        metadata: Mapping[str, str] | None = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> str:
         """One of `addresses`, or raises NoExecutor.
 
@@ -117,7 +117,7 @@ class Registry:
         unknown = " The admin has not answered yet." if self.age == math.inf else ""
         raise NoExecutor(f"App {app!r} has no executor{labels}.{unknown}")
 
-    def _pool(self, app: str, metadata: Mapping[str, str] | None) -> Pool:
+    def _pool(self, app: str, metadata: Mapping[str, object] | None) -> Pool:
         if self._follower is None:
             raise JobrollError("Start the registry first: `with Registry() as registry:`.")
         return self._replica.pool(app, metadata)

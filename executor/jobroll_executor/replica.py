@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from jobroll_executor.digest import entry_digest, format_digest
+from jobroll_executor.options import as_labels
 from jobroll_executor.pool import Pool
 
 # Filters are few in practice. This bounds a caller who makes them from user input.
@@ -51,8 +52,8 @@ class Replica:
         self._pools: dict[tuple[str, Labels], Pool] = {}
         self._digest = 0
 
-    def pool(self, app: str, metadata: Mapping[str, str] | None) -> Pool:
-        labels = frozenset(metadata.items() if metadata else ())
+    def pool(self, app: str, metadata: Mapping[str, object] | None) -> Pool:
+        labels = frozenset(as_labels(metadata).items() if metadata else ())
         pool = self._pools.get((app, labels))
         if pool is None:
             if len(self._pools) >= MOST_POOLS:

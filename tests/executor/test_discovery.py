@@ -1,10 +1,11 @@
 """The Registry client against a real admin."""
 
 import math
+import socket
 
 import pytest
 
-from jobroll_executor import JobrollError, NoExecutor, Registry
+from jobroll_executor import JobrollError, NoExecutor, Registry, follower, link
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import free_port, wait_for
 
@@ -16,7 +17,7 @@ def announce(admin, call, app, address):
 
 def test_the_copy_follows_joins_drains_and_removals(admin, on, make_executor):
     changes = []
-    europe, america = (make_executor(metadata={"zone": zone}) for zone in ("eu", "us"))
+    europe, america = (make_executor(metadata={"zone": z, "rack": 7}) for z in ("eu", "us"))
     europe.start()
     nodes = [f"http://127.0.0.1:{free_port()}", admin.url]
     with Registry(admin=nodes, token=ACCESS_TOKEN, app=on.name, on_change=changes.append) as copy:
@@ -28,7 +29,7 @@ def test_the_copy_follows_joins_drains_and_removals(admin, on, make_executor):
         assert {copy.pick(on.name), copy.pick(on.name)} == {eu, us}
         assert {copy.pick(on.name, route="random") for _ in range(100)} == {eu, us}
         assert len({copy.pick(on.name, key=42) for _ in range(10)}) == 1
-        assert copy.pick(on.name, metadata={"zone": "us"}) == us
+        assert copy.pick(on.name, metadata={"zone": "us", "rack": 7}) == us
         assert (copy.apps(), copy.executors(on.name)[eu]["zone"]) == ([on.name], "eu")
 
         (drained,) = (row["id"] for row in on.executors() if row["address"] == us)
@@ -74,3 +75,15 @@ def test_it_serves_its_last_copy_through_an_outage_and_notices_a_restored_admin(
         # Another history that reaches the same revision: only the hash tells them apart.
         announce(restored.start(), "registry", "billing", new)
         wait_for(lambda: copy.addresses("billing") == [new])
+
+
+def test_a_node_that_hangs_is_passed_over(admin, on, make_executor, monkeypatch):
+    for module in link, follower:
+        monkeypatch.setattr(module, "REPLY_SECONDS", 2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        nodes = [f"http://127.0.0.1:{silent.getsockname()[1]}", admin.url]
+        executor = make_executor(admin=nodes)
+        executor.start()
+        wait_for(on.executors)
+        with Registry(admin=nodes, token=ACCESS_TOKEN) as copy:
+            assert copy.addresses(on.name) == [executor.address]
