@@ -6,20 +6,12 @@ from sqlalchemy import select
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.runs import run_counts
 from jobroll_admin.errors import Conflict
+from jobroll_admin.jobs.edit import delete_jobs
 from jobroll_admin.registry.apps import set_app_token
-from jobroll_admin.runs import actions, transitions
-from jobroll_admin.runs.ledger import in_ledger
+from jobroll_admin.runs import actions
 from jobroll_admin.runs.logs import load_log
 from jobroll_executor.wire import LOG_HEAD, LogChunk, Report, Result
 from tests.support.world import APP, World, millis
-
-
-def lose(world, job, run_id):
-    def end(ledger):
-        ledger.lock([job])
-        transitions.end(ledger, ledger.get([run_id])[run_id], "lost", "Gone.")
-
-    in_ledger(world.ctx, end)
 
 
 def test_the_first_result_wins_and_may_overtake_the_acknowledgement(world):
@@ -91,7 +83,7 @@ def test_a_killed_run_is_not_retried_even_if_it_is_reported_failed_or_lost(world
     for run in (reported, vanished):
         assert actions.kill(world.ctx, SYSTEM, run).stopping == "killed"
     world.finish(reported, outcome="failed")
-    lose(world, job, vanished)
+    world.lose(vanished)
     assert world.states(job) == ["killed", "lost"]
 
 
@@ -120,7 +112,7 @@ def test_a_late_success_replaces_lost_and_cancels_the_retry(world):
     world.join()
     job = world.job(retries=1)
     run = world.start(job)
-    lose(world, job, run)
+    world.lose(run)
     world.finish(run)
     assert (world.step(60), world.states(job)) == ([], ["succeeded", "skipped"])
     with world.ctx.db.read() as conn:
@@ -132,7 +124,7 @@ def test_a_late_failure_replaces_lost_and_starts_no_second_retry(world):
     world.join()
     job = world.job(retries=3)
     run = world.start(job)
-    lose(world, job, run)
+    world.lose(run)
     world.finish(run, outcome="failed")
     assert world.states(job) == ["failed", "queued"]
 
@@ -225,3 +217,26 @@ def test_a_result_meant_for_a_database_since_replaced_is_dropped(world):
     world.finish(run, outcome="failed", claim=run.created_at - 1)
     world.finish(run, claim=run.claim)
     assert world.states() == ["succeeded"]
+
+
+def test_a_shard_cannot_be_rerun_while_a_rerun_of_its_whole_broadcast_waits(world):
+    job = world.job(route="broadcast", grace=0)
+    whole = world.start(job)
+    world.join(1, 2)
+    actions.rerun(world.ctx, SYSTEM, whole)
+    shards = world.step()
+    world.finish(*shards)
+    world.leave(1), world.leave(2)
+    actions.rerun(world.ctx, SYSTEM, whole)
+    with pytest.raises(Conflict, match="has not ended"):
+        actions.rerun(world.ctx, SYSTEM, shards[1].id)
+
+
+def test_a_run_that_comes_back_unsent_after_its_job_was_deleted_is_skipped(world):
+    world.join()
+    job = world.job()
+    world.trigger(job)
+    [run] = world.step(news=None)
+    delete_jobs(world.ctx, SYSTEM, [job])
+    world.deliver("unsent", run)
+    assert (world.step(), world.run(run).state) == ([], "skipped")

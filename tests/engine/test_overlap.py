@@ -104,3 +104,41 @@ def test_a_retry_keeps_the_slot_even_at_the_back_of_a_long_queue(world):
     assert world.step(29) == []
     [retry] = world.step(1)
     assert (retry.attempt, retry.scheduled_at, retry.address) == (2, first.scheduled_at, address(1))
+
+
+def test_a_run_that_its_replacement_failed_to_displace_is_recalled(world):
+    world.join()
+    job = world.job(overlap="replace")
+    old = world.start(job)
+    world.trigger(job)
+    world.step(news="refused")
+    world.step(2)
+    assert world.recalled == [old]
+
+
+def test_replace_does_not_start_beside_the_retry_of_a_run_that_timed_out(world):
+    world.join()
+    job = world.job(overlap="replace", timeout=1, retries=1)
+    old = world.start(job)
+    world.step(5)
+    world.start(job)
+    world.deliver("stopped", world.run(old))
+    world.step(1)
+    assert world.states(job) == ["timed_out", "running", "killed"]
+
+
+def test_many_retries_that_are_not_yet_due_do_not_hide_a_trigger(world):
+    world.join()
+    job = world.job(every=3600, overlap="allow", retries=1, retry_delay=3000)
+    actions.backfill(world.ctx, SYSTEM, job, world.time - 150 * 3_600_000, world.time)
+    world.finish(*world.step(), outcome="failed")
+    triggered = world.trigger(job)
+    assert [run.id for run in world.step()] == triggered
+    assert len(world.step(3000)) == 150
+
+
+def test_with_no_executor_misfire_all_keeps_a_hundred_fires_of_any_number_of_shards(world):
+    job = world.job(every=1, shards=2, misfire="all", grace=20)
+    for _ in range(9):
+        world.step(20)
+    assert world.get_job(job).queued == 2 * 100

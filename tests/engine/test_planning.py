@@ -126,6 +126,19 @@ def test_jitter_delays_every_fire_alike_and_leaves_its_scheduled_time(world):
     assert all(run.started_at >= run.due_at for run in sent)
 
 
+@pytest.mark.parametrize(
+    ("edit", "state"), [({"timezone": "Asia/Tokyo"}, "running"), ({"enabled": False}, "skipped")]
+)
+def test_an_edit_does_not_lose_a_due_time_that_is_waiting_out_its_jitter(world, edit, state):
+    world.join()
+    job = world.job(every=3600, jitter=600)
+    world.step(3600)
+    patch_job(world.ctx, SYSTEM, job, edit)
+    assert world.step() == []
+    world.step(600)
+    assert world.states(job) == [state]
+
+
 def test_the_calendar_bounds_the_due_times(world):
     world.join()
     bounds = {"starts_at": "2030-03-06T00:00Z", "ends_at": "2030-03-08T00:00Z"}

@@ -1,4 +1,4 @@
-"""The HTTP client, against servers that answer in every way HTTP allows and some that it does not."""
+"""The HTTP client, against servers that answer in every way HTTP allows, and in others."""
 
 import socket
 import ssl

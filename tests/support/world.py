@@ -11,8 +11,9 @@ from jobroll_admin.jobs.queries import get_job
 from jobroll_admin.jobs.spec import parse_spec
 from jobroll_admin.registry.heartbeats import make_beat, store_beats
 from jobroll_admin.registry.members import Details
-from jobroll_admin.runs import actions
+from jobroll_admin.runs import actions, transitions
 from jobroll_admin.runs.deliveries import record_deliveries
+from jobroll_admin.runs.ledger import in_ledger
 from jobroll_admin.runs.queries import get_run, list_runs
 from jobroll_admin.runs.results import Submission, store_reports
 from jobroll_admin.text import to_millis
@@ -103,6 +104,15 @@ class World:
     def finish(self, *runs, outcome="succeeded", **fields):
         results = [Result(getattr(run, "id", run), outcome, **fields) for run in runs]
         self.report(Report(results))
+
+    def lose(self, run):
+        run = self.run(run)
+
+        def end(ledger):
+            ledger.lock([run.job_id])
+            transitions.end(ledger, ledger.get([run.id])[run.id], "lost", "Gone.")
+
+        in_ledger(self.ctx, end)
 
     def report(self, report, token=ACCESS_TOKEN):
         store_reports(self.ctx, [Submission(self.ctx.tokens.scope(token), report)])

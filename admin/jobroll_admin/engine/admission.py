@@ -59,7 +59,7 @@ class Admission:
             if run.state == "queued":
                 line += split(ledger, run, pool)
         if job.rules.overlap == "replace":
-            line = self._newest_only(line)
+            self._keep_newest([run for run in line if run.due_at <= ledger.now])
         for run in line:
             if run.state != "queued":
                 continue
@@ -103,13 +103,12 @@ class Admission:
         else:
             self._wait(run, "Waiting for an earlier run to end.")
 
-    def _newest_only(self, line: list[Run]) -> list[Run]:
+    def _keep_newest(self, line: list[Run]) -> None:
         replacing = [r for r in line if not r.holds_slot and r.triggered_by not in PATIENT]
         newest = {run.shard: run for run in replacing}
         for run in replacing:
             if run is not newest[run.shard]:
                 self._skip(run, "A newer fire replaced it before it started.")
-        return line
 
     def _replace(self, run: Run, holders: list[Run]) -> None:
         for holder in holders:
@@ -121,9 +120,9 @@ class Admission:
         if not holders:
             self._start(run)
         elif member := self._cover_at(run, holders):
-            # Its /kill takes a job, not a run, and could land on the new run instead.
+            # The new run displaces them. They are recalled later only if it fails to.
             for holder in holders:
-                holder.deadline = None
+                holder.deadline = self._ledger.now + transitions.STOP_AGAIN_MS
             self._claim(run, member, tuple(holders))
         else:
             self._wait(run, "Waiting for the run that it replaces to stop.")
@@ -132,6 +131,9 @@ class Admission:
         """Someone else's executor, if it has all the holders and will take this run too."""
         address = holders[0].address
         if any(h.boot or h.state != "running" or h.address != address for h in holders):
+            return None
+        # One that timed out is retried, and the retry would start beside this run.
+        if any(holder.stopping == "timed_out" for holder in holders):
             return None
         if address is None or run.target not in (None, address):
             return None

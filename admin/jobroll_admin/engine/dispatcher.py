@@ -16,7 +16,7 @@ from jobroll_admin.db.database import CommitInDoubt
 from jobroll_admin.db.sets import among, force_index, update_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.engine.admission import Admission, Claim
+from jobroll_admin.engine.admission import RECURRING, Admission, Claim
 from jobroll_admin.engine.parcels import Parcel, Post, Recall
 from jobroll_admin.engine.routing import Router, Usage
 from jobroll_admin.errors import Unavailable
@@ -37,7 +37,6 @@ POLL_SECONDS = 0.2
 BREATH_SECONDS = 0.002
 LOCKED_SECONDS = 0.01
 OVERDUE_SECONDS = 0.5
-STOP_AGAIN_MS = 2000
 QUARANTINE_MS = 10_000
 
 AWAKE = (
@@ -164,7 +163,11 @@ class Dispatcher:
             if unread and not admission.blocked:
                 job.wake(ledger.now)
             for run in runs_of_job:
-                if run.deadline and run.deadline <= ledger.now:
+                if not run.deadline or run.deadline > ledger.now:
+                    continue
+                if job.rules.overlap == "replace" and _is_covered(run, runs_of_job):
+                    run.deadline = ledger.now + transitions.STOP_AGAIN_MS
+                else:
                     _chase(ledger, run, membership.contact(*run.executor), claims, mail)
         ledger.flush()
         work = [(run, ledger.jobs[run.job_id].rules) for run, _, _ in claims]
@@ -189,12 +192,24 @@ def _load_open(ledger: Ledger, locked: list[LockedJob]) -> dict[int, list[Run]]:
 
 def _load_front(ledger: Ledger, job: LockedJob) -> list[Run]:
     active = ledger.find(job, ACTIVE)
-    front = ledger.find(job, ["queued"], limit=FRONT + 2 * len(active))
-    if front and (job.rules.retries or job.rules.schedule):
-        # Retries hold their slot and scheduled fires are counted, wherever they stand in line.
-        special = runs.c.triggered_by.in_(("retry", "schedule"))
-        front += ledger.find(job, ["queued"], special, runs.c.id > front[-1].id)
+    limit = FRONT + 2 * len(active)
+    front = ledger.find(job, ["queued"], runs.c.due_at <= ledger.now, limit=limit)
+    if len(front) < limit:
+        return active + ledger.find(job, ["queued"])
+    if job.rules.retries or job.rules.schedule or job.starved_at:
+        # Retries hold their slot, and overlap and misfire count fires, wherever they stand in line.
+        counted = RECURRING if job.starved_at else ("schedule",)
+        unread = (runs.c.id > front[-1].id) | (runs.c.due_at > ledger.now)
+        front += ledger.find(job, ["queued"], runs.c.triggered_by.in_(("retry", *counted)), unread)
     return active + front
+
+
+def _is_covered(run: Run, open_runs: list[Run]) -> bool:
+    """Someone else's executor kills by job, which would hit the run sent to displace this one."""
+    if run.boot or not run.stopping:
+        return False
+    rivals = (other for other in open_runs if other.state in ACTIVE and not other.stopping)
+    return any((other.address, other.shard) == (run.address, run.shard) for other in rivals)
 
 
 def _chase(
@@ -213,7 +228,7 @@ def _chase(
         transitions.request_stop(ledger, run, "timed_out", f"Timed out after {seconds} s.")
     if run.stopping:
         mail.append(Recall(member, run))
-        run.deadline = ledger.now + STOP_AGAIN_MS
+        run.deadline = ledger.now + transitions.STOP_AGAIN_MS
     elif run.unconfirmed and run.boot:
         claims.append(Claim(run, member))
         run.deadline = ledger.now + transitions.RESEND_AFTER_MS

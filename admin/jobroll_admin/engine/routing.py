@@ -5,9 +5,9 @@ import random
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from hashlib import md5
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 from zlib import crc32
 
 from jobroll_admin.jobs.rules import Rules
@@ -17,6 +17,11 @@ from jobroll_admin.runs.records import LockedJob, Run
 
 RING_POINTS = 100
 HANDLERS_LISTED = 20
+# Past this many jobs, which only deleted ones make likely, lfu and lru start afresh.
+USAGE_JOBS = 100_000
+
+# A ring is large, and every join or leave makes a new pool, so each goes when its pool does.
+_rings: WeakKeyDictionary[Pool, list[tuple[int, str]]] = WeakKeyDictionary()
 
 
 class Obstacles(NamedTuple):
@@ -42,6 +47,8 @@ class Usage:
         self._scores: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def pick(self, job: LockedJob, candidates: Sequence[Member]) -> Member:
+        if len(self._scores) > USAGE_JOBS:
+            self._scores.clear()
         old = self._scores[job.id]
         # A newcomer starts level with the least used, or it would get all the work for a while.
         level = min(old.values(), default=0)
@@ -153,13 +160,14 @@ def _on_ring(job_id: int, pool: Pool, free: Sequence[Member]) -> Member:
     return pool.members[next(address for address in onward if address in addresses)]
 
 
-@lru_cache(maxsize=256)
 def _ring(pool: Pool) -> list[tuple[int, str]]:
-    return sorted(
-        (_point(f"SHARD-{address}-NODE-{index}"), address)
-        for address in pool.members
-        for index in range(RING_POINTS)
-    )
+    if pool not in _rings:
+        _rings[pool] = sorted(
+            (_point(f"SHARD-{address}-NODE-{index}"), address)
+            for address in pool.members
+            for index in range(RING_POINTS)
+        )
+    return _rings[pool]
 
 
 def _point(text: str) -> int:

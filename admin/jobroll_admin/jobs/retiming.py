@@ -6,7 +6,7 @@ from jobroll_admin.jobs.spec import SCHEDULE_FIELDS, JobSpec
 from jobroll_admin.runs.ledger import Ledger
 from jobroll_admin.runs.planner import plan_all
 from jobroll_admin.runs.records import LockedJob
-from jobroll_admin.runs.transitions import end
+from jobroll_admin.runs.transitions import JOB_DELETED, end
 from jobroll_admin.text import time_text
 
 
@@ -25,7 +25,7 @@ def retime(ledger: Ledger, job: LockedJob, spec: JobSpec | None) -> None:
     job.wake(ledger.now)
     if new is None:
         job.next_at = None
-        _skip_waiting(ledger, job, "The job was deleted before this run started.", all_causes=True)
+        _skip_waiting(ledger, job, JOB_DELETED, all_causes=True)
     elif any(getattr(old, name) != getattr(new, name) for name in (*SCHEDULE_FIELDS, "enabled")):
         job.next_at = _next_at(new, ledger.now, job.last_due, new_at=new.at != old.at)
         if old.enabled and not new.enabled:

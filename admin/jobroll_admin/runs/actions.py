@@ -18,7 +18,7 @@ from jobroll_admin.registry.mirror import Pool
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.fires import WAITING_LIMIT, has_room, new_fire, split
 from jobroll_admin.runs.ledger import Ledger, in_ledger
-from jobroll_admin.runs.records import OPEN, LockedJob, Run
+from jobroll_admin.runs.records import OPEN, UNSPLIT, LockedJob, Run
 
 # The years 1970 to 9998, which every executor's date type can hold in any zone.
 TIMES = range(253_370_764_800_000)
@@ -103,8 +103,12 @@ def rerun(ctx: Context, who: Principal, run_id: int) -> list[int]:
         if job.rules.deleted:
             raise Conflict(f"The job of run {run_id} has been deleted.")
         who.require("operator", job.rules.app)
-        fire = ledger.find_fire(run)
-        attempts = [each for each in fire if each.shard == run.shard or not run.shard_total]
+        # An attempt that has not been split stands for every shard.
+        attempts = [
+            each
+            for each in ledger.find_fire(run)
+            if each.shard == run.shard or UNSPLIT in (each.shard_total, run.shard_total)
+        ]
         if busy := next((each for each in attempts if each.state in OPEN), None):
             raise Conflict(f"Run {busy.id} of the same fire and shard has not ended yet.")
         _require_room(job, 1)
@@ -184,7 +188,7 @@ def _unused_keys(ledger: Ledger, job: LockedJob, times: Sequence[int], first: in
 def _commit(
     ledger: Ledger, who: Principal, job: LockedJob, action: str, fires: list[Run]
 ) -> list[int]:
-    if any(not run.shard_total for run in fires):
+    if any(run.shard_total == UNSPLIT for run in fires):
         pool = _pool(ledger, job)
         fires = [run for fire in fires for run in split(ledger, fire, pool)]
     ledger.flush()

@@ -17,14 +17,14 @@ CAUGHT_UP: dict[Misfire, int] = {"skip": 0, "once": 1, "all": 100}
 PER_PASS = 1000
 
 
-def plan(ledger: Ledger, job: LockedJob) -> list[Run]:
+def plan(ledger: Ledger, job: LockedJob, *, before_jitter: bool = False) -> list[Run]:
     """Record the job's due times up to now, and return the runs that wait as a result."""
     rules, schedule = job.rules, job.rules.schedule
     if job.next_at is None or schedule is None:
         return []
-    delay = rules.delay
-    until = ledger.now - delay
-    too_late = until - rules.grace * 1000 - 1
+    ripe = ledger.now - rules.delay
+    until = ledger.now if before_jitter else ripe
+    too_late = ripe - rules.grace * 1000 - 1
     fires = _misfire(ledger, job, schedule, too_late) if job.next_at <= too_late else []
     while job.next_at is not None and job.next_at <= until and len(fires) < PER_PASS:
         fires.append(_fire(ledger, job, "schedule", job.next_at))
@@ -33,9 +33,12 @@ def plan(ledger: Ledger, job: LockedJob) -> list[Run]:
 
 
 def plan_all(ledger: Ledger, job: LockedJob) -> None:
-    """Before an edit: what fell due under the old definition is recorded under it."""
-    while (wake_at := next_wake(job)) is not None and wake_at <= ledger.now:
-        plan(ledger, job)
+    """Before an edit: what fell due under the old definition is recorded under it.
+
+    That includes a due time still waiting out its jitter, which a new schedule would start past.
+    """
+    while job.next_at is not None and job.next_at <= ledger.now:
+        plan(ledger, job, before_jitter=True)
 
 
 def next_wake(job: LockedJob) -> int | None:

@@ -10,9 +10,12 @@ from jobroll_admin.runs.records import RETRIED, Cause, Run, State, Stopping
 RESEND_AFTER_MS = 1000
 # For others it only marks the doubt, so it waits until the sender has surely given up.
 DOUBT_AFTER_MS = 8000
+# A run that has not stopped is asked again this often.
+STOP_AGAIN_MS = 2000
 # The executor's own timeout should be the one that fires; the admin's is a backstop.
 TIMEOUT_MARGIN_MS = 3000
 LONGEST_RETRY_DELAY_SECONDS = 7 * 86400
+JOB_DELETED = "The job was deleted before this run started."
 
 
 def claim(ledger: Ledger, run: Run, member: Member) -> None:
@@ -40,6 +43,9 @@ def requeue(ledger: Ledger, run: Run, reason: str, after_ms: int = 0) -> None:
         end(ledger, run, run.stopping, run.message)
         return
     job = ledger.jobs[run.job_id]
+    if job.rules.deleted:
+        end(ledger, run, "skipped", JOB_DELETED)
+        return
     job.queued += 1
     job.wake(ledger.now + after_ms)
     run.state, run.message = "queued", f"Waiting to be sent again: {reason}."
