@@ -12,7 +12,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
+from jobroll_admin.cli.token import token
 from jobroll_admin.config import Settings, load_settings
 from jobroll_admin.errors import Invalid
 from jobroll_executor.credentials import Credentials
@@ -105,6 +107,13 @@ def test_generated_secrets_are_private_and_survive_a_restart(make_admin):
     assert Credentials.read(admin.start().settings["data_dir"]) == first
     assert admin.api("GET", "/jobs", token=first.api_token).ok
     assert first.access_token not in admin.log
+
+
+def test_a_token_from_a_new_database_comes_with_a_warning(tmp_path):
+    runner = CliRunner(env={"JOBROLL_DATA_DIR": str(tmp_path)})
+    first, second = runner.invoke(token), runner.invoke(token)
+    assert f"Creating a new database in {tmp_path}" in first.stderr
+    assert (second.stdout, second.stderr) == (first.stdout, "")
 
 
 def test_the_demo_runs_real_jobs_and_ctrl_c_leaves_nothing_behind(make_admin):
