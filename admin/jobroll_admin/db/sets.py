@@ -4,7 +4,7 @@ Rows are tuples and go to the driver as they are: building a SQLAlchemy paramete
 would cost more than the database spends on the row.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -28,14 +28,10 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import NullType
 
-Rows = Sequence[Sequence[Any]]
-Names = tuple[str, ...]
+from jobroll_admin.db import mysql_rows
+from jobroll_admin.db.mysql_rows import Rows
 
-# MySQL refuses a statement over max_allowed_packet: 16 MB by default on MariaDB.
-MYSQL_CHARACTERS = 2_000_000
-# MySQL tries the arms of a CASE one by one, so the cost of each row grows with their number.
-MYSQL_ROWS = 500
-AS_IS = {"no_parameters": True}
+Names = tuple[str, ...]
 
 
 def among(
@@ -122,7 +118,8 @@ def insert_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Ro
             statement = f"{head} {source} RETURNING id"
             return sorted(conn.exec_driver_sql(statement, (document,)).scalars())
         case "mysql":
-            return [id for part in _mysql_parts(rows) for id in _mysql_insert(conn, head, part)]
+            parts = mysql_rows.parts(rows)
+            return [id for part in parts for id in mysql_rows.insert(conn, head, part)]
         case _:
             marks = ", ".join("?" * len(columns))
             conn.exec_driver_sql(f"{head} VALUES ({marks})", list(map(tuple, rows)))
@@ -147,8 +144,8 @@ def update_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Ro
                 (document, _json_array([row[0] for row in rows], conn.dialect)),
             )
         case "mysql":
-            for part in _mysql_parts(rows):
-                _mysql_update(conn, table, names, part)
+            for part in mysql_rows.parts(rows):
+                mysql_rows.update(conn, table, names, part)
         case _:
             changes = ", ".join(f"{name} = ?" for name in names)
             conn.exec_driver_sql(
@@ -214,49 +211,3 @@ def _postgresql_rows(
 def _postgresql_type(conn: Connection, table: Table, name: str) -> str:
     # A cast to VARCHAR(n) would cut a long value short, where storing it is an error.
     return {int: "bigint", bool: "boolean", str: "text"}[table.c[name].type.python_type]
-
-
-def _mysql_parts(rows: Rows) -> Iterator[Rows]:
-    if len(rows) > 1 and (len(rows) > MYSQL_ROWS or len(json.encode(rows)) > MYSQL_CHARACTERS):
-        middle = len(rows) // 2
-        yield from _mysql_parts(rows[:middle])
-        yield from _mysql_parts(rows[middle:])
-    else:
-        yield rows
-
-
-def _mysql_insert(conn: Connection, head: str, rows: Rows) -> range:
-    if "id_step" not in conn.info:
-        conn.info["id_step"] = conn.exec_driver_sql("SELECT @@auto_increment_increment").scalar()
-    step = conn.info["id_step"]
-    columns = [_mysql_literals(conn, column) for column in zip(*rows, strict=True)]
-    values = "),(".join(map(",".join, zip(*columns, strict=True)))
-    # One statement whose number of rows is known beforehand gets ids without gaps, in every
-    # auto-increment lock mode.
-    first = conn.exec_driver_sql(f"{head} VALUES ({values})", execution_options=AS_IS).lastrowid
-    return range(first, first + step * len(rows), step)
-
-
-def _mysql_update(conn: Connection, table: Table, names: list[str], rows: Rows) -> None:
-    ids, *columns = (_mysql_literals(conn, column) for column in zip(*rows, strict=True))
-    changes = []
-    for name, column in zip(names, columns, strict=True):
-        if len(set(column)) == 1:
-            changes.append(f"{name} = {column[0]}")
-        else:
-            arms = " WHEN ".join(map(" THEN ".join, zip(ids, column, strict=True)))
-            changes.append(f"{name} = CASE id WHEN {arms} END")
-    conn.exec_driver_sql(
-        f"UPDATE {table.name} FORCE INDEX (PRIMARY) SET {', '.join(changes)} "
-        f"WHERE id IN ({','.join(ids)})",
-        execution_options=AS_IS,
-    )
-
-
-def _mysql_literals(conn: Connection, values: Sequence[Any]) -> list[str]:
-    """PyMySQL always writes values into the statement. Here it escapes each distinct one once."""
-    driver: Any = conn.connection.driver_connection
-    literals = {
-        value: str(value) if type(value) is int else driver.escape(value) for value in set(values)
-    }
-    return list(map(literals.__getitem__, values))

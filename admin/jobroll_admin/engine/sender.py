@@ -17,10 +17,10 @@ import uvloop
 
 from jobroll_admin.context import Context
 from jobroll_admin.engine.couriers import Busy, ForeignCourier, deliver_work
+from jobroll_admin.engine.lookout import Lookout
 from jobroll_admin.engine.parcels import Parcel, Recall, news_of
 from jobroll_admin.engine.routing import Obstacles
 from jobroll_admin.engine.transport import NoAnswer, NotSent, Transport
-from jobroll_admin.registry.members import Member
 from jobroll_admin.runs.deliveries import Delivery
 
 T = TypeVar("T")
@@ -35,8 +35,6 @@ STALE_SECONDS = 3
 # An executor is treated as full while its queue is this long, or a call to it is this old.
 QUEUE_LIMIT = 400
 SLOW_SECONDS = 0.25
-AVOID_SECONDS = 0.3
-PROBE_SECONDS = 0.5
 # The dispatcher runs ahead by no more than this much mail, unless an executor is holding it up.
 AHEAD = 200
 AHEAD_SECONDS = 0.05
@@ -65,33 +63,26 @@ class Sender:
     ) -> None:
         self.recoveries = 0
         self.on_recovery: Callable[[], None] = lambda: None
-        self._ctx = ctx
         self._report = report
         self._ring_web = ring_web
         self._lines: dict[tuple[str, str, str | None], _Line] = {}
-        self._down: dict[str, str] = {}
-        self._avoid_until: dict[tuple[str, int | None], float] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._unsent = 0
         self._room = threading.Event()
         self._room.set()
         self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="sender", daemon=True).start()
-        self._transport = self.call(self._connect())
+        self._transport = self.call(self._connect(ctx))
         self.foreign = courier_for(self._transport)
+        self._lookout = Lookout(ctx.mirror, self.foreign, self._recovered)
 
     def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     def obstacles(self) -> Obstacles:
         now = time.monotonic()
-        avoided = [key for key, until in self._avoid_until.copy().items() if until > now]
-        full = {key[1] for key, line in self._lines.copy().items() if line.is_full(now)}
-        return Obstacles(
-            self._down.copy(),
-            frozenset(full.union(address for address, job_id in avoided if job_id is None)),
-            frozenset((address, job_id) for address, job_id in avoided if job_id is not None),
-        )
+        backed_up = {key[1] for key, line in self._lines.copy().items() if line.is_full(now)}
+        return self._lookout.obstacles(backed_up)
 
     def wait_for_room(self) -> None:
         if not self._room.wait(AHEAD_SECONDS):
@@ -114,14 +105,13 @@ class Sender:
         """Finish what is in flight."""
         self.call(self._finish())
 
-    async def _connect(self) -> Transport:
-        return Transport(self._ctx)
+    async def _connect(self, ctx: Context) -> Transport:
+        return Transport(ctx)
 
     async def _finish(self) -> None:
         while self._lines:
             await asyncio.sleep(0.01)
-        for task in self._tasks:
-            task.cancel()
+        self._lookout.close()
         await self._transport.close()
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
@@ -147,7 +137,7 @@ class Sender:
             self._unsent -= len(mail)
             if self._unsent <= AHEAD and not self._room.is_set():
                 self._room.set()
-            if reason := self._down.get(key[1]):
+            if reason := self._lookout.down.get(key[1]):
                 self.return_unsent(mail, reason)
             elif time.monotonic() - taken[0][0] > STALE_SECONDS:
                 self.return_unsent(mail, f"{key[1]} is too slow")
@@ -165,13 +155,13 @@ class Sender:
         except Busy as error:
             news = [news_of(mail[0].run, "deferred", str(error))]
         except NotSent as error:
-            self._mark_down(member, str(error))
+            self._lookout.mark_down(member, str(error))
             self.return_unsent(mail, str(error))
             return
         except Exception as error:
             if not isinstance(error, NoAnswer):
                 log.exception("Sending to %s failed.", member.address)
-            self._mark_down(member, str(error))
+            self._lookout.mark_down(member, str(error))
             news = [news_of(e.run, "unknown", str(error)) for e in mail if isinstance(e, Parcel)]
         self._report(news)
 
@@ -191,7 +181,7 @@ class Sender:
         if run.boot:
             news = await deliver_work(self._transport, mail)
             if any(each.kind == "declined" for each in news):
-                self._avoid(member, None)
+                self._lookout.avoid(member)
             return news
         if isinstance(first, Recall):
             return [news_of(run, "stopped")] if await self.foreign.stop(member, run.job_id) else []
@@ -211,39 +201,9 @@ class Sender:
         except NoAnswer as error:
             # Only the probe went out, not the run.
             raise NotSent(str(error)) from None
-        self._avoid(member, job_id)
+        self._lookout.avoid(member, job_id)
         return False
 
-    def _avoid(self, member: Member, job_id: int | None) -> None:
-        now = time.monotonic()
-        current = {key: until for key, until in self._avoid_until.items() if until > now}
-        self._avoid_until = current | {(member.address, job_id): now + AVOID_SECONDS}
-
-    def _mark_down(self, member: Member, reason: str) -> None:
-        if member.address not in self._down:
-            log.warning("Routing around an executor of %s: %s.", member.app, reason)
-            self._down[member.address] = reason
-            self._spawn(self._await_recovery(member))
-
-    async def _await_recovery(self, member: Member) -> None:
-        """Any answer will do, and so will a new registration or the end of the old one."""
-        probe: asyncio.Task[bool] | None = None
-        probe_at = time.monotonic() + PROBE_SECONDS
-        while self._ctx.mirror.latest.pool(member.app).members.get(member.address) == member:
-            if probe is None and time.monotonic() >= probe_at:
-                probe = asyncio.ensure_future(self._answers(member))
-            elif probe and probe.done():
-                if probe.result():
-                    break
-                probe, probe_at = None, time.monotonic() + PROBE_SECONDS
-            await asyncio.sleep(0.05)
-        del self._down[member.address]
+    def _recovered(self) -> None:
         self.recoveries += 1
         self.on_recovery()
-
-    async def _answers(self, member: Member) -> bool:
-        try:
-            await self.foreign.is_well(member)
-        except (NotSent, NoAnswer):
-            return False
-        return True
