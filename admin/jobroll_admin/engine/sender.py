@@ -99,7 +99,9 @@ class Sender:
             self._loop.call_soon_threadsafe(self._enqueue, pushed, made_at)
 
     def return_unsent(self, mail: Sequence[Mail], reason: str = "the database failed") -> None:
-        self._report([news_of(e.run, "unsent", reason) for e in mail if isinstance(e, Parcel)])
+        """Only first sends: a resend's run may be there already, and a pulled run needs no send."""
+        runs = (each.run for each in mail if not each.member.pulls)
+        self._report([news_of(run, "unsent", reason) for run in runs if run.state == "sending"])
 
     def close(self) -> None:
         """Finish what is in flight."""

@@ -14,7 +14,8 @@ from functools import partial
 from multiprocessing.connection import Connection
 from wsgiref.types import WSGIApplication
 
-from jobroll_admin.node.links import Links, terminate_self
+from jobroll_admin.errors import Unavailable
+from jobroll_admin.node.links import Links, terminate_self, wait_until_serving
 from jobroll_executor.errors import JobrollError
 
 # Few of our objects form cycles, and at its usual pace the collector takes a tenth of the CPU.
@@ -37,18 +38,23 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     try:
         ctx = Context(links.settings, links.ring)
         notes = prepare(ctx, demo=demo) if first_start else []
-        engine = Engine(ctx, partial(XxlCourier, ctx), {"log copier": partial(copy_logs, ctx)})
-        engine.start()
     except JobrollError as error:
-        if first_start:
-            first_start.send(str(error))
-        else:
-            log.error("The engine cannot start. %s", error)
+        assert first_start
+        first_start.send(str(error))
+        sys.exit(1)
+    if first_start:
+        first_start.send(notes)
+    # Some executors never retry a result, so nothing is sent until one could be received.
+    if not wait_until_serving(links.settings, stopping):
+        return
+    engine = Engine(ctx, partial(XxlCourier, ctx), {"log copier": partial(copy_logs, ctx)})
+    try:
+        engine.start()
+    except Unavailable as error:
+        log.error("The engine cannot start. %s", error)
         sys.exit(1)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     links.listen(engine.wake)
-    if first_start:
-        first_start.send(notes)
     _settle()
     stopping.wait()
     engine.stop()

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from urllib.parse import urlsplit
 
 from jobroll_admin.config import Settings
 from jobroll_admin.logs import configure_logging
@@ -61,6 +62,15 @@ def _exit_if_slow() -> None:
     time.sleep(STOP_SECONDS)
     logging.getLogger(__name__).error("Still not done after %d s; exiting.", STOP_SECONDS)
     os._exit(1)
+
+
+def wait_until_serving(settings: Settings, stopping: threading.Event) -> bool:
+    """False if the node is stopped first."""
+    local = urlsplit(settings.local_url)
+    while not stopping.wait(0.01):
+        with suppress(OSError), socket.create_connection((local.hostname, local.port or 0), 1):
+            return True
+    return False
 
 
 def terminate_self() -> None:

@@ -20,7 +20,7 @@ from jobroll_admin.config import WEB_THREADS, Settings
 from jobroll_admin.errors import Invalid
 from jobroll_admin.logs import configure_logging
 from jobroll_admin.node.children import load_web, run_engine
-from jobroll_admin.node.links import STOP_SECONDS, Links
+from jobroll_admin.node.links import STOP_SECONDS, Links, wait_until_serving
 from jobroll_executor.errors import JobrollError
 
 # Past this many waiting requests the server answers 503, which loses some executors' results.
@@ -60,21 +60,21 @@ class Supervisor(MPServer):
         self._demo = demo
         self._failure: str | None = None
         self._stopping = threading.Event()
-        self._lifeline, self._lifeline_held = SPAWN.Pipe(duplex=False)
+        self._web_lifeline, self._web_held = SPAWN.Pipe(duplex=False)
+        self._engine_lifeline, self._engine_held = SPAWN.Pipe(duplex=False)
         self._bells = socket.socketpair()
 
     def run(self, on_ready: Callable[[list[str]], None]) -> None:
         """Serve until SIGTERM or SIGINT. `on_ready` gets notes for the person starting it."""
         _allow_many_files()
         prepared, announce = SPAWN.Pipe(duplex=False)
-        keeper = threading.Thread(target=self._keep_engine, args=(announce, on_ready))
-        keeper.start()
+        self._keeper = threading.Thread(target=self._keep_engine, args=(announce, on_ready))
+        self._keeper.start()
         try:
-            web = Links(self._settings, self._lifeline, self._bells[0])
+            web = Links(self._settings, self._web_lifeline, self._bells[0])
             self.serve(target_loader=partial(load_web, web, prepared), wrap_loader=False)
         finally:
             self._release_children()
-            keeper.join()
         if self._failure:
             raise JobrollError(self._failure)
 
@@ -86,11 +86,14 @@ class Supervisor(MPServer):
         super().shutdown(exit_code)  # type: ignore[no-untyped-call]
 
     def _release_children(self) -> None:
+        """The engine first, so that the results of the last runs it sends are still received."""
         self._stopping.set()
-        self._lifeline_held.close()
+        self._engine_held.close()
+        self._keeper.join()
+        self._web_held.close()
 
     def _keep_engine(self, announce: Connection, on_ready: Callable[[list[str]], None]) -> None:
-        links = Links(self._settings, self._lifeline, self._bells[1])
+        links = Links(self._settings, self._engine_lifeline, self._bells[1])
         outcome, report = SPAWN.Pipe(duplex=False)
         engine = SPAWN.Process(target=run_engine, args=(links, report, self._demo))
         engine.start()
@@ -104,7 +107,7 @@ class Supervisor(MPServer):
             self.signal_handler_interrupt()  # type: ignore[no-untyped-call]
         else:
             announce.send(True)
-            if self._wait_until_serving():
+            if wait_until_serving(self._settings, self._stopping):
                 on_ready(notes)
         engine.join()
         while not self._stopping.wait(RESTART_SECONDS):
@@ -112,12 +115,6 @@ class Supervisor(MPServer):
             engine = SPAWN.Process(target=run_engine, args=(links, None, self._demo))
             engine.start()
             engine.join()
-
-    def _wait_until_serving(self) -> bool:
-        while not self._stopping.wait(0.02):
-            with suppress(OSError), socket.create_connection((self.bind_addr, self.bind_port), 1):
-                return True
-        return False
 
 
 def _free_address(settings: Settings) -> str:
