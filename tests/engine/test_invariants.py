@@ -5,8 +5,11 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 
 import pytest
+from sqlalchemy import select
 
 from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.engine import dispatcher
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.jobs.edit import patch_job
 from jobroll_admin.runs import actions
@@ -98,9 +101,11 @@ class History:
 
     def check(self):
         queued = Counter(run.job_id for run in self.runs if run.state == "queued")
-        assert [self.world.get_job(job).queued for job in self.jobs] == [
-            queued[job] for job in self.jobs
-        ]
+        busy = {run.job_id for run in self.runs if run.state in ACTIVE}
+        with self.world.ctx.db.read() as conn:
+            for job in conn.execute(select(jobs)):
+                assert job.queued == queued[job.id]
+                assert not job.queued or job.wake_at or job.id in busy, "nothing will wake it"
         assert all(run.message for run in self.runs if run.state in ("skipped", "missed"))
         assert all(run.deadline for run in self.runs if run.stopping)
         # A run that is being replaced on someone else's executor is displaced by the next itself.
@@ -113,7 +118,7 @@ class History:
         assert max(copies.values(), default=0) <= 1
 
     def settle(self):
-        """With willing executors and no time passing but for retries, every run must end."""
+        """With the schedules paused and the executors willing, every run must end."""
         world = self.world
         world.join(2, 3)
         for job in self.jobs:
@@ -144,7 +149,9 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_promises_hold_through_a_random_history(world, seed, caplog):
+def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(dispatcher, "FRONT", 3)
     world.join(1, boot="first"), world.join(2)
     history = History(world, seed)
     for _ in range(STEPS):

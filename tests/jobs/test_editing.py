@@ -34,7 +34,7 @@ def declare(world, age=0, **fields):
         ({"name": " "}, "name must not be blank"),
         ({"route": "fastest"}, "route must be 'round', "),
         ({"cron": "* * * * *", "every": 5}, "at most one of cron, every and at"),
-        ({"cron": "61 * * * *"}, "cron"),
+        ({"cron": "61 * * * *"}, '^cron "61 [* ]+": minute must be'),
         ({"cron": " "}, "cron"),
         ({"at": "2030-01-01T00:00"}, "at must have timezone info"),
         ({"timezone": "Europe/Pariss"}, "timezone.*Europe/Paris"),

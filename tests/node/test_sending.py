@@ -5,6 +5,8 @@ from secrets import token_hex
 
 import pytest
 
+from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.runs import actions
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import wait_for
 
@@ -144,3 +146,16 @@ def test_a_name_is_checked_against_executor_networks_once_resolved(make_admin, m
     [run] = admin.post(f"/jobs/{job}/trigger")["runs"]
     wait_for(lambda: "outside executor_networks" in admin.get(f"/runs/{run}")["message"])
     assert stub.calls == []
+
+
+def test_a_run_that_was_waiting_for_a_restart_is_sent_only_once_its_result_can_be_heard(
+    make_admin, make_stub
+):
+    admin = make_admin().start()
+    stub = make_stub(admin, "billing").register()
+    job = admin.post("/jobs", {"app": "billing", "name": "job", "handler": "work"})
+    admin.kill()
+    [run] = actions.trigger(admin.ctx, SYSTEM, job["id"])
+    admin.start()
+    assert admin.wait_for_run(run)["state"] == "succeeded"
+    assert len(stub.runs) == 1

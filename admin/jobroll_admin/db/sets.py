@@ -6,7 +6,7 @@ would cost more than the database spends on the row.
 
 from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, cast
 
 from msgspec import json
 from sqlalchemy import (
@@ -182,14 +182,13 @@ def _upsert(database: str, table: Table, key: Names, replace: Names, add: Names)
     new = insert.inserted if dialect is mysql else insert.excluded
     changes = {name: new[name] for name in replace}
     changes |= {name: table.c[name] + new[name] for name in add}
-    statement: Insert
     if dialect is mysql:
         statement = insert.on_duplicate_key_update(changes or {key[0]: new[key[0]]})
     elif changes:
         statement = insert.on_conflict_do_update(index_elements=key, set_=changes)
     else:
         statement = insert.on_conflict_do_nothing(index_elements=key)
-    return statement
+    return cast(Insert, statement)
 
 
 def _quoted(conn: Connection, columns: Sequence[str]) -> list[str]:

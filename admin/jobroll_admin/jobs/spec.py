@@ -150,10 +150,7 @@ class JobSpec(BaseModel):
             raise Invalid("shards cannot go with the broadcast route: it makes one per executor.")
         if self.starts_at and self.ends_at and self.ends_at < self.starts_at:
             raise Invalid("ends_at must not be before starts_at.")
-        try:
-            self.schedule()
-        except Invalid as error:
-            raise Invalid(f"{given[0]}: {error}") from None
+        self.schedule()
         return self
 
     def schedule(self) -> Schedule | None:
