@@ -1,5 +1,6 @@
 """Pydantic's findings as one sentence that names the field, the rule and the value."""
 
+import re
 import reprlib
 from collections.abc import Collection
 
@@ -21,7 +22,7 @@ def explain(error: ValidationError, known: Collection[str] = ()) -> str:
 
 
 def _sentence(problem: ErrorDetails, known: Collection[str]) -> str:
-    field = ".".join(map(str, problem["loc"]))
+    field = ".".join(part for part in problem["loc"] if isinstance(part, str))
     match problem["type"]:
         case "extra_forbidden":
             return f"{field} is not a known name.{suggestion(str(problem['loc'][-1]), known)}"
@@ -32,6 +33,8 @@ def _sentence(problem: ErrorDetails, known: Collection[str]) -> str:
             return reason if reason.startswith(field) else f"{field}: {reason}"
         case _:
             _, should, rule = problem["msg"].partition(" should ")
+            # What follows is about pydantic's parser, not about the value.
+            rule = re.split(", (?:unable to|got|invalid|input|unexpected) ", rule)[0]
             subject = field or "The input"
             rule = f"{subject} must {rule}" if should else f"{subject}: {problem['msg']}"
             if any(word in field for word in SECRET_WORDS):

@@ -35,7 +35,7 @@ class Puller:
         pull = Pull(self._app, address, self._boot, runs, stopping, WAIT_SECONDS)
         answer = await self._link.call("/api/jobroll/pull", Work, pull, wait=WAIT_SECONDS)
         work = answer.body
-        self._stopping.intersection_update(self._runner.claims())
+        self._stopping.intersection_update(self._runner.run_ids())
         self._stopping.update(stop.id for stop in work.stops)
         for declined in self._runner.accept(work):
             self._outbox.add(Result(declined.id, "returned", claim=declined.claim))

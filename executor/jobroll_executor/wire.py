@@ -126,6 +126,7 @@ class Receipt(Message):
 class Pull(Message):
     """A long poll for work, which also acknowledges the work of earlier polls.
 
+    A wait ends with an empty reply, and the next poll gets the work.
     Runs that it cannot take go back as `returned` results. An admin with too many polls open
     answers at once, with a Retry-After header.
     """

@@ -220,6 +220,9 @@ def _chase(
     mail: list[Parcel | Recall],
 ) -> None:
     """An active run has passed its deadline: it is unacknowledged, timed out or slow to stop."""
+    if run.state == "sending" and member.pulls:
+        transitions.requeue(ledger, run, f"{run.address} did not come for it")
+        return
     if run.state == "sending":
         transitions.doubt(ledger, run, f"{run.address} did not acknowledge it in time")
     timeout_at = transitions.timeout_at(ledger, run)

@@ -1,21 +1,23 @@
 """Work for executors that the admin cannot reach, which they come and fetch.
 
-The engine claims their runs like any other. A claimed run simply stays on offer until a later
-poll lists it as held, so a reply that never arrived costs nothing.
+The engine claims their runs like any other. One that is still `sending` has surely not been
+fetched, so it can go elsewhere if its executor stays away. One that has been handed over stays on
+offer until a later poll lists it as held, so a reply that never arrived costs nothing.
 """
+
+from functools import partial
 
 from sqlalchemy import select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among
-from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.runs import transitions
 from jobroll_admin.runs.deliveries import Delivery, record_deliveries
-from jobroll_admin.runs.ledger import RUNS
+from jobroll_admin.runs.ledger import RUNS, Ledger, in_ledger
 from jobroll_admin.runs.records import ACTIVE, Run
 from jobroll_admin.runs.work import assignments
 from jobroll_admin.watch import Watch
-from jobroll_executor.wire import PULL_SCHEME, Pull, Stop, Work
+from jobroll_executor.wire import PULL_SCHEME, Assignment, Pull, Stop, Work
 
 # How soon a run claimed by another node is noticed. This node's engine says so at once.
 LOOK_SECONDS = 0.2
@@ -38,23 +40,21 @@ class PullDesk:
         work, known = self._collect(pull)
         if work.runs or work.stops or pull.wait <= 0:
             return work, False
-        if not self.watch.wait(lambda seen: not seen.get(pull.boot, known) <= known, pull.wait):
-            return work, True
-        return self._collect(pull)[0], False
+        waited = self.watch.wait(lambda seen: not seen.get(pull.boot, known) <= known, pull.wait)
+        # It may have died while it waited, so it gets its work only by asking once more.
+        return work, not waited
 
     def _collect(self, pull: Pull) -> tuple[Work, set[tuple[int, int, bool]]]:
-        ctx, held, stopping = self._ctx, set(pull.runs), set(pull.stopping)
+        held, stopping = set(pull.runs), set(pull.stopping)
         query = RUNS.where(runs.c.app == pull.app, runs.c.boot == pull.boot, *ON_OFFER)
-        with ctx.db.read() as conn:
+        with self._ctx.db.read() as conn:
             offered = [Run(*row) for row in conn.execute(query.order_by(runs.c.id))]
-            to_start = [run for run in offered if not run.stopping]
-            fresh = [run for run in to_start if (run.id, run.claim) not in held][:RUNS_PER_REPLY]
-            versions = select(jobs.c.id, jobs.c.version)
-            rows = conn.execute(versions.where(among(jobs.c.id, {run.job_id for run in fresh})))
-            rules = ctx.rules.load(conn, {id: version for id, version in rows})  # noqa: C416
-            new = assignments(conn, [(run, rules[run.job_id]) for run in fresh])
+        to_start = [run for run in offered if not run.stopping]
         if taken := [run for run in to_start if (run.id, run.claim) in held]:
-            record_deliveries(ctx, [Delivery("taken", r.job_id, r.id, r.claim) for r in taken])
+            news = [Delivery("taken", run.job_id, run.id, run.claim) for run in taken]
+            record_deliveries(self._ctx, news)
+        fresh = [run for run in to_start if (run.id, run.claim) not in held][:RUNS_PER_REPLY]
+        new = in_ledger(self._ctx, partial(_hand_over, fresh)) if fresh else []
         stops = [Stop(r.id, r.stopping) for r in offered if r.stopping and r.id not in stopping]
         return Work(pull.boot, new, stops), {(r.id, r.claim, bool(r.stopping)) for r in offered}
 
@@ -67,3 +67,14 @@ class PullDesk:
             for boot, id, claim, stopping in conn.execute(query):
                 offers.setdefault(boot, set()).add((id, claim, bool(stopping)))
         return offers
+
+
+def _hand_over(offered: list[Run], ledger: Ledger) -> list[Assignment]:
+    ledger.lock({run.job_id for run in offered})
+    claims = {(run.id, run.claim) for run in offered}
+    current = ledger.get([run.id for run in offered]).values()
+    still_its = [run for run in current if run.state in ACTIVE and (run.id, run.claim) in claims]
+    for run in still_its:
+        if run.state == "sending":
+            transitions.doubt(ledger, run, f"{run.address} has only just fetched it")
+    return assignments(ledger.conn, [(run, ledger.jobs[run.job_id].rules) for run in still_its])

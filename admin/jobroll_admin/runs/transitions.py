@@ -10,6 +10,8 @@ from jobroll_admin.runs.records import RETRIED, Cause, Run, State, Stopping
 RESEND_AFTER_MS = 1000
 # For others it only marks the doubt, so it waits until the sender has surely given up.
 DOUBT_AFTER_MS = 8000
+# A pull executor that found no place to wait asks again each second.
+FETCH_WITHIN_MS = 2000
 # A run that has not stopped is asked again this often.
 STOP_AGAIN_MS = 2000
 # The executor's own timeout should be the one that fires; the admin's is a backstop.
@@ -24,7 +26,8 @@ def claim(ledger: Ledger, run: Run, member: Member) -> None:
     run.app, run.address, run.boot = member.app, member.address, member.details.boot
     run.claim = max(ledger.now, run.created_at, run.claim + 1)
     run.started_at = ledger.now
-    run.deadline = ledger.now + (RESEND_AFTER_MS if run.boot else DOUBT_AFTER_MS)
+    patience = RESEND_AFTER_MS if run.boot else DOUBT_AFTER_MS
+    run.deadline = ledger.now + (FETCH_WITHIN_MS if member.pulls else patience)
 
 
 def confirm(ledger: Ledger, run: Run) -> None:
