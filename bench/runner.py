@@ -35,9 +35,11 @@ JOBROLL_ONLY: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
     "stampede": registry.stampede,
     "cluster": fires.cluster,
     "bulk": tools.bulk,
+    "import": tools.import_xxl,
     "cli": tools.cli,
     "history": history.history,
     "old-fires": history.old_fires,
+    "pruning": history.pruning,
 }
 MEASURES: dict[str, Callable[[Any, Options], Awaitable[Figures]]] = SIDE_BY_SIDE | JOBROLL_ONLY
 GROUPS = {"speed": list(SIDE_BY_SIDE), "wide": list(JOBROLL_ONLY)}

@@ -5,18 +5,22 @@ import re
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import requests
+from sqlalchemy import func, select
 
 from bench.errors import BenchError
 from bench.jobroll import Jobroll
 from bench.measures.fires import fires
 from bench.net import Client
 from bench.options import Figures, Options, say
-from bench.past import BUSIEST, ROUNDS, write_past
+from bench.past import BUSIEST, HOURS, ROUNDS, write_past
 from bench.stubs import register
 from bench.timing import each, percentile, seconds_for
+from jobroll_admin.db.database import Database
+from jobroll_admin.db.tables.runs import runs as run_table
 
 _APPS = [f"app-{number}" for number in range(100)]
 _JOBS_PER_EXECUTOR = 5
@@ -58,6 +62,22 @@ async def history(admin: Jobroll, options: Options) -> Figures:
 async def old_fires(admin: Jobroll, options: Options) -> Figures:
     runs = await _grow_old(admin, options)
     return {f"{runs:,} runs stored: {name}": n for name, n in (await fires(admin, options)).items()}
+
+
+async def pruning(admin: Jobroll, options: Options) -> Figures:
+    """Half of the history has expired, so the pruner is at work throughout."""
+    admin.env["JOBROLL_RETENTION_DAYS"] = str(HOURS // 24 // 2)
+    await _grow_old(admin, options)
+    with closing(Database(admin.env["JOBROLL_DATABASE_URL"])) as db:
+        began, stored = time.monotonic(), _count_past(db)
+        figures = {f"while pruning: {k}": n for k, n in (await fires(admin, options)).items()}
+        rate = (stored - _count_past(db)) / (time.monotonic() - began)
+    return figures | {"while pruning: runs deleted a second": rate}
+
+
+def _count_past(db: Database) -> int:
+    with db.read() as conn:
+        return conn.execute(select(func.count()).where(run_table.c.app.in_(_APPS))).scalar_one()
 
 
 async def _grow_old(admin: Jobroll, options: Options) -> int:

@@ -7,6 +7,8 @@ from bench.jobroll import Jobroll
 from bench.options import Figures, Options
 from bench.stubs import new_app
 from bench.timing import seconds_for
+from tests.support.databases import MariaDB
+from tests.xxl.old_database import OldDatabase
 
 
 async def bulk(admin: Jobroll, options: Options) -> Figures:
@@ -29,6 +31,16 @@ async def bulk(admin: Jobroll, options: Options) -> Figures:
     if not (await admin.api.call("GET", f"/jobs?app={copy}&limit=1"))["items"]:
         raise BenchError("jobroll apply created no jobs")
     return figures
+
+
+async def import_xxl(admin: Jobroll, options: Options) -> Figures:
+    with MariaDB() as server:
+        old = OldDatabase(server.create_database())
+        crons = (f"0 {n % 60} {n // 60 % 24} * * ?" for n in range(options.size))
+        old.jobs(*({"id": id, "schedule_conf": cron} for id, cron in enumerate(crons, 1)))
+        seconds = await seconds_for(admin.cli("import-xxl", old.url, "--timezone", "UTC"))
+    await admin.api.call("GET", f"/jobs/{options.size}")
+    return {f"{options.size:,} jobs: import from XXL-JOB, s": seconds}
 
 
 async def cli(admin: Jobroll, options: Options) -> Figures:
