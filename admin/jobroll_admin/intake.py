@@ -13,7 +13,8 @@ from jobroll_admin.runs.pull import PullDesk
 from jobroll_admin.runs.results import store_reports
 
 REGISTRY_THREADS = 2
-# In a burst, fewer and larger commits of results leave the CPU to the runs that are still to go.
+# In a burst, fewer and larger commits leave the CPU to the calls and the runs still to come.
+REGISTRY_REST_SECONDS = 0.0005
 RESULTS_REST_SECONDS = 0.005
 
 
@@ -22,7 +23,9 @@ class Intake:
         self.ctx = ctx
         self.feed = Feed(ctx, places=POLL_PLACES)
         self.pulls = PullDesk(ctx, places=POLL_PLACES)
-        self.beats = GroupCommit("registry", self._store_beats, REGISTRY_THREADS)
+        self.beats = GroupCommit(
+            "registry", self._store_beats, REGISTRY_THREADS, rest=REGISTRY_REST_SECONDS
+        )
         self.reports = GroupCommit(
             "results", partial(store_reports, ctx), rest=RESULTS_REST_SECONDS
         )

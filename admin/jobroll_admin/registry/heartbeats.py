@@ -19,6 +19,10 @@ GROUP = "EXECUTOR"
 # A heartbeat from a replaced boot is a straggler if it comes this soon, and a rival after that.
 STRAGGLER_MS = 10_000
 
+KNOWN = among(job_registry.c.fingerprint, name="marks")
+RENEW = update(job_registry).where(KNOWN)
+RENEWED = select(job_registry.c.id, job_registry.c.fingerprint, job_registry.c.runs).where(KNOWN)
+
 
 class Beat(Struct, frozen=True, gc=False):
     kind: Literal["alive", "removal"]
@@ -58,12 +62,11 @@ def store_beats(ctx: Context, beats: Sequence[Beat]) -> bool:
 
 
 def _renew(conn: Connection, now: int, beats: dict[str, Beat]) -> set[str]:
-    known = among(job_registry.c.fingerprint, beats.keys())
-    matched = conn.execute(update(job_registry).where(known).values(update_time=now)).rowcount
+    marks: dict[str, Any] = {"marks": beats.keys()}
+    matched = conn.execute(RENEW, marks | {"update_time": now}).rowcount
     if matched == len(beats) and all(beat.runs is None for beat in beats.values()):
         return set(beats)
-    query = select(job_registry.c.id, job_registry.c.fingerprint, job_registry.c.runs)
-    rows = conn.execute(query.where(known)).all()
+    rows = conn.execute(RENEWED, marks).all()
     held = [(id, beats[mark].runs) for id, mark, runs in rows if runs != beats[mark].runs]
     update_rows(conn, job_registry, ["runs"], held)
     return {row.fingerprint for row in rows}
