@@ -10,6 +10,8 @@ from jobroll_admin.errors import Invalid
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MILLISECOND = timedelta(milliseconds=1)
 NAME_LIMIT = 255
+# The most that a column for an id or a count can hold.
+LARGEST_INTEGER = 2**63 - 1
 # PostgreSQL refuses NUL, and no database takes half of a surrogate pair.
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 CONTROL = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")

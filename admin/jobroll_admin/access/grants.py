@@ -37,10 +37,6 @@ def load_grants(stored: str) -> Grants:
     return json.decode(stored, type=Grants)
 
 
-def grants_of(who: Principal) -> Grants:
-    return {EVERY_APP: who.everywhere, **who.grants} if who.everywhere else dict(who.grants)
-
-
 def role_in(grants: Grants, app: str) -> Role | None:
     return max(grants.get(app), grants.get(EVERY_APP), key=RANK.__getitem__)
 

@@ -11,14 +11,12 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 
 from jobroll_admin.db import paging
 from jobroll_admin.errors import Invalid
-from jobroll_admin.text import UNSTORABLE, to_datetime, to_millis
+from jobroll_admin.text import LARGEST_INTEGER, UNSTORABLE, to_datetime, to_millis
 from jobroll_executor.replies import Page
 
 T = TypeVar("T")
 U = TypeVar("U")
 S = TypeVar("S", bound=Struct)
-
-LARGEST_ID = 2**63 - 1
 
 
 class Body(BaseModel):
@@ -41,11 +39,11 @@ def _rfc_3339(value: Any) -> str:
     return re.sub(r"(?<=:\d\d) (?=\d\d:\d\d$)", "+", value.strip())
 
 
-Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
+Id = Annotated[int, Field(ge=1, le=LARGEST_INTEGER)]
 Text = Annotated[str, Field(max_length=1000), AfterValidator(_storable)]
 Time = Annotated[AwareDatetime, BeforeValidator(_rfc_3339)]
 Limit = Annotated[int, Field(ge=1, le=paging.MAX_LIMIT)]
-Cursor = Annotated[int, Field(ge=0, le=LARGEST_ID, description="`next` of the page before.")]
+Cursor = Annotated[int, Field(ge=0, le=LARGEST_INTEGER, description="`next` of the page before.")]
 
 
 def millis(moment: datetime | None) -> int | None:

@@ -5,10 +5,10 @@ from itertools import islice
 from msgspec import Struct
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.api.fields import LARGEST_ID, Limit, Text, Time
+from jobroll_admin.api.fields import Limit, Text, Time
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.jobs.schedule import build_schedule, find_zone
-from jobroll_admin.text import to_datetime, to_millis
+from jobroll_admin.text import LARGEST_INTEGER, to_datetime, to_millis
 from jobroll_admin.web import context
 from jobroll_executor.replies import Moment
 
@@ -33,5 +33,5 @@ def preview_schedule(
     schedule = build_schedule(cron=cron, every=None, at=None, timezone=zone)
     assert schedule
     start = to_millis(after) if after else context().db.now()
-    times = islice(schedule.between(start + 1, LARGEST_ID), count)
+    times = islice(schedule.between(start + 1, LARGEST_INTEGER), count)
     return Preview([to_datetime(due) for due in times])

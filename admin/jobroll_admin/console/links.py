@@ -8,16 +8,14 @@ from werkzeug.routing import IntegerConverter, Map
 
 from jobroll_admin.db.paging import MAX_LIMIT
 from jobroll_admin.errors import Invalid
-from jobroll_admin.text import NAME_LIMIT, storable
-
-LARGEST_ID = 2**63 - 1
+from jobroll_admin.text import LARGEST_INTEGER, NAME_LIMIT, storable
 
 
 class IdConverter(IntegerConverter):
     """`<id:name>` in a route. A number too large for the database is a page that does not exist."""
 
     def __init__(self, map: Map) -> None:
-        super().__init__(map, max=LARGEST_ID)
+        super().__init__(map, max=LARGEST_INTEGER)
 
 
 def is_poll() -> bool:
@@ -27,7 +25,7 @@ def is_poll() -> bool:
 
 def id_arg(name: str = "cursor") -> int | None:
     value = request.args.get(name, type=int)
-    return value if value is not None and 0 <= value <= LARGEST_ID else None
+    return value if value is not None and 0 <= value <= LARGEST_INTEGER else None
 
 
 def text_arg(name: str) -> str | None:
@@ -36,7 +34,7 @@ def text_arg(name: str) -> str | None:
 
 def chosen_ids() -> list[int]:
     """The ticked rows of a list."""
-    ids = [id for id in request.form.getlist("id", type=int) if 0 <= id <= LARGEST_ID]
+    ids = [id for id in request.form.getlist("id", type=int) if 0 <= id <= LARGEST_INTEGER]
     if not 1 <= len(ids) <= MAX_LIMIT:
         raise Invalid(f"Choose from 1 to {MAX_LIMIT:,} rows; got {len(ids):,}.")
     return list(dict.fromkeys(ids))

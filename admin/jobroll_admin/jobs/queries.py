@@ -11,7 +11,7 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
 from jobroll_admin.db.sets import among
-from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
+from jobroll_admin.db.tables.jobs import job_waits, jobs
 from jobroll_admin.jobs.spec import JobSpec
 from jobroll_admin.registry.mirror import Membership
 
@@ -106,12 +106,6 @@ def list_jobs(
     query = select(jobs).where(*where).order_by(jobs.c.id.desc()).limit(limit + 1)
     with ctx.db.read() as conn:
         return page_of([_job(row) for row in conn.execute(query)], limit, lambda job: job.id)
-
-
-def list_children(ctx: Context, who: Principal, job: Job) -> list[Job]:
-    children = select(job_parents.c.job_id).where(job_parents.c.parent_id == job.id)
-    with ctx.db.read() as conn:
-        return load_jobs(conn, jobs.c.id.in_(children), who.sees(jobs.c.app))
 
 
 def list_waits(ctx: Context, job: Job, limit: int = 20) -> list[Wait]:

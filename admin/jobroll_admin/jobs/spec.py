@@ -19,7 +19,7 @@ from pydantic import (
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.rules import Misfire, Overlap, Route
 from jobroll_admin.jobs.schedule import Schedule, build_schedule, find_zone
-from jobroll_admin.text import NAME_LIMIT, UNSTORABLE, clean_name
+from jobroll_admin.text import LARGEST_INTEGER, NAME_LIMIT, UNSTORABLE, clean_name
 from jobroll_admin.validation import explain
 
 PARAMS_LIMIT = 65_536
@@ -74,7 +74,7 @@ Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 NUMBER = BeforeValidator(_no_boolean)
 Seconds = Annotated[int, Field(ge=0, le=YEAR), NUMBER]
 Period = Annotated[int, Field(ge=1, le=10 * YEAR), NUMBER]
-Id = Annotated[int, Field(strict=True, ge=1, le=2**63 - 1)]
+Id = Annotated[int, Field(strict=True, ge=1, le=LARGEST_INTEGER)]
 Parents = Annotated[list[Id | Text], Field(max_length=100), AfterValidator(_distinct)]
 
 

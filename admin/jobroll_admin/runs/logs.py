@@ -7,12 +7,11 @@ from sqlalchemy import Connection, func, select
 
 from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.runs import run_logs, run_progress
-from jobroll_admin.text import storable
+from jobroll_admin.text import LARGEST_INTEGER, storable
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL, LogChunk, Progress
 
 # The tail opens with a line that marks the cut.
 TAIL_LIMIT = LOG_TAIL + 1000
-LARGEST_COUNT = 2**63 - 1
 
 
 class Log(Struct):
@@ -56,7 +55,7 @@ def store_progress(conn: Connection, reports: Iterable[Progress]) -> None:
     rows = {
         each.id: {"run_id": each.id, "done": each.done, "total": each.total}
         for each in reports
-        if 0 <= each.done <= LARGEST_COUNT and 0 <= each.total <= LARGEST_COUNT
+        if 0 <= each.done <= LARGEST_INTEGER and 0 <= each.total <= LARGEST_INTEGER
     }
     upsert(conn, run_progress, list(rows.values()), replace=["done", "total"])
 

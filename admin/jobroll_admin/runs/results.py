@@ -18,12 +18,11 @@ from jobroll_admin.runs.dependants import children_of, fire_children
 from jobroll_admin.runs.ledger import Ledger, in_ledger
 from jobroll_admin.runs.logs import store_logs, store_progress
 from jobroll_admin.runs.records import ACTIVE, RETRIED, Run, State
-from jobroll_admin.text import storable
+from jobroll_admin.text import LARGEST_INTEGER, storable
 from jobroll_executor.wire import MESSAGE_LIMIT, LogChunk, Progress, Report, Result
 
 Item = TypeVar("Item", Result, LogChunk, Progress)
 
-LARGEST_ID = 2**63 - 1
 # A returned run waits this long, or it would bounce between executors that are all full.
 RETURN_PAUSE_MS = 100
 OWNERS = (
@@ -51,7 +50,7 @@ def _store(ledger: Ledger, submissions: Sequence[Submission]) -> None:
         for _, report, _ in submissions
         for items in (report.results, report.logs, report.progress)
         for item in items
-        if 0 < item.id <= LARGEST_ID
+        if 0 < item.id <= LARGEST_INTEGER
     }
     owners = {id: (job_id, app) for id, job_id, app in fetch_rows(conn, OWNERS, ids=ids)}
 

@@ -39,7 +39,6 @@ MISFIRES: dict[str, Misfire] = {"FIRE_ONCE_NOW": "once", "DO_NOTHING": "skip"}
 BEAN = "BEAN"
 # XXL-JOB looks for runs to retry this often.
 RETRY_SECONDS = 10
-LARGEST_ID = 2**63 - 1
 
 
 class Fields(BaseModel):

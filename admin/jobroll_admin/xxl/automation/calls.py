@@ -14,14 +14,14 @@ from jobroll_admin.access.sessions import principal_for_session
 from jobroll_admin.errors import Invalid, NotFound
 from jobroll_admin.jobs.schedule import find_zone
 from jobroll_admin.registry.apps import App, list_apps
-from jobroll_admin.text import NAME_LIMIT, storable, to_datetime
+from jobroll_admin.text import LARGEST_INTEGER, NAME_LIMIT, storable, to_datetime
 from jobroll_admin.web import context
-from jobroll_admin.xxl.jobinfo import LARGEST_ID, Fields, M, parse_fields
+from jobroll_admin.xxl.jobinfo import Fields, M, parse_fields
 from jobroll_admin.xxl.replies import SUCCESS
 
 Reply = dict[str, Any]
 View = TypeVar("View", bound=Callable[..., Any])
-Id = Annotated[int, Field(ge=1, le=LARGEST_ID)]
+Id = Annotated[int, Field(ge=1, le=LARGEST_INTEGER)]
 Filter = Annotated[str, AfterValidator(lambda text: storable(text.strip(), NAME_LIMIT))]
 
 OLD_COOKIE, COOKIE = "XXL_JOB_LOGIN_IDENTITY", "xxl_job_login_token"

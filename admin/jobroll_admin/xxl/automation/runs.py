@@ -12,7 +12,7 @@ from jobroll_admin.registry.apps import list_apps
 from jobroll_admin.runs.actions import kill
 from jobroll_admin.runs.queries import list_runs
 from jobroll_admin.runs.records import FAILURES, OPEN, Run, State
-from jobroll_admin.text import to_millis
+from jobroll_admin.text import LARGEST_INTEGER, to_millis
 from jobroll_admin.web import context
 from jobroll_admin.xxl.automation.calls import (
     TIME_FORMAT,
@@ -28,7 +28,7 @@ from jobroll_admin.xxl.automation.calls import (
     reply,
     time_of,
 )
-from jobroll_admin.xxl.jobinfo import LARGEST_ID, Fields
+from jobroll_admin.xxl.jobinfo import Fields
 from jobroll_admin.xxl.logs import read_log
 from jobroll_admin.xxl.replies import FAILURE, SUCCESS, TIMEOUT
 
@@ -45,7 +45,7 @@ DEEPEST = 20_000
 
 class Search(Paging):
     job_group: int = 0
-    job_id: int = Field(0, le=LARGEST_ID)
+    job_id: int = Field(0, le=LARGEST_INTEGER)
     log_status: int = 0
     filter_time: Filter = ""
 
