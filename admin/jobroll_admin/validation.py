@@ -3,11 +3,14 @@
 import re
 import reprlib
 from collections.abc import Collection
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from jobroll_admin.text import suggestion
+from jobroll_admin.text import LARGEST_INTEGER, suggestion
+
+Id = Annotated[int, Field(ge=1, le=LARGEST_INTEGER)]
 
 SHOWN = 3
 # The value of a field whose name has one of these is never repeated.
