@@ -1,9 +1,9 @@
 """The package that workers embed. Importing it starts no thread and opens no socket."""
 
+from jobroll_executor.discovery.replica import Change
 from jobroll_executor.errors import Fail, JobrollError, NoExecutor, Retry
 from jobroll_executor.executor import Executor
 from jobroll_executor.registry import Registry
-from jobroll_executor.replica import Change
 from jobroll_executor.run import Run
 
 __all__ = ["Change", "Executor", "Fail", "JobrollError", "NoExecutor", "Registry", "Retry", "Run"]

@@ -14,8 +14,8 @@ import msgspec
 
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.errors import AdminError, JobrollError
+from jobroll_executor.plumbing.rest import Rest
 from jobroll_executor.replies import Fired, LogPart, Outcome, RunRecord
-from jobroll_executor.rest import Rest
 
 T = TypeVar("T")
 

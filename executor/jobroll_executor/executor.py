@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from jobroll_executor.credentials import find_admin
-from jobroll_executor.declaration import declare_job
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.handler import Context, Handler
-from jobroll_executor.options import Options, as_labels, checked_name
+from jobroll_executor.handlers.handler import Context, Handler
+from jobroll_executor.worker.declaration import declare_job
+from jobroll_executor.worker.options import Options, as_labels, checked_name
 
 if TYPE_CHECKING:
-    from jobroll_executor.boot import Boot
+    from jobroll_executor.worker.boot import Boot
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -101,7 +101,7 @@ class Executor:
 
     def serve(self) -> None:
         """Work until SIGTERM or Ctrl-C. Raises if the admin refuses the token or jobs."""
-        from jobroll_executor.boot import log_to_console, shutdown_signals
+        from jobroll_executor.worker.boot import log_to_console, shutdown_signals
 
         log_to_console()
         with shutdown_signals(self._running_boot) as requested:
@@ -158,7 +158,7 @@ class Executor:
 
     def _start(self, handler_loop: asyncio.AbstractEventLoop | None) -> "Boot":
         # Imported late: the HTTP library alone takes longer than the rest of the package.
-        from jobroll_executor.boot import Boot
+        from jobroll_executor.worker.boot import Boot
 
         if boot := self._running_boot():
             return boot

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
-from jobroll_executor.background import LoopThread
 from jobroll_executor.credentials import find_admin
+from jobroll_executor.discovery.picker import Picker
+from jobroll_executor.discovery.replica import Change, Replica
 from jobroll_executor.errors import JobrollError, NoExecutor
-from jobroll_executor.pool import Pool
-from jobroll_executor.replica import Change, Replica
+from jobroll_executor.plumbing.background import LoopThread
 
 if TYPE_CHECKING:
-    from jobroll_executor.follower import Follower
+    from jobroll_executor.discovery.follower import Follower
 
 
 class Registry:
@@ -47,7 +47,7 @@ class Registry:
     def start(self) -> None:
         """Fetch the registry and begin to follow it. Raises if the admin refuses the token."""
         # Imported late: the HTTP library alone takes longer than the rest of the package.
-        from jobroll_executor.follower import Follower
+        from jobroll_executor.discovery.follower import Follower
 
         if self._pid == os.getpid():
             return
@@ -84,13 +84,13 @@ class Registry:
     def executors(self, app: str) -> dict[str, dict[str, str]]:
         """The metadata of each of an app's executors, by address."""
         with self._replica.lock:
-            addresses = self._pool(app, None).addresses
+            addresses = self._picker(app, None).addresses
             return {address: dict(self._replica.apps[app][address]) for address in addresses}
 
     def addresses(self, app: str, *, metadata: Mapping[str, object] | None = None) -> list[str]:
         """The sorted addresses of an app's executors, or of those that have all of `metadata`."""
         with self._replica.lock:
-            return list(self._pool(app, metadata).addresses)
+            return list(self._picker(app, metadata).addresses)
 
     def pick(
         self,
@@ -108,16 +108,16 @@ class Registry:
         if route not in ("round", "random"):
             raise JobrollError(f'route must be "round" or "random", or give key=; got {route!r}.')
         with self._replica.lock:
-            pool = self._pool(app, metadata)
-            if pool.addresses:
+            picker = self._picker(app, metadata)
+            if picker.addresses:
                 if key is not None:
-                    return pool.for_key(str(key))
-                return pool.next_in_turn() if route == "round" else pool.at_random()
+                    return picker.for_key(str(key))
+                return picker.next_in_turn() if route == "round" else picker.at_random()
         labels = f" with metadata {dict(metadata)}" if metadata else ""
         unknown = " The admin has not answered yet." if self.age == math.inf else ""
         raise NoExecutor(f"App {app!r} has no executor{labels}.{unknown}")
 
-    def _pool(self, app: str, metadata: Mapping[str, object] | None) -> Pool:
+    def _picker(self, app: str, metadata: Mapping[str, object] | None) -> Picker:
         if self._follower is None:
             raise JobrollError("Start the registry first: `with Registry() as registry:`.")
-        return self._replica.pool(app, metadata)
+        return self._replica.picker(app, metadata)

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from jobroll_executor.handler import Context, Handler
+from jobroll_executor.handlers.handler import Context, Handler
+from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.run import Run
-from jobroll_executor.runlog import RunLog
 from jobroll_executor.wire import Assignment
 
 

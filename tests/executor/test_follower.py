@@ -5,9 +5,9 @@ import asyncio
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from jobroll_executor import follower
 from jobroll_executor.credentials import AdminAccess
-from jobroll_executor.replica import Replica
+from jobroll_executor.discovery import follower
+from jobroll_executor.discovery.replica import Replica
 
 EMPTY = {"hash": "0" * 64, "apps": {}, "events": []}
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobroll_executor.runlog import RunLog
+from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.testing import run_handler
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL
 

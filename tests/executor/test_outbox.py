@@ -4,10 +4,10 @@ import asyncio
 import stat
 
 from jobroll_executor.errors import AdminError
-from jobroll_executor.outbox import Outbox
-from jobroll_executor.reporter import Reporter
-from jobroll_executor.spool import Spool, state_folder
 from jobroll_executor.wire import LogChunk, Report, Result
+from jobroll_executor.worker.outbox import Outbox
+from jobroll_executor.worker.reporter import Reporter
+from jobroll_executor.worker.spool import Spool, state_folder
 
 ADMINS = ["http://a", "http://b"]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from jobroll_executor.digest import entry_digest, format_digest
-from jobroll_executor.pool import Pool
-from jobroll_executor.replica import Change, Delta, Replica, Snapshot
+from jobroll_executor.discovery.picker import Picker
+from jobroll_executor.discovery.replica import Change, Delta, Replica, Snapshot
 
 GUIDE = Path(__file__).parents[2] / "docs" / "discovery.md"
 ADDRESSES = [f"http://10.0.0.{n}:9999/" for n in range(10)]
@@ -27,9 +27,9 @@ def test_a_delta_that_would_not_give_the_admins_hash_changes_nothing():
     assert replica.apps == {}
 
 
-def test_a_filtered_pool_follows_a_change_of_metadata():
+def test_a_filtered_picker_follows_a_change_of_metadata():
     replica = Replica()
-    in_europe = replica.pool("billing", {"zone": "eu"})
+    in_europe = replica.picker("billing", {"zone": "eu"})
     for zone, expected in ("eu", ADDRESSES[:1]), ("us", []):
         change = Change("update", "billing", ADDRESSES[0], {"zone": zone})
         digest = format_digest(entry_digest("billing", change.address, change.metadata))
@@ -38,12 +38,12 @@ def test_a_filtered_pool_follows_a_change_of_metadata():
 
 
 def test_keys_spread_over_all_and_a_removal_moves_only_its_own():
-    pool, keys = Pool(ADDRESSES), [str(n) for n in range(5000)]
-    before = {key: pool.for_key(key) for key in keys}
+    picker, keys = Picker(ADDRESSES), [str(n) for n in range(5000)]
+    before = {key: picker.for_key(key) for key in keys}
     assert all(300 < Counter(before.values())[address] < 700 for address in ADDRESSES)
 
-    pool.remove(ADDRESSES[3])
-    assert {before[key] for key in keys if pool.for_key(key) != before[key]} == {ADDRESSES[3]}
+    picker.remove(ADDRESSES[3])
+    assert {before[key] for key in keys if picker.for_key(key) != before[key]} == {ADDRESSES[3]}
 
-    pool.add(ADDRESSES[3])
-    assert {key: pool.for_key(key) for key in keys} == before
+    picker.add(ADDRESSES[3])
+    assert {key: picker.for_key(key) for key in keys} == before

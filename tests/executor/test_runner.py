@@ -5,13 +5,13 @@ import threading
 
 import pytest
 
-from jobroll_executor import outbox as outbox_module
-from jobroll_executor.handler import Handler
-from jobroll_executor.launcher import Launcher
-from jobroll_executor.outbox import Outbox
-from jobroll_executor.runner import Runner
-from jobroll_executor.spool import Spool
+from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.wire import Assignment, Stop, Work
+from jobroll_executor.worker import outbox as outbox_module
+from jobroll_executor.worker.launcher import Launcher
+from jobroll_executor.worker.outbox import Outbox
+from jobroll_executor.worker.runner import Runner
+from jobroll_executor.worker.spool import Spool
 
 
 class Rig:

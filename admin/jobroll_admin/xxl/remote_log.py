@@ -9,7 +9,7 @@ from jobroll_admin.engine.transport import NoAnswer, NotSent, Transport
 from jobroll_admin.registry.members import Member
 from jobroll_admin.runs.records import Run
 from jobroll_admin.xxl.replies import SUCCESS, parse_reply
-from jobroll_executor.runlog import RunLog
+from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.wire import LOG_TAIL
 
 FETCH_SECONDS = 10

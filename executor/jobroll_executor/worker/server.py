@@ -14,9 +14,9 @@ import msgspec
 from aiohttp import web
 
 from jobroll_executor.errors import AdminError, JobrollError
-from jobroll_executor.options import Options
-from jobroll_executor.runner import Runner
 from jobroll_executor.wire import BODY_LIMIT, TOKEN_HEADER, Receipt, Reply, Work
+from jobroll_executor.worker.options import Options
+from jobroll_executor.worker.runner import Runner
 
 WORK_PATH = "/jobroll/work"
 

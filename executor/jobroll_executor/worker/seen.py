@@ -17,7 +17,7 @@ class _Entry(NamedTuple):
     scheduled_at: int | None
 
 
-class Ledger:
+class SeenRuns:
     def __init__(self) -> None:
         self._entries: OrderedDict[int, _Entry] = OrderedDict()
 

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from jobroll_executor.arguments import Arguments
-from jobroll_executor.capture import Write, capture
 from jobroll_executor.errors import Fail, JobrollError, Retry
+from jobroll_executor.handlers.arguments import Arguments
+from jobroll_executor.handlers.capture import Write, capture
+from jobroll_executor.handlers.runlog import storable
 from jobroll_executor.run import Run
-from jobroll_executor.runlog import storable
 from jobroll_executor.wire import MESSAGE_LIMIT, Result
 
 Context = Callable[[], AbstractContextManager[object]]

@@ -13,25 +13,25 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from jobroll_executor.background import log, repeat, wait_for
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.errors import AdminError, JobrollError
-from jobroll_executor.handler import Handler
-from jobroll_executor.heartbeat import Heartbeat
-from jobroll_executor.keeper import PATIENCE_SECONDS
-from jobroll_executor.launcher import Launcher
-from jobroll_executor.link import REPLY_SECONDS, Link
-from jobroll_executor.options import Options, heartbeat_seconds
-from jobroll_executor.outbox import Outbox
-from jobroll_executor.process import Processes
-from jobroll_executor.pull import Puller
-from jobroll_executor.reporter import Reporter
-from jobroll_executor.runner import Runner
-from jobroll_executor.server import Server
-from jobroll_executor.spool import Spool, state_folder
+from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.plumbing.background import log, repeat, wait_for
+from jobroll_executor.plumbing.link import REPLY_SECONDS, Link
+from jobroll_executor.processes.keeper import PATIENCE_SECONDS
+from jobroll_executor.processes.parent import Processes
 from jobroll_executor.wire import APP_HEADER, PULL_SCHEME, TOKEN_HEADER, Presence
-from jobroll_executor.xxl.logs import Logs
-from jobroll_executor.xxl.routes import Routes
+from jobroll_executor.worker.heartbeat import Heartbeat
+from jobroll_executor.worker.launcher import Launcher
+from jobroll_executor.worker.options import Options, heartbeat_seconds
+from jobroll_executor.worker.outbox import Outbox
+from jobroll_executor.worker.pull import Puller
+from jobroll_executor.worker.reporter import Reporter
+from jobroll_executor.worker.runner import Runner
+from jobroll_executor.worker.server import Server
+from jobroll_executor.worker.spool import Spool, state_folder
+from jobroll_executor.worker.xxl.logs import Logs
+from jobroll_executor.worker.xxl.routes import Routes
 
 # How long a start or a stop waits for an admin that does not answer.
 CONTACT_SECONDS = 3

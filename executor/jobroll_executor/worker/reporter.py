@@ -1,10 +1,10 @@
 """Sends a report in the form that the admin understands, past any part that it refuses."""
 
-from jobroll_executor.background import log
 from jobroll_executor.errors import AdminError
-from jobroll_executor.link import Link
+from jobroll_executor.plumbing.background import log
+from jobroll_executor.plumbing.link import Link
 from jobroll_executor.wire import LogChunk, Progress, Reply, Report, Result
-from jobroll_executor.xxl.callback import Callback
+from jobroll_executor.worker.xxl.callback import Callback
 
 _NEVER_ACCEPTED = (400, 413)
 

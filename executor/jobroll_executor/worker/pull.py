@@ -3,11 +3,11 @@
 import asyncio
 
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.heartbeat import Heartbeat
-from jobroll_executor.link import Link
-from jobroll_executor.outbox import Outbox
-from jobroll_executor.runner import Runner
+from jobroll_executor.plumbing.link import Link
 from jobroll_executor.wire import Assignment, Pull, Result, Work
+from jobroll_executor.worker.heartbeat import Heartbeat
+from jobroll_executor.worker.outbox import Outbox
+from jobroll_executor.worker.runner import Runner
 
 WAIT_SECONDS = 10
 STUCK_SECONDS = 1

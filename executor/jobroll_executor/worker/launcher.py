@@ -8,11 +8,11 @@ import queue
 import threading
 from collections.abc import Callable, Mapping
 
-from jobroll_executor.handler import Handler, as_message
-from jobroll_executor.process import Processes
+from jobroll_executor.handlers.handler import Handler, as_message
+from jobroll_executor.handlers.runlog import RunLog
+from jobroll_executor.processes.parent import Processes
+from jobroll_executor.processes.scripts import INTERPRETERS
 from jobroll_executor.run import Run
-from jobroll_executor.runlog import RunLog
-from jobroll_executor.scripts import INTERPRETERS
 from jobroll_executor.wire import Assignment, Result
 
 Done = Callable[[Result], None]

@@ -15,8 +15,8 @@ from typing import BinaryIO
 
 import msgspec
 
-from jobroll_executor.capture import Write, capture_every_thread
-from jobroll_executor.handler import Handler, as_message
+from jobroll_executor.handlers.capture import Write, capture_every_thread
+from jobroll_executor.handlers.handler import Handler, as_message
 from jobroll_executor.run import Run
 from jobroll_executor.wire import Progress, Result
 

@@ -13,12 +13,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobroll_executor.background import wait_for
 from jobroll_executor.errors import JobrollError
+from jobroll_executor.handlers.runlog import RunLog
+from jobroll_executor.plumbing.background import wait_for
 from jobroll_executor.run import Run
-from jobroll_executor.runlog import RunLog
-from jobroll_executor.spool import Finished, Spool
 from jobroll_executor.wire import LogChunk, Progress, Report, Result
+from jobroll_executor.worker.spool import Finished, Spool
 
 MOST_RESULTS = 10_000
 MOST_CHARACTERS = 50_000_000

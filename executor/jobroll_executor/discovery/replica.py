@@ -7,11 +7,11 @@ from typing import Literal
 import msgspec
 
 from jobroll_executor.digest import entry_digest, format_digest
-from jobroll_executor.options import as_labels
-from jobroll_executor.pool import Pool
+from jobroll_executor.discovery.picker import Picker
+from jobroll_executor.worker.options import as_labels
 
 # Filters are few in practice. This bounds a caller who makes them from user input.
-MOST_POOLS = 1000
+MOST_PICKERS = 1000
 
 Metadata = dict[str, str]
 Labels = frozenset[tuple[str, str]]
@@ -49,19 +49,19 @@ class Replica:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.apps: dict[str, dict[str, Metadata]] = {}
-        self._pools: dict[tuple[str, Labels], Pool] = {}
+        self._pickers: dict[tuple[str, Labels], Picker] = {}
         self._digest = 0
 
-    def pool(self, app: str, metadata: Mapping[str, object] | None) -> Pool:
+    def picker(self, app: str, metadata: Mapping[str, object] | None) -> Picker:
         labels = frozenset(as_labels(metadata).items() if metadata else ())
-        pool = self._pools.get((app, labels))
-        if pool is None:
-            if len(self._pools) >= MOST_POOLS:
-                del self._pools[next(iter(self._pools))]
+        picker = self._pickers.get((app, labels))
+        if picker is None:
+            if len(self._pickers) >= MOST_PICKERS:
+                del self._pickers[next(iter(self._pickers))]
             members = self.apps.get(app, {}).items()
-            pool = Pool(address for address, found in members if _matches(found, labels))
-            self._pools[app, labels] = pool
-        return pool
+            picker = Picker(address for address, found in members if _matches(found, labels))
+            self._pickers[app, labels] = picker
+        return picker
 
     def apply(self, delta: Delta) -> list[Change] | None:
         """Returns what changed, or None if the hashes would differ."""
@@ -110,9 +110,9 @@ class Replica:
             members[change.address] = new
         elif not members:
             del self.apps[change.app]
-        for (app, labels), pool in self._pools.items():
+        for (app, labels), picker in self._pickers.items():
             if app == change.app and _matches(old, labels) != _matches(new, labels):
-                (pool.add if _matches(new, labels) else pool.remove)(change.address)
+                (picker.add if _matches(new, labels) else picker.remove)(change.address)
 
 
 def _matches(metadata: Metadata | None, labels: Labels) -> bool:

@@ -12,14 +12,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from jobroll_executor.background import log
-from jobroll_executor.handler import as_message
-from jobroll_executor.launcher import Interrupt, Launcher
-from jobroll_executor.ledger import Ledger
-from jobroll_executor.outbox import Outbox
+from jobroll_executor.handlers.handler import as_message
+from jobroll_executor.handlers.runlog import RunLog
+from jobroll_executor.plumbing.background import log
 from jobroll_executor.run import Run
-from jobroll_executor.runlog import RunLog
 from jobroll_executor.wire import Assignment, Result, Work
+from jobroll_executor.worker.launcher import Interrupt, Launcher
+from jobroll_executor.worker.outbox import Outbox
+from jobroll_executor.worker.seen import SeenRuns
 
 # Long enough for a burst of quick runs to flow through, short enough to try another executor.
 WAIT_SECONDS = 0.25
@@ -47,7 +47,7 @@ class Runner:
         self._outbox = outbox
         self._concurrency = concurrency
         self._loop = asyncio.get_running_loop()
-        self._ledger = Ledger()
+        self._seen = SeenRuns()
         self._waiting: OrderedDict[int, Held] = OrderedDict()
         self._running: dict[int, Held] = {}
         self._last_start = 0.0
@@ -111,12 +111,12 @@ class Runner:
     def _offer(self, assignment: Assignment) -> bool:
         if assignment.id in self._running or assignment.id in self._waiting:
             return True
-        if verdict := self._ledger.verdict(assignment):
+        if verdict := self._seen.verdict(assignment):
             return verdict != "declined"
         if self.leaving or self._outbox.full or self._saturated():
-            self._ledger.record(assignment, "declined")
+            self._seen.record(assignment, "declined")
             return False
-        self._ledger.record(assignment, "taken")
+        self._seen.record(assignment, "taken")
         if objection := self._launcher.objection(assignment):
             self._outbox.add(Result(assignment.id, "failed", objection, assignment.claim))
         else:
@@ -129,8 +129,8 @@ class Runner:
         )
 
     def _forbid(self, run_id: int, outcome: Ending) -> None:
-        if not self._ledger.has_answered_for(run_id):
-            self._ledger.forbid(run_id)
+        if not self._seen.has_answered_for(run_id):
+            self._seen.forbid(run_id)
             self._outbox.add(Result(run_id, outcome, "Stopped before it reached the executor."))
 
     def _return_overdue(self) -> None:
@@ -143,7 +143,7 @@ class Runner:
 
     def _hand_back(self, held: Held) -> None:
         del self._waiting[held.run.id]
-        self._ledger.record(held.assignment, "returned")
+        self._seen.record(held.assignment, "returned")
         self._outbox.add(Result(held.run.id, "returned", claim=held.assignment.claim))
 
     def _fill_slots(self) -> None:

@@ -11,7 +11,7 @@ POINTS = 64
 _POINTS = struct.Struct(f">{POINTS}Q")
 
 
-class Pool:
+class Picker:
     def __init__(self, addresses: Iterable[str]) -> None:
         self.addresses = sorted(addresses)
         # Many clients start together, and should not all begin with the same executor.

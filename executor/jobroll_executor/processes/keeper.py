@@ -1,13 +1,4 @@
-"""The forked side of `process=True` and of scripts.
-
-    worker ── spare ── template ── keeper ── the run, leading a process group of its own
-
-The template is forked when the executor starts, so a run inherits the application as it stood
-then, and none of the locks or connections that the worker's threads have taken since. For the
-same reason the worker cannot replace a template that was killed, so a spare copy does. A keeper
-watches one run. It ends the run's group when the worker hangs up, which also happens when the
-worker dies. The run and then its keeper write JSON lines to the worker.
-"""
+"""The spare, the template and the keepers: the processes between the worker and its runs."""
 
 import contextlib
 import contextvars
@@ -24,10 +15,10 @@ from pathlib import Path
 
 import msgspec
 
-from jobroll_executor.child import Note, call_handler, redirect_output, send_note
-from jobroll_executor.handler import Handler
+from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.processes.child import Note, call_handler, redirect_output, send_note
+from jobroll_executor.processes.scripts import write_script
 from jobroll_executor.run import Run
-from jobroll_executor.scripts import write_script
 from jobroll_executor.wire import Assignment
 
 # Between SIGTERM and SIGKILL.

@@ -12,12 +12,12 @@ from typing import Annotated
 
 import msgspec
 
-from jobroll_executor.launcher import Launcher
-from jobroll_executor.ledger import REMEMBERED
-from jobroll_executor.outbox import Outbox
-from jobroll_executor.runner import Ending, Held, Runner
 from jobroll_executor.wire import LOG_HEAD, Assignment, Reply, Result, Script
-from jobroll_executor.xxl.logs import Logs
+from jobroll_executor.worker.launcher import Launcher
+from jobroll_executor.worker.outbox import Outbox
+from jobroll_executor.worker.runner import Ending, Held, Runner
+from jobroll_executor.worker.seen import REMEMBERED
+from jobroll_executor.worker.xxl.logs import Logs
 
 MOST_OPEN = 10_000
 

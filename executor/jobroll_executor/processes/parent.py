@@ -1,4 +1,4 @@
-"""The worker's side of a run in a process of its own. `keeper` describes the other side."""
+"""The worker's side of a run in a process of its own."""
 
 import asyncio
 import codecs
@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from jobroll_executor.background import wait_for
-from jobroll_executor.child import Note
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.handler import Handler
-from jobroll_executor.keeper import fork, serve_spare
+from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.handlers.runlog import RunLog
+from jobroll_executor.plumbing.background import wait_for
+from jobroll_executor.processes.child import Note
+from jobroll_executor.processes.keeper import fork, serve_spare
 from jobroll_executor.run import Run
-from jobroll_executor.runlog import RunLog
 from jobroll_executor.wire import BODY_LIMIT, Assignment, Result
 
 # A daemon that left the run's group may hold its output open for ever.

@@ -10,12 +10,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from jobroll_executor.background import LoopThread
 from jobroll_executor.credentials import AdminAccess
-from jobroll_executor.handler import Handler
-from jobroll_executor.options import Options
-from jobroll_executor.process import Processes
-from jobroll_executor.service import Service
+from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.plumbing.background import LoopThread
+from jobroll_executor.processes.parent import Processes
+from jobroll_executor.worker.options import Options
+from jobroll_executor.worker.service import Service
 
 _running: set["Boot"] = set()
 

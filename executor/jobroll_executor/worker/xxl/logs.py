@@ -5,9 +5,9 @@ import contextlib
 import time
 from pathlib import Path
 
-from jobroll_executor.background import log
-from jobroll_executor.link import Link
-from jobroll_executor.spool import write_private
+from jobroll_executor.plumbing.background import log
+from jobroll_executor.plumbing.link import Link
+from jobroll_executor.worker.spool import write_private
 
 KEEP_SECONDS = 30 * 24 * 3600
 PRUNE_EVERY_SECONDS = 3600

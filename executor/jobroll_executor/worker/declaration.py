@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.options import checked_name
+from jobroll_executor.worker.options import checked_name
 
 
 def declare_job(handler: str, fields: dict[str, Any]) -> dict[str, Any]:

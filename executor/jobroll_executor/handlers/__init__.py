@@ -1,0 +1,1 @@
+"""Calling a user's function: its arguments, its output and its result. No network here."""
