@@ -7,14 +7,17 @@ from jobroll_admin.api import metrics, v1, workers
 from jobroll_admin.console.mount import init_console
 from jobroll_admin.intake import Intake
 from jobroll_admin.proxy import behind_proxy
+from jobroll_admin.runs.log_reader import LogReader
 from jobroll_admin.xxl.automation.mount import init_automation
 from jobroll_admin.xxl.gateway import PREFIXES, Gateway
+from jobroll_admin.xxl.live_logs import LiveLogs
 from jobroll_executor.wire import BODY_LIMIT
 
 
 def create_app(intake: Intake) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.extensions["jobroll"] = intake
+    app.extensions["jobroll.logs"] = LogReader(intake.ctx, LiveLogs(intake.ctx).read)
     app.config["MAX_CONTENT_LENGTH"] = BODY_LIMIT
 
     @app.get("/healthz")

@@ -4,6 +4,7 @@ from flask import current_app
 
 from jobroll_admin.context import Context
 from jobroll_admin.intake import Intake
+from jobroll_admin.runs.log_reader import LogReader
 
 
 def intake() -> Intake:
@@ -13,3 +14,8 @@ def intake() -> Intake:
 
 def context() -> Context:
     return intake().ctx
+
+
+def log_reader() -> LogReader:
+    found: LogReader = current_app.extensions["jobroll.logs"]
+    return found

@@ -6,8 +6,9 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.jobs.edit import create_jobs
 from jobroll_admin.jobs.spec import parse_spec
 from jobroll_admin.runs import actions
+from jobroll_admin.runs.log_reader import LogReader
 from jobroll_admin.runs.queries import get_run
-from jobroll_admin.xxl.logs import read_log
+from jobroll_admin.xxl.live_logs import LiveLogs
 from tests.support.waiting import wait_for
 
 _numbers = itertools.count()
@@ -16,6 +17,7 @@ _numbers = itertools.count()
 class Jobs:
     def __init__(self, admin, app):
         self.ctx, self.app = admin.ctx, app
+        self.logs = LogReader(self.ctx, LiveLogs(self.ctx).read)
 
     def create(self, handler="work", **fields):
         fields = {"app": self.app, "name": f"job-{next(_numbers)}", "handler": handler} | fields
@@ -35,7 +37,7 @@ class Jobs:
         return get_run(self.ctx, SYSTEM, run_id)
 
     def log(self, run_id, offset=0):
-        return read_log(self.ctx, SYSTEM, run_id, offset)
+        return self.logs.read(SYSTEM, run_id, offset)
 
     def wait(self, run_id, condition):
         wait_for(lambda: condition(self.run(run_id)), f"run {run_id}")

@@ -10,7 +10,6 @@ from jobroll_admin.errors import NotFound
 from jobroll_admin.registry.apps import save_app
 from jobroll_admin.runs.logs import load_log
 from jobroll_admin.xxl.log_copier import AGAIN_MS, GIVE_UP_MS, copy_logs
-from jobroll_admin.xxl.logs import read_log
 from jobroll_admin.xxl.remote_log import CUT
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL
 from tests.support.admin import PASSWORD
@@ -73,7 +72,7 @@ def test_a_follower_gets_each_line_once(jobs, stub, style):
     assert (rest.head, rest.done, stub.bodies("/log")[0]["fromLineNum"]) == ("four\n", True, 4)
     assert jobs.log(run_id, 2).head == "two\nthree\nfour\n"
     with pytest.raises(NotFound):
-        read_log(jobs.ctx, Principal("outsider"), run_id)
+        jobs.logs.read(Principal("outsider"), run_id)
 
 
 @pytest.mark.parametrize(

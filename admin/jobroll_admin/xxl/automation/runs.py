@@ -13,7 +13,7 @@ from jobroll_admin.runs.actions import kill
 from jobroll_admin.runs.queries import list_runs
 from jobroll_admin.runs.records import FAILURES, OPEN, Run, State
 from jobroll_admin.text import LARGEST_INTEGER, to_millis
-from jobroll_admin.web import context
+from jobroll_admin.web import context, log_reader
 from jobroll_admin.xxl.automation.calls import (
     TIME_FORMAT,
     Filter,
@@ -29,7 +29,6 @@ from jobroll_admin.xxl.automation.calls import (
     time_of,
 )
 from jobroll_admin.xxl.jobinfo import Fields
-from jobroll_admin.xxl.logs import read_log
 from jobroll_admin.xxl.replies import FAILURE, SUCCESS, TIMEOUT
 
 STATUSES: dict[int, tuple[State, ...]] = {
@@ -83,7 +82,7 @@ def list_logs() -> Reply:
 @call("/joblog/logDetailCat")
 def read_lines() -> Reply:
     who, wanted = caller(), fields(Lines)
-    log = read_log(context(), who, wanted.log_id)
+    log = log_reader().read(who, wanted.log_id)
     if log.problem and not log.head:
         return reply(code=FAILURE, message=log.problem)
     # A line is read only once, so neither half a line nor the changing tail is shown yet.
