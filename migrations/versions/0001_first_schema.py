@@ -194,6 +194,7 @@ def upgrade() -> None:
         sa.Column("wake_at", sa.BigInteger(), nullable=True),
         sa.Column("starved_at", sa.BigInteger(), nullable=True),
         sa.Column("queued", sa.Integer(), nullable=False),
+        sa.Column("retrying", sa.Integer(), nullable=False),
         sa.Column("turn", sa.BigInteger(), nullable=False),
         sa.Column("failing_run", sa.BigInteger(), nullable=True),
         sa.Column("failing_shard", sa.Integer(), nullable=False),
