@@ -83,3 +83,74 @@ def test_a_paused_child_says_why_it_did_not_run(world):
     assert [run.message for run in world.runs(child)] == [
         "Its parents succeeded, but the job is paused."
     ]
+
+
+@pytest.fixture
+def roots(world):
+    """Two hourly roots, and their child."""
+    a, b = (world.job(name, every=3600) for name in "ab")
+    return a, b, world.job("child", after=[a, b])
+
+
+def redo(world, job_id, run):
+    actions.backfill(world.ctx, SYSTEM, job_id, run.scheduled_at, run.scheduled_at)
+
+
+def waits(world, job_id):
+    return [wait.parents for wait in list_waits(world.ctx, world.get_job(job_id))]
+
+
+def test_backfilling_the_root_that_failed_releases_the_child_once(world, roots):
+    a, _, child = roots
+    of_a, of_b = world.step(3600)
+    world.finish(of_a, outcome="failed"), world.finish(of_b)
+    redo(world, a, of_a), drain(world)
+    assert [run.scheduled_at for run in world.runs(child)] == [of_a.scheduled_at]
+    actions.rerun(world.ctx, SYSTEM, of_b.id), drain(world)
+    assert (len(world.runs(child)), waits(world, child)) == (1, [])
+
+
+def test_the_child_follows_each_backfill_of_either_root(world, roots):
+    a, b, child = roots
+    grandchild = world.job("grandchild", after=[child, a])
+    due = world.step(3600)
+    world.finish(*due), drain(world)
+    for count, root in enumerate([a, b, b, a, a, a, b], 2):
+        redo(world, root, due[0]), drain(world)
+        assert (len(world.runs(child)), len(world.runs(grandchild))) == (count, count)
+
+
+def test_the_child_waits_for_a_backfill_of_the_other_root_that_has_not_succeeded(world, roots):
+    a, b, child = roots
+    due = world.step(3600)
+    world.finish(*due), drain(world)
+    redo(world, a, due[0]), drain(world)
+    redo(world, a, due[0]), redo(world, b, due[0])
+    of_a, of_b = world.step()
+    world.finish(of_a), world.finish(of_b, outcome="failed")
+    assert (len(world.runs(child)), waits(world, child)) == (2, [[b]])
+    actions.rerun(world.ctx, SYSTEM, of_b.id), drain(world)
+    assert (len(world.runs(child)), waits(world, child)) == (3, [])
+
+
+def test_a_slow_root_meets_the_other_roots_backfill(world, roots):
+    a, b, child = roots
+    of_a, of_b = world.step(3600)
+    world.finish(of_a, outcome="failed")
+    redo(world, a, of_a), drain(world)
+    assert waits(world, child) == [[b]]
+    world.finish(of_b)
+    assert (len(world.runs(child)), waits(world, child)) == (1, [])
+
+
+def test_a_backfill_of_a_shared_root_is_awaited_down_every_branch(world):
+    root = world.job("root", every=3600)
+    long = world.job("long", after=[world.job("between", after=[root])])
+    child = world.job("child", after=[root, long])
+    [due] = world.step(3600)
+    world.finish(due), drain(world)
+    redo(world, root, due)
+    world.finish(*world.step())
+    assert (len(world.runs(child)), waits(world, child)) == (1, [[long]])
+    drain(world)
+    assert (len(world.runs(child)), waits(world, child)) == (2, [])
