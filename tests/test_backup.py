@@ -47,9 +47,13 @@ def test_a_backup_of_a_busy_admin_restores_into_a_working_one(make_admin, make_s
     [
         ("data/jobroll.db", {}, "exists already"),
         ("nowhere/copy.db", {}, "No such file or directory"),
+        ("nowhere/", {}, "No such file or directory"),
         ("copy.db", {"JOBROLL_DATA_DIR": "elsewhere"}, "There is no database at"),
+        ("nowhere/", {}, "No such file or directory"),
         ("copy.db", {"JOBROLL_DATABASE_URL": "sqlite:///notes.txt"}, "file is not a database"),
+        ("nowhere/", {}, "No such file or directory"),
         ("copy.db", {"JOBROLL_DATABASE_URL": "postgresql://127.0.0.1/jobs"}, "pg_dump"),
+        ("nowhere/", {}, "No such file or directory"),
         ("copy.db", {"JOBROLL_DATABASE_URL": "mysql://127.0.0.1/jobs"}, "mysqldump"),
     ],
 )

@@ -49,6 +49,8 @@ def _split(value: Any) -> Any:
 
 Token = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
 Seconds = Annotated[float, Field(gt=0, le=365 * 86400)]
+Networks = Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)]
+LogFormat = Annotated[Literal["text", "json"], BeforeValidator(lambda text: str(text).lower())]
 
 
 class Settings(BaseSettings):
@@ -68,14 +70,12 @@ class Settings(BaseSettings):
     event_retention_seconds: Seconds = 86400
     timezone: str = "UTC"
     retention_days: Annotated[int, Field(ge=1, le=36500)] = 30
-    executor_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = []
-    alert_networks: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = []
+    executor_networks: Networks = []
+    alert_networks: Networks = []
     smtp_url: SecretStr | None = None
-    log_format: Annotated[Literal["text", "json"], BeforeValidator(lambda v: str(v).lower())] = (
-        "text"
-    )
+    log_format: LogFormat = "text"
     public_url: PublicUrl | None = None
-    trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = []
+    trusted_proxies: Networks = []
     oidc_issuer: Issuer | None = None
     oidc_client_id: str | None = None
     oidc_client_secret: SecretStr | None = None
@@ -151,7 +151,16 @@ class Settings(BaseSettings):
     def database(self) -> str:
         if self.database_url:
             return self.database_url.get_secret_value()
-        return f"sqlite:///{self.data_dir.resolve() / 'jobroll.db'}"
+        return f"sqlite:///{self._default_database}"
+
+    @property
+    def has_database(self) -> bool:
+        """False before the first start on the default database, or in the wrong folder."""
+        return bool(self.database_url) or self._default_database.exists()
+
+    @property
+    def _default_database(self) -> Path:
+        return self.data_dir.resolve() / "jobroll.db"
 
     @property
     def sweep_ms(self) -> int:

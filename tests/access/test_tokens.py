@@ -20,7 +20,7 @@ def test_the_configured_and_the_local_token_are_administrators_and_no_other_is(l
     local = Credentials.read(lite.settings.data_dir).api_token
     assert principal_for_token(lite, f" {API_TOKEN}\n").is_admin
     assert principal_for_token(lite, local).is_admin
-    for wrong in (None, " ", ACCESS_TOKEN, API_TOKEN.upper(), "jobroll_\0é\ud800"):
+    for wrong in (" ", ACCESS_TOKEN, API_TOKEN.upper(), "jobroll_\0é\ud800"):
         with pytest.raises(Unauthenticated):
             principal_for_token(lite, wrong)
 

@@ -188,3 +188,20 @@ def test_a_list_tells_backfilled_runs_apart_by_the_time_they_are_for(client, wor
     world.trigger(job)
     shown = re.findall(r"For (\S+ \S+)", text_of(client.get("/runs")))
     assert shown == ["2030-03-04 02:00:00", "2030-03-03 02:00:00"]
+
+
+def test_a_job_in_several_kinds_of_trouble_has_one_row_on_the_home_page(client, world):
+    job = world.job(grace=5, expect_success_within=1)
+    world.start(job)
+    world.step(10)
+    world.start(job)
+    [row] = re.findall(r'<li id="\w+-\d+".*?</li>', client.get("/").text, re.DOTALL)
+    assert re.findall("Missed|No executor|Overdue", row) == ["Missed", "No executor", "Overdue"]
+
+
+def test_the_line_that_sets_an_executor_token_can_be_pasted_into_a_shell(make_ctx):
+    ctx = make_ctx(access_token="two $words")
+    save_app(ctx, SYSTEM, APP)
+    with closing(Intake(ctx)) as intake:
+        page = sign_in(create_app(intake).test_client()).get("/apps/1")
+    assert "export JOBROLL_ACCESS_TOKEN='two $words'" in text_of(page)

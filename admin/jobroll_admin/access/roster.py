@@ -11,17 +11,11 @@ from msgspec import Struct
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from jobroll_admin.access import audit
-from jobroll_admin.access.grants import (
-    Grants,
-    dump_grants,
-    load_grants,
-    principal_with,
-)
+from jobroll_admin.access.grants import Grants, dump_grants, load_grants, principal_with
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.access.secrets import digest
-from jobroll_admin.db.sets import upsert
+from jobroll_admin.db.locks import take_lock
 from jobroll_admin.db.tables.access import sessions, sign_in_failures, users
-from jobroll_admin.db.tables.cluster import locks
 from jobroll_admin.errors import Conflict, NotFound
 from jobroll_admin.text import clean_name
 
@@ -42,7 +36,7 @@ class User(Struct):
 
 
 def lock_users(conn: Connection) -> None:
-    upsert(conn, locks, [{"name": "users"}], replace=["name"])
+    take_lock(conn, "users")
 
 
 def name_key(name: str) -> str:

@@ -22,11 +22,12 @@ from jobroll_admin.access.secrets import digest, new_token
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.access import sessions, users
 from jobroll_admin.errors import Unauthenticated
+from jobroll_admin.units import DAY
 
 Door = Literal["console", "xxl"]
 """A session works only at the edge that began it: XXL-JOB's API has no CSRF protection."""
 
-SESSION_MS = 7 * 86_400_000
+SESSION_MS = 7 * DAY
 WRONG = "The name or the password is wrong."
 
 log = logging.getLogger(__name__)

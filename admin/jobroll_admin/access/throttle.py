@@ -13,8 +13,9 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select
 from jobroll_admin.db.tables.access import sign_in_failures as failures
 from jobroll_admin.errors import TooMany
 from jobroll_admin.text import NAME_LIMIT, storable
+from jobroll_admin.units import MINUTE
 
-WINDOW_MS = 10 * 60_000
+WINDOW_MS = 10 * MINUTE
 TIGHT_LIMIT = 10
 WIDE_LIMIT = 100
 
@@ -45,7 +46,7 @@ def check(conn: Connection, now: int, name_key: str, origin: str, *, familiar: b
     for counted, limit in limits:
         oldest = recent.where(counted).order_by(failures.c.at.desc()).offset(limit - 1).limit(1)
         if at := conn.scalar(oldest):
-            raise Throttled(math.ceil((at + WINDOW_MS - now) / 60_000))
+            raise Throttled(math.ceil((at + WINDOW_MS - now) / MINUTE))
 
 
 def count_failure(conn: Connection, now: int, name_key: str, origin: str) -> None:

@@ -35,11 +35,12 @@ from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
 from jobroll_admin.db.tables.access import api_tokens, users
 from jobroll_admin.errors import Forbidden, Invalid, NotFound, Unauthenticated
 from jobroll_admin.text import NAME_LIMIT, clean_name, storable, time_text
+from jobroll_admin.units import MINUTE
 from jobroll_executor.credentials import Credentials
 
 # Lets a secret scanner, or a person, tell what a stray token is for.
 PREFIX = "jobroll_"
-USE_NOTED_EVERY_MS = 60_000
+USE_NOTED_EVERY_MS = MINUTE
 EVERYTHING: Grants = {EVERY_APP: "editor"}
 
 PROVISIONING = Principal("provisioning token", is_admin=True, is_token=True)
@@ -67,9 +68,8 @@ class ApiToken(Struct):
     used_at: int | None
 
 
-def principal_for_token(ctx: Context, token: str | None) -> Principal:
-    if not (token := (token or "").strip()):
-        raise Unauthenticated("No API token was sent. Send `Authorization: Bearer TOKEN`.")
+def principal_for_token(ctx: Context, token: str) -> Principal:
+    token = token.strip()
     hashed, configured = digest(token), ctx.settings.api_token
     if configured and compare_digest(hashed, digest(configured.get_secret_value())):
         return PROVISIONING

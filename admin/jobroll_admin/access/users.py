@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from sqlalchemy import Connection, delete, select, update
 
 from jobroll_admin.access import audit
-from jobroll_admin.access.grants import (
-    clean_grants,
-)
+from jobroll_admin.access.grants import clean_grants
 from jobroll_admin.access.passwords import hash_new_password, wrap_unsalted
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.access.roster import (

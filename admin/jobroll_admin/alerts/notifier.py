@@ -13,17 +13,18 @@ from jobroll_admin.alerts.outbox import Alert, in_turn, load_alerts, store_alert
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.alerts import alerts, channels
+from jobroll_admin.units import MINUTE, SECOND
 
 POLL_SECONDS = 1
 BUSY_SECONDS = 0.1
 IN_FLIGHT = 200
 # If the node that is sending dies, another takes over after this long.
-LEASE_MS = 2 * ANSWER_SECONDS * 1000
+LEASE_MS = 2 * ANSWER_SECONDS * SECOND
 # A channel gets a few messages at once, and then one each pace.
 BURST = 3
-PACE_MS = 60_000
-FIRST_RETRY_MS = 2000
-LONGEST_RETRY_MS = 10 * 60_000
+PACE_MS = MINUTE
+FIRST_RETRY_MS = 2 * SECOND
+LONGEST_RETRY_MS = 10 * MINUTE
 
 log = logging.getLogger(__name__)
 

@@ -12,18 +12,19 @@ from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, select
 
 from jobroll_admin.context import Context
+from jobroll_admin.db.locks import take_lock
 from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.alerts import alerts
-from jobroll_admin.db.tables.cluster import locks
+from jobroll_admin.units import HOUR, MINUTE
 
 T = TypeVar("T")
 Kind = Literal["runs", "overdue", "executors"]
 
 # After a message, more of the same waits as long as the trouble has lasted, within these bounds.
-SHORTEST_QUIET_MS = 5 * 60_000
-LONGEST_QUIET_MS = 60 * 60_000
+SHORTEST_QUIET_MS = 5 * MINUTE
+LONGEST_QUIET_MS = HOUR
 # What has recovered and relapsed is believed only once it has stayed well for this long.
-STEADY_MS = 5 * 60_000
+STEADY_MS = 5 * MINUTE
 
 
 class News(Struct):
@@ -109,7 +110,7 @@ def in_turn(ctx: Context, work: Callable[[Connection], T]) -> T:
     """A transaction that no other change to alerts overlaps, on any node. Runs never wait on it."""
 
     def transact(conn: Connection) -> T:
-        upsert(conn, locks, [{"name": "alerts"}], replace=["name"])
+        take_lock(conn, "alerts")
         return work(conn)
 
     return ctx.db.write(transact)

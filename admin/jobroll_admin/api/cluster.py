@@ -9,10 +9,11 @@ from msgspec.structs import asdict
 from jobroll_admin import nodes
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.api.fields import Cursor, Id, Limit, present, show_page
+from jobroll_admin.api.fields import Cursor, Limit, present, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.text import to_datetime
+from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_executor.replies import Moment, Page
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
-from flask import Response, after_this_request, request
+from flask import after_this_request, request
 from pydantic import Field
 
 from jobroll_admin.access.tokens import principal_for_token
 from jobroll_admin.api.fields import Text
-from jobroll_admin.api.routing import Routes, bearer_token
+from jobroll_admin.api.routing import Routes, bearer_token, retry_soon
 from jobroll_admin.errors import Unauthenticated
 from jobroll_admin.registry.feed import Delta, Listing, Wanted
 from jobroll_admin.watch import LONGEST_WAIT_SECONDS
@@ -45,14 +45,9 @@ def get_registry_delta(sees: Sees, *, since: int, wait: Wait = 0, app: Text | No
     """List what has changed since a revision. 410 means: fetch the whole registry again."""
     delta, crowded = intake().feed.delta(since, _wanted(sees, app), wait)
     if crowded:
-        after_this_request(_ask_again_in_a_second)
+        after_this_request(retry_soon)
     return delta
 
 
 def _wanted(sees: Sees, app: str | None) -> Wanted:
     return lambda name: app in (None, name) and sees(name)
-
-
-def _ask_again_in_a_second(response: Response) -> Response:
-    response.headers["Retry-After"] = "1"
-    return response

@@ -39,7 +39,6 @@ def _rfc_3339(value: Any) -> str:
     return re.sub(r"(?<=:\d\d) (?=\d\d:\d\d$)", "+", value.strip())
 
 
-Id = Annotated[int, Field(ge=1, le=LARGEST_INTEGER)]
 Text = Annotated[str, Field(max_length=1000), AfterValidator(_storable)]
 Time = Annotated[AwareDatetime, BeforeValidator(_rfc_3339)]
 Limit = Annotated[int, Field(ge=1, le=paging.MAX_LIMIT)]

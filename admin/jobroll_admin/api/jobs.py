@@ -8,13 +8,14 @@ from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.api.fields import Body, Cursor, Id, Limit, Text, moment, show_page
+from jobroll_admin.api.fields import Body, Cursor, Limit, Text, moment, show_page
 from jobroll_admin.api.routing import Routes, as_object, check
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs import edit, files, queries
 from jobroll_admin.jobs.spec import JobSpec, parse_spec
 from jobroll_admin.text import to_datetime
+from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_executor.replies import Page
 

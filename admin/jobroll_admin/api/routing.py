@@ -48,6 +48,11 @@ def reply(value: object, status: int = 200) -> Response:
     return Response(_encode(value), status, headers, mimetype="application/json")
 
 
+def retry_soon(response: Response) -> Response:
+    response.headers["Retry-After"] = "1"
+    return response
+
+
 @dataclass
 class Operation:
     method: str

@@ -7,15 +7,15 @@ from flask import request
 from pydantic import BeforeValidator, Field, StrictBool
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.api.fields import Body, Cursor, Id, Limit, Text, Time, millis, moment, show_page
+from jobroll_admin.api.fields import Body, Cursor, Limit, Text, Time, millis, moment, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.runs import actions, queries
 from jobroll_admin.runs.outcomes import deciding_runs, progress_of
 from jobroll_admin.runs.records import OPEN, Run, State
 from jobroll_admin.text import to_datetime, to_millis
-from jobroll_admin.web import context
-from jobroll_admin.xxl.logs import read_log
+from jobroll_admin.validation import Id
+from jobroll_admin.web import context, log_reader
 from jobroll_executor.replies import Fired, LogPart, Outcome, Page, Progress, RunRecord
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
@@ -116,7 +116,7 @@ def get_log(
     who: Principal, run_id: Id, *, offset: Annotated[int, Field(ge=0, lt=2**31)] | None = None
 ) -> LogPart:
     """Read a run's log, or what has been added to it since `offset`."""
-    log = read_log(context(), who, run_id, offset or 0)
+    log = log_reader().read(who, run_id, offset or 0)
     # The end of a log that was cut keeps changing, so a follower gets it only once.
     tail = log.tail if log.done or offset is None else ""
     return LogPart(log.head + tail, log.done, log.offset, log.problem)

@@ -18,7 +18,7 @@ from jobroll_admin.api import (
     users,
 )
 from jobroll_admin.api.openapi import build_document
-from jobroll_admin.api.routing import reply
+from jobroll_admin.api.routing import reply, retry_soon
 from jobroll_admin.errors import Refusal, Unavailable
 from jobroll_admin.text import storable
 from jobroll_executor.replies import API_PREFIX, Failure, Reason
@@ -90,6 +90,4 @@ def _error(status: int, message: str) -> Response:
     response = reply(Failure(Reason(storable(message, MESSAGE_LIMIT))), status)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
-    elif status in (429, 503):
-        response.headers["Retry-After"] = "1"
-    return response
+    return retry_soon(response) if status in (429, 503) else response

@@ -7,6 +7,7 @@ from flask import Blueprint, Response, request
 from werkzeug.exceptions import HTTPException
 
 from jobroll_admin.access.executor_tokens import Scope
+from jobroll_admin.api.routing import reply, retry_soon
 from jobroll_admin.engine.transport import NoAnswer, NotSent, with_transport
 from jobroll_admin.errors import Invalid, Refusal, Unavailable
 from jobroll_admin.jobs.declared import declare_jobs
@@ -26,7 +27,7 @@ blueprint = Blueprint("workers", __name__, url_prefix="/api/jobroll")
 def report() -> Response:
     scope, message = _receive(wire.Report)
     intake().reports.submit(Submission(scope, message))
-    return _reply(wire.Reply(200))
+    return reply(wire.Reply(200))
 
 
 @blueprint.post("/declare")
@@ -34,7 +35,7 @@ def declare() -> Response:
     scope, message = _receive(wire.Declaration)
     message.app = _own_app(scope, message.app)
     declare_jobs(context(), message)
-    return _reply(wire.Reply(200))
+    return reply(wire.Reply(200))
 
 
 @blueprint.post("/pull")
@@ -42,10 +43,7 @@ def pull() -> Response:
     scope, message = _receive(wire.Pull)
     message.app, message.boot = _own_app(scope, message.app), clean_name(message.boot, "boot")
     work, crowded = intake().pulls.serve(message)
-    response = _reply(work)
-    if crowded:
-        response.headers["Retry-After"] = "1"
-    return response
+    return retry_soon(reply(work)) if crowded else reply(work)
 
 
 @blueprint.post("/probe")
@@ -60,23 +58,22 @@ def probe() -> Response:
         with_transport(ctx, lambda transport: transport.post(member, "/beat", {}))
     except (NotSent, NoAnswer) as error:
         raise Invalid(f"{error}.") from None
-    return _reply(wire.Reply(200))
+    return reply(wire.Reply(200))
 
 
 @blueprint.errorhandler(Refusal)
 @blueprint.errorhandler(Unavailable)
 def refuse(error: Refusal | Unavailable) -> Response:
-    return _reply(wire.Reply(error.status, str(error)), error.status)
+    return reply(wire.Reply(error.status, str(error)), error.status)
 
 
 @blueprint.errorhandler(HTTPException)
 def fail(error: HTTPException) -> Response:
-    return _reply(wire.Reply(error.code or 500, error.description), error.code or 500)
+    return reply(wire.Reply(error.code or 500, error.description), error.code or 500)
 
 
 def _receive(kind: type[M]) -> tuple[Scope, M]:
     scope = context().tokens.scope(request.headers.get(wire.TOKEN_HEADER))
-    request.max_content_length = wire.BODY_LIMIT
     try:
         return scope, msgspec.json.decode(request.get_data(), type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -87,8 +84,3 @@ def _own_app(scope: Scope, name: str) -> str:
     app = clean_name(name, "app")
     scope.require(app)
     return app
-
-
-def _reply(message: object, status: int = 200) -> Response:
-    headers = {wire.PROTOCOL_HEADER: wire.PROTOCOL}
-    return Response(msgspec.json.encode(message), status, headers, mimetype="application/json")

@@ -9,9 +9,9 @@ from jobroll_admin.cli.common import config_option, read_settings
 
 
 @click.command()
-@click.argument("target", type=click.Path(path_type=Path), default=".")
+@click.argument("target", type=click.Path(), default=".")
 @config_option
-def backup(target: Path, config: Path | None) -> None:
+def backup(target: str, config: Path | None) -> None:
     """Copy the SQLite database, even while the admin runs.
 
     TARGET is a new file, or a folder to put a dated file in; by default, the current one.
@@ -24,9 +24,9 @@ def backup(target: Path, config: Path | None) -> None:
     from jobroll_admin.db.backup import back_up
     from jobroll_admin.db.connect import parse_url
 
-    target = target.expanduser()
-    if target.is_dir():
-        target /= f"jobroll-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.db"
+    path = Path(target).expanduser()
+    if path.is_dir() or target.endswith("/"):
+        path /= f"jobroll-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.db"
     with Console(stderr=True).status("Copying the database"):
-        back_up(parse_url(settings.database), target)
-    click.echo(f"Backed up to {target} ({decimal(target.stat().st_size)}).")
+        back_up(parse_url(settings.database), path)
+    click.echo(f"Backed up to {path} ({decimal(path.stat().st_size)}).")

@@ -48,8 +48,7 @@ def open_context(config: Path | None) -> Iterator["Context"]:
     from jobroll_admin.context import Context
     from jobroll_admin.startup import prepare_database
 
-    if not (settings.database_url or (settings.data_dir / "jobroll.db").exists()):
-        # Right before an admin's first start, but more often the wrong folder.
+    if not settings.has_database:
         click.echo(
             f"Creating a new database in {settings.data_dir.resolve()}. For an admin that already "
             "exists, run this with its --config, JOBROLL_DATA_DIR or JOBROLL_DATABASE_URL.",

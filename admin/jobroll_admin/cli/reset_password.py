@@ -19,7 +19,7 @@ def reset_password(name: str, ask: bool, config: Path | None) -> None:
     Run it with the admin's settings. It ends the user's sessions and lifts any throttling.
     """
     settings = read_settings(config)
-    if not (settings.database_url or (settings.data_dir / "jobroll.db").exists()):
+    if not settings.has_database:
         # Going on would make an empty database, and print a password that opens nothing.
         raise JobrollError(
             f"There is no database in {settings.data_dir.resolve()}. Run this where the admin "

@@ -1,12 +1,14 @@
 """Apps: their titles, hand-entered addresses and tokens."""
 
+import shlex
+
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
 from jobroll_admin.access.secrets import new_token
 from jobroll_admin.console.links import id_arg, text_arg
-from jobroll_admin.console.signin import current_principal
+from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.db.paging import DEFAULT_LIMIT, page_of
 from jobroll_admin.errors import Conflict, Invalid, NotFound
 from jobroll_admin.registry import apps
@@ -14,16 +16,12 @@ from jobroll_admin.registry.overview import count_executors
 from jobroll_admin.web import context
 
 blueprint = Blueprint("apps", __name__, url_prefix="/apps")
-
-
-@blueprint.before_request
-def administrators_only() -> None:
-    current_principal().require_admin()
+blueprint.before_request(administrators_only)
 
 
 @blueprint.get("")
 def index() -> str:
-    search, start = (text_arg("search") or "").casefold(), id_arg() or 0
+    search, start = (text_arg("q") or "").casefold(), id_arg() or 0
     found = [app for app in _all() if search in f"{app.name}\n{app.title or ''}".casefold()]
     page = page_of(found[start:], DEFAULT_LIMIT, lambda _: start + DEFAULT_LIMIT)
     counts = count_executors(context(), current_principal())
@@ -81,6 +79,6 @@ def _save(app: apps.App | None) -> ResponseReturnValue:
 
 
 def _form(app: apps.App | None, error: Invalid | Conflict | None = None) -> ResponseReturnValue:
-    token = context().tokens.reveal(current_principal(), app.name) if app else None
-    page = render_template("access/app.html", app=app, token=token, error=error)
+    token = shlex.quote(context().tokens.reveal(current_principal(), app.name)) if app else None
+    page = render_template("access/app.html", app=app, quoted_token=token, error=error)
     return page, error.status if error else 200

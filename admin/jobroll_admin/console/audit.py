@@ -7,12 +7,12 @@ from jobroll_admin.console.links import id_arg
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.web import context
 
-PAGE_SIZE = 50
+PAGE = 50
 
 blueprint = Blueprint("audit", __name__)
 
 
 @blueprint.get("/audit")
 def index() -> str:
-    page = list_entries(context().db, current_principal(), cursor=id_arg(), limit=PAGE_SIZE)
+    page = list_entries(context().db, current_principal(), cursor=id_arg(), limit=PAGE)
     return render_template("access/audit.html", page=page)

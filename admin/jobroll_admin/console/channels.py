@@ -6,7 +6,7 @@ from flask_babel import gettext
 
 from jobroll_admin.alerts import channels
 from jobroll_admin.console.links import go_back, id_arg, text_arg
-from jobroll_admin.console.signin import current_principal
+from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.web import context
 
@@ -20,11 +20,7 @@ EXAMPLES = {
 }
 
 blueprint = Blueprint("channels", __name__, url_prefix="/channels")
-
-
-@blueprint.before_request
-def require_administrator() -> None:
-    current_principal().require_admin()
+blueprint.before_request(administrators_only)
 
 
 @blueprint.get("")

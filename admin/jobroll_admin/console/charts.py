@@ -7,6 +7,7 @@ from itertools import count
 from typing import Generic, TypeVar
 
 from jobroll_admin.runs.records import FAILURES, Run, State
+from jobroll_admin.units import MINUTE
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ def duration_chart(some: Sequence[Run]) -> Chart[Run]:
     timed = [(run, took) for run in reversed(some) if (took := time_taken(run)) is not None]
     longest = max((took for _, took in timed), default=0)
     top = next((step for step in ROUND_DURATIONS if step >= longest), 0)
-    top = top or _round_up(longest / 60_000, least=2) * 60_000
+    top = top or _round_up(longest / MINUTE, least=2) * MINUTE
     return Chart(top, [_bar(run, {run.state: max(took, 1)}, top) for run, took in timed])
 
 

@@ -26,7 +26,7 @@ def index() -> str:
         counts=count_executors(ctx, who),
         apps=[each.name for each in list_apps(ctx, who)],
         changes=recent_changes(ctx, who, app, CHANGES),
-        lease=ctx.settings.dead_seconds * 1000,
+        lease=ctx.settings.lease_ms,
     )
 
 

@@ -65,7 +65,7 @@ def backfill(job_id: int) -> ResponseReturnValue:
         start, end = (parse_moment(request.values.get(name, ""), name) for name in ("start", "end"))
         if start and end:
             # Due times that pass between the count and the click must not be added to it.
-            end = max(start, min(end, now())) if start <= end else end
+            end = min(end, max(start, now()))
             ctx, who = context(), current_principal()
             count = actions.backfill(ctx, who, job_id, start, end, dry_run=counting).count
             if not counting:

@@ -5,7 +5,6 @@ else has saved meanwhile, the form comes back with their changes beneath this pe
 """
 
 import re
-from collections.abc import Collection
 from itertools import islice
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
@@ -27,11 +26,10 @@ from jobroll_admin.jobs.schedule import find_zone
 from jobroll_admin.jobs.spec import SCHEDULE_FIELDS, JobSpec, parse_spec
 from jobroll_admin.registry.apps import list_apps
 from jobroll_admin.registry.overview import offered_handlers
-from jobroll_admin.text import to_datetime
+from jobroll_admin.text import LARGEST_INTEGER, to_datetime
 from jobroll_admin.web import context
 
 PREVIEWED = 5
-END_OF_TIME = 2**62
 
 blueprint = Blueprint("job_form", __name__, url_prefix="/jobs")
 
@@ -101,7 +99,7 @@ def _form(
         blank=_blank(),
         locked=job_fields.locked_inputs(from_code),
         error=error,
-        faulty=_faulty_input(str(error), job_fields.INPUTS),
+        faulty=_faulty_input(error) if error else None,
         theirs=theirs,
         apps=[app.name for app in list_apps(ctx, who) if who.can("editor", app.name)],
         channels=channel_names(ctx),
@@ -122,16 +120,16 @@ def _help(typed: Inputs) -> dict[str, object]:
     except Invalid as error:
         return {"handlers": handlers, "unreadable": str(error)}
     schedule = spec.schedule()
-    times = islice(schedule.between(now() + 1, END_OF_TIME), PREVIEWED) if schedule else ()
+    times = islice(schedule.between(now() + 1, LARGEST_INTEGER), PREVIEWED) if schedule else ()
     in_zone = find_zone(spec.timezone or "UTC")
     upcoming = [(at, to_datetime(at).astimezone(in_zone)) for at in times]
     return {"handlers": handlers, "spec": spec, "upcoming": upcoming}
 
 
-def _faulty_input(message: str, inputs: Collection[str]) -> str | None:
+def _faulty_input(refusal: Refusal) -> str | None:
     """A refusal opens with the name of the field that it is about."""
-    first = re.split(r"\W", message)[0]
-    return "parents" if first.startswith("after") else first if first in inputs else None
+    first = re.split(r"\W", str(refusal))[0]
+    return "parents" if first.startswith("after") else first if first in job_fields.INPUTS else None
 
 
 def _stored(job: Job) -> Inputs:

@@ -12,11 +12,11 @@ from jobroll_admin.db.paging import Page
 from jobroll_admin.jobs.queries import get_jobs, list_jobs
 from jobroll_admin.registry.apps import list_apps
 from jobroll_admin.runs import actions
-from jobroll_admin.runs.overview import last_attempts, progress_of
+from jobroll_admin.runs.outcomes import progress_of
+from jobroll_admin.runs.overview import last_attempts
 from jobroll_admin.runs.queries import get_run, job_names, list_runs, runs_of_fire
 from jobroll_admin.runs.records import FAILURES, OPEN, STATES, State
-from jobroll_admin.web import context
-from jobroll_admin.xxl.logs import read_log
+from jobroll_admin.web import context, log_reader
 
 PAGE = 40
 STATE_FILTERS: dict[str | None, tuple[State, ...]] = {
@@ -71,19 +71,19 @@ def show(run_id: int) -> str:
         job=get_jobs(ctx, who, [run.job_id]).get(run.job_id),
         attempts=[each for each in fire if each.shard == run.shard] or [run],
         shards=last_attempts(fire),
-        progress=progress_of(ctx, run),
-        log=read_log(ctx, who, run_id) if with_log else None,
+        progress=progress_of(ctx, [run]).get(run_id),
+        log=log_reader().read(who, run_id) if with_log else None,
     )
 
 
 @blueprint.get("/<id:run_id>/log")
 def log(run_id: int) -> dict[str, object]:
-    return asdict(read_log(context(), current_principal(), run_id, id_arg("offset") or 0))
+    return asdict(log_reader().read(current_principal(), run_id, id_arg("offset") or 0))
 
 
 @blueprint.get("/<id:run_id>/log.txt")
 def log_text(run_id: int) -> Response:
-    found = read_log(context(), current_principal(), run_id)
+    found = log_reader().read(current_principal(), run_id)
     return Response(found.head + found.tail, mimetype="text/plain")
 
 

@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
 from jobroll_admin.console.links import id_arg
-from jobroll_admin.console.signin import current_principal
+from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.jobs import scripts
 from jobroll_admin.jobs.queries import Job, get_job
@@ -21,11 +21,7 @@ FIRST_DRAFT = Script("GLUE_SHELL", '#!/bin/bash\necho "params: $1, shard $2 of $
 LINES_COMPARED = 3000
 
 blueprint = Blueprint("scripts", __name__, url_prefix="/jobs")
-
-
-@blueprint.before_request
-def administrators_only() -> None:
-    current_principal().require_admin()
+blueprint.before_request(administrators_only)
 
 
 @blueprint.route("/new-script", methods=["GET", "POST"])

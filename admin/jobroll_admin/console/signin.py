@@ -73,6 +73,10 @@ def current_principal() -> Principal:
     return principal
 
 
+def administrators_only() -> None:
+    current_principal().require_admin()
+
+
 def public(view: View) -> View:
     _public_views.add(view)
     return view

@@ -8,11 +8,12 @@ from jobroll_admin.access import oidc, users
 from jobroll_admin.access.roster import User
 from jobroll_admin.console.links import id_arg
 from jobroll_admin.console.rights import RightsForm
-from jobroll_admin.console.signin import current_principal
+from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.web import context
 
 blueprint = Blueprint("users", __name__, url_prefix="/users")
+blueprint.before_request(administrators_only)
 
 
 @blueprint.get("")
@@ -78,7 +79,6 @@ def _find(user_id: int) -> User:
 def _form(
     user: User | None, rights: RightsForm, error: Invalid | Conflict | None = None
 ) -> ResponseReturnValue:
-    current_principal().require_admin()
     uses_oidc = context().settings.oidc_issuer is not None
     page = render_template(
         "access/user.html", user=user, rights=rights, error=error, uses_oidc=uses_oidc

@@ -7,12 +7,12 @@ from sqlalchemy import Connection, Table, delete, func, select
 
 from jobroll_admin.context import Context
 from jobroll_admin.db.database import CommitInDoubt
+from jobroll_admin.db.locks import take_lock
 from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.alerts import metric_marks, metric_totals
-from jobroll_admin.db.tables.cluster import locks
 from jobroll_admin.db.tables.runs import run_counts
 from jobroll_admin.metrics.lateness import LATENESS
-from jobroll_admin.runs.ledger import HOUR
+from jobroll_admin.units import HOUR
 
 # A crash loses this much of the lateness histogram, and nothing of the outcomes.
 PASS_SECONDS = 5
@@ -35,7 +35,7 @@ class Totals:
         return PASS_SECONDS
 
     def _store(self, conn: Connection) -> None:
-        upsert(conn, locks, [{"name": "metrics"}], replace=["name"])
+        take_lock(conn, "metrics")
         rows = [
             {"metric": metric, "app": app, "label": label, "total": total}
             for metric, counts in (("lateness", self._lateness), ("runs", _new_outcomes(conn)))
