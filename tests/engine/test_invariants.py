@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.engine import dispatcher
+from jobroll_admin.engine import backlog
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.jobs.edit import patch_job
 from jobroll_admin.runs import actions
@@ -46,6 +46,7 @@ class History:
     def act(self):
         moves = [self.tick] * 5 + [self.finish] * 4 + [self.deliver] * 2 + [self.edit] * 3
         moves += [self.trigger, self.backfill, self.kill, self.rerun, self.churn, self.lose]
+        moves += [self.trigger_express] * 2
         with suppress(Conflict, Invalid):
             self.random.choice(moves)()
         self.runs = self.world.runs()
@@ -77,6 +78,10 @@ class History:
         at = self.random.choice([None, self.first_due])
         self.world.trigger(self.random.choice(self.jobs), scheduled_at=at)
 
+    def trigger_express(self):
+        with self.world.express():
+            self.trigger()
+
     def backfill(self):
         now = self.world.time
         actions.backfill(self.world.ctx, SYSTEM, self.random.choice(self.jobs), now - 40_000, now)
@@ -101,10 +106,13 @@ class History:
 
     def check(self):
         queued = Counter(run.job_id for run in self.runs if run.state == "queued")
+        retrying = Counter(
+            run.job_id for run in self.runs if (run.state, run.triggered_by) == ("queued", "retry")
+        )
         busy = {run.job_id for run in self.runs if run.state in ACTIVE}
         with self.world.ctx.db.read() as conn:
             for job in conn.execute(select(jobs)):
-                assert job.queued == queued[job.id]
+                assert (job.queued, job.retrying) == (queued[job.id], retrying[job.id])
                 assert not job.queued or job.wake_at or job.id in busy, "nothing will wake it"
         assert all(run.message for run in self.runs if run.state in ("skipped", "missed"))
         assert all(run.deadline for run in self.runs if run.stopping)
@@ -151,7 +159,7 @@ class History:
 @pytest.mark.parametrize("seed", range(2))
 def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeypatch):
     if seed % 2:
-        monkeypatch.setattr(dispatcher, "FRONT", 3)
+        monkeypatch.setattr(backlog, "FRONT", 3)
     world.join(1, boot="first"), world.join(2)
     history = History(world, seed)
     for _ in range(STEPS):

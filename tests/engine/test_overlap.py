@@ -142,3 +142,13 @@ def test_with_no_executor_misfire_all_keeps_a_hundred_fires_of_any_number_of_sha
     for _ in range(9):
         world.step(20)
     assert world.get_job(job).queued == 2 * 100
+
+
+def test_scheduled_fires_are_counted_at_the_back_of_a_long_queue(world):
+    world.join()
+    job = world.job(every=10)
+    actions.backfill(world.ctx, SYSTEM, job, world.time - 1_500_000, world.time)
+    for _ in range(13):
+        world.step(10)
+    scheduled = [run.state for run in world.runs(job) if run.triggered_by == "schedule"]
+    assert scheduled == ["queued"] * 10 + ["skipped"] * 3

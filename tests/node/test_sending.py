@@ -6,7 +6,9 @@ from secrets import token_hex
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.nodes import list_nodes
 from jobroll_admin.runs import actions
+from jobroll_admin.runs.queries import get_run
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import wait_for
 
@@ -159,3 +161,18 @@ def test_a_run_that_was_waiting_for_a_restart_is_sent_only_once_its_result_can_b
     admin.start()
     assert admin.wait_for_run(run)["state"] == "succeeded"
     assert len(stub.runs) == 1
+
+
+def test_a_node_that_is_stopped_first_records_what_became_of_a_trigger(make_admin, make_stub):
+    admin = make_admin().start()
+    stub = make_stub(admin, auto=False).register()
+    engine_gone = threading.Event()
+    stub.replies["/run"] = lambda _: engine_gone.wait(30) and {"code": 500, "msg": "not now"}
+    job = admin.post("/jobs", {"app": stub.app, "name": "job", "handler": "work"})
+    [run] = admin.post(f"/jobs/{job['id']}/trigger")["runs"]
+    wait_for(lambda: stub.runs)
+    admin.process.terminate()
+    wait_for(lambda: not list_nodes(admin.ctx, SYSTEM))
+    engine_gone.set()
+    assert admin.process.wait(30) == 0
+    assert "not now" in get_run(admin.ctx, SYSTEM, run).message

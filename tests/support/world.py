@@ -1,9 +1,12 @@
 """The services on a real database, with time, sending and executors in the test's hands."""
 
+from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.engine.dispatcher import Dispatcher
+from jobroll_admin.engine.express import start_at_once
 from jobroll_admin.engine.parcels import Parcel, Recall, news_of
 from jobroll_admin.engine.routing import Obstacles
 from jobroll_admin.jobs.edit import create_jobs
@@ -52,6 +55,15 @@ class World:
 
     def send(self, mail, made_at):
         self.mail += mail
+
+    @contextmanager
+    def express(self):
+        """Triggers are made as in the web process, which sends what it can by itself."""
+        plain, self.ctx.express = self.ctx.express, partial(start_at_once, self)
+        try:
+            yield
+        finally:
+            self.ctx.express = plain
 
     def beat(self, number=1, app=APP, kind="alive", runs=None, **details):
         runs = (runs or []) if details.get("boot") else None

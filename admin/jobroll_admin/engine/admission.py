@@ -5,8 +5,8 @@ executors and all nodes.
 """
 
 from collections import defaultdict
-from typing import NamedTuple
 
+from jobroll_admin.engine.parcels import Claim
 from jobroll_admin.engine.routing import NoRoute, Router
 from jobroll_admin.registry.members import Member
 from jobroll_admin.runs import transitions
@@ -24,13 +24,6 @@ RECURRING = ("schedule", "catch-up", "parents")
 BUSY_RECHECK_MS = 250
 # A join wakes starved jobs at once. This covers an executor that only another node can reach.
 STARVED_RECHECK_MS = 5000
-
-
-class Claim(NamedTuple):
-    run: Run
-    member: Member
-    covers: tuple[Run, ...] = ()
-    """Runs on the same executor that this one is to displace."""
 
 
 class Admission:

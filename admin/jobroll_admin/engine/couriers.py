@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from jobroll_admin.engine.parcels import Parcel, Recall, news_of
+from jobroll_admin.engine.parcels import Mail, Parcel, Recall, news_of
 from jobroll_admin.engine.transport import NoAnswer, NotSent, Transport
 from jobroll_admin.registry.members import Member
 from jobroll_admin.runs.deliveries import Delivery
@@ -22,7 +22,7 @@ class ForeignCourier(Protocol):
     async def start(self, parcel: Parcel) -> str | None:
         """Returns why it refused, if it did. May raise Busy."""
 
-    async def stop(self, member: Member, job_id: int) -> bool:
+    async def stop(self, recall: Recall) -> bool:
         """Whether the job has stopped there."""
 
     async def is_well(self, member: Member) -> bool: ...
@@ -31,7 +31,7 @@ class ForeignCourier(Protocol):
         """None if its answer says neither."""
 
 
-async def deliver_work(transport: Transport, mail: Sequence[Parcel | Recall]) -> list[Delivery]:
+async def deliver_work(transport: Transport, mail: Sequence[Mail]) -> list[Delivery]:
     """Send any number of runs and stops to one boot of one of our executors."""
     member, boot = mail[0].member, mail[0].run.boot
     parcels = [each for each in mail if isinstance(each, Parcel)]

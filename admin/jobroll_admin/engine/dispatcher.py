@@ -7,32 +7,27 @@ leaves nothing, and a crash after it leaves `sending` runs whose deadline brings
 
 import logging
 import time
-from collections import defaultdict
 
 from sqlalchemy import Connection, bindparam, func, select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.database import CommitInDoubt
 from jobroll_admin.db.sets import among, force_index, update_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.engine.admission import RECURRING, Admission, Claim
-from jobroll_admin.engine.parcels import Parcel, Post, Recall
+from jobroll_admin.engine.admission import Admission
+from jobroll_admin.engine.backlog import open_runs
+from jobroll_admin.engine.overdue import chase
+from jobroll_admin.engine.parcels import Claim, Post, Recall, post_on_commit
 from jobroll_admin.engine.routing import Router, Usage
 from jobroll_admin.errors import Unavailable
-from jobroll_admin.metrics.lateness import LATENESS
-from jobroll_admin.registry.members import Member
 from jobroll_admin.registry.mirror import Membership
-from jobroll_admin.runs import planner, transitions
-from jobroll_admin.runs.ledger import Ledger
-from jobroll_admin.runs.records import ACTIVE, LockedJob, Run
-from jobroll_admin.runs.work import assignments
+from jobroll_admin.runs import planner
+from jobroll_admin.runs.ledger import Ledger, in_ledger
+from jobroll_admin.runs.records import ACTIVE, LockedJob
 
 # Jobs in a transaction. A crash leaves no more than about twice this many runs in doubt.
 BATCH = 200
 LOOKAHEAD = 10 * BATCH
-# Of a longer queue, a pass reads only the front, so that draining it takes linear time.
-FRONT = 100
 POLL_SECONDS = 0.2
 BREATH_SECONDS = 0.002
 LOCKED_SECONDS = 0.01
@@ -111,28 +106,20 @@ class Dispatcher:
     def _dispatch(self, ids: list[int], *, if_awake: bool = False) -> int:
         self._post.wait_for_room()
         locked: list[LockedJob] = []
-        mail: list[Parcel | Recall] = []
 
-        def transact(conn: Connection) -> float:
-            ledger = Ledger(conn, self._ctx)
+        def advance(ledger: Ledger) -> None:
             locked[:] = ledger.lock_free(ids, if_awake=if_awake)
-            mail[:] = self._advance(ledger, locked) if locked else []
-            return time.monotonic()
+            if locked:
+                post_on_commit(ledger, self._post, self._advance(ledger, locked))
 
         try:
-            made_at = self._ctx.db.write(transact)
-        except CommitInDoubt:
-            self._post.return_unsent(mail)
-            raise
+            in_ledger(self._ctx, advance, nudge=False)
         except Unavailable:
             raise
         except Exception:
             if not locked:
                 raise
             self._isolate([job.id for job in locked])
-        else:
-            self._post.send(mail, made_at)
-            LATENESS.observe((each.run for each in mail), self._ctx.db.now())
         return len(locked)
 
     def _isolate(self, ids: list[int]) -> None:
@@ -145,95 +132,22 @@ class Dispatcher:
         later = [(ids[0], self._ctx.db.now() + QUARANTINE_MS)]
         self._ctx.db.write(lambda conn: update_rows(conn, jobs, ["wake_at"], later))
 
-    def _advance(self, ledger: Ledger, locked: list[LockedJob]) -> list[Parcel | Recall]:
+    def _advance(self, ledger: Ledger, locked: list[LockedJob]) -> list[Claim | Recall]:
         # Read after the claims' time is fixed, so none is routed past an earlier removal.
         membership = self._ctx.mirror.current(ledger.conn)
         router = Router(membership, self._post.obstacles(), self._usage)
-        open_runs = _load_open(ledger, locked)
-        claims: list[Claim] = []
-        mail: list[Parcel | Recall] = []
+        stored = open_runs(ledger, locked)
+        orders: list[Claim | Recall] = []
         for job in locked:
-            runs_of_job = open_runs.get(job.id, [])
-            unread = job.queued - sum(run.state == "queued" for run in runs_of_job)
-            admission = Admission(ledger, router, job)
-            fresh = planner.plan(ledger, job)
+            old = stored[job.id]
+            unread = job.queued - sum(run.state == "queued" for run in old)
+            new = planner.plan(ledger, job)
             job.wake_at = planner.next_wake(job)
-            admission.admit(runs_of_job + fresh)
-            claims += admission.claims
+            admission = Admission(ledger, router, job)
+            admission.admit(old + new)
+            orders += admission.claims
             if unread and not admission.blocked:
                 job.wake(ledger.now)
-            for run in runs_of_job:
-                if not run.deadline or run.deadline > ledger.now:
-                    continue
-                if job.rules.overlap == "replace" and _is_covered(run, runs_of_job):
-                    run.deadline = ledger.now + transitions.STOP_AGAIN_MS
-                else:
-                    _chase(ledger, run, membership.contact(*run.executor), claims, mail)
-        ledger.flush()
-        work = [(run, ledger.jobs[run.job_id].rules) for run, _, _ in claims]
-        return mail + [
-            Parcel(member, run, assignment, rules.route, rules.overlap, covers)
-            for (run, member, covers), (_, rules), assignment in zip(
-                claims, work, assignments(ledger.conn, work), strict=True
-            )
-        ]
-
-
-def _load_open(ledger: Ledger, locked: list[LockedJob]) -> dict[int, list[Run]]:
-    short = [job.id for job in locked if job.queued <= FRONT]
-    found: defaultdict[int, list[Run]] = defaultdict(list)
-    for run in ledger.find_open(short):
-        found[run.job_id].append(run)
-    for job in locked:
-        if job.queued > FRONT:
-            found[job.id] = _load_front(ledger, job)
-    return found
-
-
-def _load_front(ledger: Ledger, job: LockedJob) -> list[Run]:
-    active = ledger.find(job, ACTIVE)
-    limit = FRONT + 2 * len(active)
-    front = ledger.find(job, ["queued"], runs.c.due_at <= ledger.now, limit=limit)
-    if len(front) < limit:
-        return active + ledger.find(job, ["queued"])
-    if job.rules.retries or job.rules.schedule or job.starved_at:
-        # Retries hold their slot, and overlap and misfire count fires, wherever they stand in line.
-        counted = RECURRING if job.starved_at else ("schedule",)
-        unread = (runs.c.id > front[-1].id) | (runs.c.due_at > ledger.now)
-        front += ledger.find(job, ["queued"], runs.c.triggered_by.in_(("retry", *counted)), unread)
-    return active + front
-
-
-def _is_covered(run: Run, open_runs: list[Run]) -> bool:
-    """Someone else's executor kills by job, which would hit the run sent to displace this one."""
-    if run.boot or not run.stopping:
-        return False
-    rivals = (other for other in open_runs if other.state in ACTIVE and not other.stopping)
-    return any((other.address, other.shard) == (run.address, run.shard) for other in rivals)
-
-
-def _chase(
-    ledger: Ledger,
-    run: Run,
-    member: Member,
-    claims: list[Claim],
-    mail: list[Parcel | Recall],
-) -> None:
-    """An active run has passed its deadline: it is unacknowledged, timed out or slow to stop."""
-    if run.state == "sending" and member.pulls:
-        transitions.requeue(ledger, run, f"{run.address} did not come for it")
-        return
-    if run.state == "sending":
-        transitions.doubt(ledger, run, f"{run.address} did not acknowledge it in time")
-    timeout_at = transitions.timeout_at(ledger, run)
-    if timeout_at and timeout_at <= ledger.now and not run.stopping:
-        seconds = ledger.jobs[run.job_id].rules.timeout
-        transitions.request_stop(ledger, run, "timed_out", f"Timed out after {seconds} s.")
-    if run.stopping:
-        mail.append(Recall(member, run))
-        run.deadline = ledger.now + transitions.STOP_AGAIN_MS
-    elif run.unconfirmed and run.boot:
-        claims.append(Claim(run, member))
-        run.deadline = ledger.now + transitions.RESEND_AFTER_MS
-    else:
-        run.deadline = timeout_at
+            if old:
+                orders += chase(ledger, old, membership)
+        return orders

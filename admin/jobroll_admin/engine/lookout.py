@@ -4,10 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from jobroll_admin.engine.couriers import ForeignCourier
 from jobroll_admin.engine.routing import Obstacles
 from jobroll_admin.engine.transport import NoAnswer, NotSent
+from jobroll_admin.errors import Unavailable
 from jobroll_admin.registry.members import Member
 from jobroll_admin.registry.mirror import Mirror
 
@@ -30,7 +32,8 @@ class Lookout:
         self._courier = courier
         self._on_recovery = on_recovery
         self._avoid_until: dict[tuple[str, int | None], float] = {}
-        self._vigils: dict[str, asyncio.Task[None]] = {}
+        self._probes: dict[str, tuple[Member, asyncio.Task[None]]] = {}
+        self._watch: asyncio.Task[None] | None = None
 
     def obstacles(self, backed_up: set[str]) -> Obstacles:
         now = time.monotonic()
@@ -49,33 +52,39 @@ class Lookout:
         self._avoid_until = current | {(member.address, job_id): now + AVOID_SECONDS}
 
     def mark_down(self, member: Member, reason: str) -> None:
+        """Until it gives any answer, registers anew or is no longer registered."""
         if member.address not in self.down:
             log.warning("Routing around an executor of %s: %s.", member.app, reason)
             self.down[member.address] = reason
-            self._vigils[member.address] = asyncio.create_task(self._await_recovery(member))
+            self._probes[member.address] = member, asyncio.create_task(self._probe(member))
+            if self._watch is None or self._watch.done():
+                self._watch = asyncio.create_task(self._watch_registry())
 
     def close(self) -> None:
-        for vigil in self._vigils.values():
-            vigil.cancel()
+        for _, probe in self._probes.values():
+            probe.cancel()
+        if self._watch:
+            self._watch.cancel()
 
-    async def _await_recovery(self, member: Member) -> None:
-        """Any answer will do, and so will a new registration or the end of the old one."""
-        probe: asyncio.Task[bool] | None = None
-        probe_at = time.monotonic() + PROBE_SECONDS
-        while self._mirror.latest.pool(member.app).members.get(member.address) == member:
-            if probe is None and time.monotonic() >= probe_at:
-                probe = asyncio.create_task(self._answers(member))
-            elif probe and probe.done():
-                if probe.result():
-                    break
-                probe, probe_at = None, time.monotonic() + PROBE_SECONDS
+    async def _probe(self, member: Member) -> None:
+        while True:
+            await asyncio.sleep(PROBE_SECONDS)
+            with suppress(NotSent, NoAnswer):
+                await self._courier.is_well(member)
+                return self._mark_up(member)
+
+    async def _watch_registry(self) -> None:
+        while self._probes:
             await asyncio.sleep(LOOK_SECONDS)
-        del self.down[member.address], self._vigils[member.address]
-        self._on_recovery()
+            # The dispatcher keeps the engine's mirror current, but the web process has none.
+            if self._mirror.age > PROBE_SECONDS:
+                with suppress(Unavailable):
+                    await asyncio.to_thread(self._mirror.current)
+            for member, probe in list(self._probes.values()):
+                if self._mirror.latest.pool(member.app).members.get(member.address) != member:
+                    probe.cancel()
+                    self._mark_up(member)
 
-    async def _answers(self, member: Member) -> bool:
-        try:
-            await self._courier.is_well(member)
-        except (NotSent, NoAnswer):
-            return False
-        return True
+    def _mark_up(self, member: Member) -> None:
+        del self.down[member.address], self._probes[member.address]
+        self._on_recovery()

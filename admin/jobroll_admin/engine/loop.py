@@ -8,20 +8,27 @@ from collections.abc import Callable
 from jobroll_admin.errors import Unavailable
 
 RETRY_SECONDS = 0.5
+STOP_SECONDS = 3
 
 log = logging.getLogger(__name__)
 
 
 class Loop:
-    def __init__(self, name: str, run_once: Callable[[], float], stuck_after: float = 600) -> None:
-        """`run_once` returns the seconds to wait before the next pass."""
+    def __init__(
+        self,
+        name: str,
+        run_once: Callable[[], float],
+        stuck_after: float = 600,
+        woken: threading.Event | None = None,
+    ) -> None:
+        """`run_once` returns the seconds to wait before the next pass, unless it is `woken`."""
         self.name = name
         self._run_once = run_once
         self._stuck_after = stuck_after
         self._error: str | None = None
         self._busy_since: float | None = None
         self._stopping = False
-        self._woken = threading.Event()
+        self._woken = woken or threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     @property
@@ -37,11 +44,11 @@ class Loop:
     def wake(self) -> None:
         self._woken.set()
 
-    def stop(self, seconds: float) -> None:
+    def stop(self) -> None:
         """Let the pass in hand finish."""
         self._stopping = True
         self.wake()
-        self._thread.join(seconds)
+        self._thread.join(STOP_SECONDS)
 
     def _run(self) -> None:
         while not self._stopping:

@@ -15,6 +15,7 @@ BATCH = 1000
 PATIENCE_SECONDS = 0.1
 BURST_PATIENCE_SECONDS = 0.6
 BURST = 500
+IDLE_SECONDS = 5
 
 
 class Recorder:
@@ -30,6 +31,7 @@ class Recorder:
                 self._taken.append((time.monotonic(), each))
             else:
                 self._urgent.append(each)
+            if self._urgent or len(self._taken) == 1:
                 self.loop.wake()
 
     def run_once(self) -> float:
@@ -51,4 +53,6 @@ class Recorder:
         except Unavailable:
             self._urgent.extendleft(reversed(batch))
             raise
-        return 0 if len(batch) == BATCH else PATIENCE_SECONDS
+        if len(batch) == BATCH:
+            return 0
+        return PATIENCE_SECONDS if self._taken or batch else IDLE_SECONDS

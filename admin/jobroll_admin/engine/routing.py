@@ -17,6 +17,7 @@ from jobroll_admin.runs.records import LockedJob, Run
 
 RING_POINTS = 100
 HANDLERS_LISTED = 20
+BY_USAGE = ("lfu", "lru")
 # Past this many jobs, which only deleted ones make likely, lfu and lru start afresh.
 USAGE_JOBS = 100_000
 

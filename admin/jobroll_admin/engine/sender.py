@@ -18,13 +18,12 @@ import uvloop
 from jobroll_admin.context import Context
 from jobroll_admin.engine.couriers import Busy, ForeignCourier, deliver_work
 from jobroll_admin.engine.lookout import Lookout
-from jobroll_admin.engine.parcels import Parcel, Recall, news_of
+from jobroll_admin.engine.parcels import Mail, Parcel, Recall, news_of
 from jobroll_admin.engine.routing import Obstacles
 from jobroll_admin.engine.transport import NoAnswer, NotSent, Transport
 from jobroll_admin.runs.deliveries import Delivery
 
 T = TypeVar("T")
-Mail = Parcel | Recall
 
 CONNECTIONS = 8
 # Runs in one call to an executor of ours: with the largest params, still within its body limit.
@@ -59,12 +58,12 @@ class Sender:
         ctx: Context,
         courier_for: Callable[[Transport], ForeignCourier],
         report: Callable[[Sequence[Delivery]], None],
-        ring_web: Callable[[], None],
+        wake_pulls: Callable[[], None],
     ) -> None:
         self.recoveries = 0
-        self.on_recovery: Callable[[], None] = lambda: None
+        self._nudge = ctx.nudge
         self._report = report
-        self._ring_web = ring_web
+        self._wake_pulls = wake_pulls
         self._lines: dict[tuple[str, str, str | None], _Line] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._unsent = 0
@@ -92,7 +91,7 @@ class Sender:
         pushed = [each for each in mail if not each.member.pulls]
         if len(pushed) < len(mail):
             # The web process hands these over when their executors ask.
-            self._ring_web()
+            self._wake_pulls()
         if pushed:
             if len(pushed) + self._unsent > AHEAD:
                 self._room.clear()
@@ -186,7 +185,7 @@ class Sender:
                 self._lookout.avoid(member)
             return news
         if isinstance(first, Recall):
-            return [news_of(run, "stopped")] if await self.foreign.stop(member, run.job_id) else []
+            return [news_of(run, "stopped")] if await self.foreign.stop(first) else []
         if refusal := await self.foreign.start(first):
             return [news_of(run, "refused", refusal)]
         return [news_of(run, "taken"), *(news_of(old, "stopped") for old in first.covers)]
@@ -208,4 +207,4 @@ class Sender:
 
     def _recovered(self) -> None:
         self.recoveries += 1
-        self.on_recovery()
+        self._nudge()

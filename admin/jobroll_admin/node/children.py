@@ -12,6 +12,7 @@ import sys
 import threading
 from functools import partial
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize
 from wsgiref.types import WSGIApplication
 
 from jobroll_admin.errors import Unavailable
@@ -26,17 +27,18 @@ log = logging.getLogger(__name__)
 
 def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None:
     """On its first start it prepares the database, and reports notes for people, or the error."""
-    stopping = threading.Event()
+    stopping, nudged = threading.Event(), threading.Event()
     links.attach(stopping.set)
     threading.excepthook = _exit_with_thread
     from jobroll_admin.context import Context
     from jobroll_admin.engine.engine import Engine
+    from jobroll_admin.engine.post_office import PostOffice
     from jobroll_admin.startup import prepare
     from jobroll_admin.xxl.courier import XxlCourier
     from jobroll_admin.xxl.log_copier import copy_logs
 
     try:
-        ctx = Context(links.settings, links.ring)
+        ctx = Context(links.settings, nudged.set)
         notes = prepare(ctx, demo=demo) if first_start else []
     except JobrollError as error:
         assert first_start
@@ -47,14 +49,15 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     # Some executors never retry a result, so nothing is sent until one could be received.
     if not wait_until_serving(links.settings, stopping):
         return
-    engine = Engine(ctx, partial(XxlCourier, ctx), {"log copier": partial(copy_logs, ctx)})
+    office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=links.ring)
+    engine = Engine(ctx, office, nudged, {"log copier": partial(copy_logs, ctx)})
     try:
         engine.start()
     except Unavailable as error:
         log.error("The engine cannot start. %s", error)
         sys.exit(1)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    links.listen(engine.wake)
+    links.listen(nudged.set)
     _settle()
     stopping.wait()
     engine.stop()
@@ -65,10 +68,18 @@ def load_web(links: Links, prepared: Connection) -> WSGIApplication:
     threading.excepthook = _exit_with_thread
     from jobroll_admin.app import create_app
     from jobroll_admin.context import Context
+    from jobroll_admin.engine.express import start_at_once
+    from jobroll_admin.engine.post_office import PostOffice
     from jobroll_admin.intake import Intake
+    from jobroll_admin.xxl.courier import XxlCourier
 
     prepared.poll(None)
-    intake = Intake(Context(links.settings, links.ring))
+    ctx = Context(links.settings, links.ring)
+    intake = Intake(ctx)
+    office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=intake.poke)
+    ctx.express = partial(start_at_once, office.sender)
+    # After the server's last request. By the time of `atexit`, thread pools take no more work.
+    Finalize(None, office.close, exitpriority=0)
     app = create_app(intake)
     links.listen(intake.poke)
     # The server waits for every request in hand, long polls included.

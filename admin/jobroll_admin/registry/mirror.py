@@ -1,6 +1,7 @@
 """Each process's copy of the membership, kept current by following the events."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -79,9 +80,16 @@ class Mirror:
         self._updating = threading.Lock()
         self.latest = Membership()
         """As of the last call to `current`."""
+        self._asked_at = 0.0
+
+    @property
+    def age(self) -> float:
+        """Seconds since that call."""
+        return time.monotonic() - self._asked_at
 
     def current(self, conn: Connection | None = None) -> Membership:
         """With every change committed before this call. Usually costs one tiny query."""
+        self._asked_at = time.monotonic()
         if conn is None:
             with self._db.read() as conn:
                 return self.current(conn)

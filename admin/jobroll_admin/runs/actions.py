@@ -63,12 +63,15 @@ def trigger(
             run.params = params
         if address is not None:
             run.target = _own_address(_pool(ledger, job), job, address)
-        ids = _commit(ledger, who, job, "job.trigger", [run])
+        new = _split(ledger, job, [run])
+        ctx.express(ledger, run)
+        ids = _store(ledger, who, job, "job.trigger", new)
         if digest:
             row = (job_id, digest, json.encode(ids).decode(), ledger.now)
             ledger.conn.execute(insert(trigger_keys).values(row))
         return ids
 
+    ctx.tokens.refresh()  # This process may be the one to send it.
     return in_ledger(ctx, fire)
 
 
@@ -92,7 +95,7 @@ def backfill(
         job.last_due = max(job.last_due, times[-1])
         keys = _unused_keys(ledger, job, times, first=0)
         fires = [new_fire(ledger, job, k, "backfill", t) for k, t in zip(keys, times, strict=True)]
-        return Backfill(count, _commit(ledger, who, job, "job.backfill", fires))
+        return Backfill(count, _store(ledger, who, job, "job.backfill", _split(ledger, job, fires)))
 
     return in_ledger(ctx, fire)
 
@@ -114,7 +117,7 @@ def rerun(ctx: Context, who: Principal, run_id: int) -> list[int]:
         _require_room(job, 1)
         attempt = max(each.attempt for each in attempts) + 1
         new = transitions.add_attempt(ledger, run, "rerun", attempt)
-        return _commit(ledger, who, job, "run.rerun", [new])
+        return _store(ledger, who, job, "run.rerun", _split(ledger, job, [new]))
 
     return in_ledger(ctx, again)
 
@@ -185,14 +188,18 @@ def _unused_keys(ledger: Ledger, job: LockedJob, times: Sequence[int], first: in
     return [keys[time] for time in times]
 
 
-def _commit(
-    ledger: Ledger, who: Principal, job: LockedJob, action: str, fires: list[Run]
+def _split(ledger: Ledger, job: LockedJob, fires: list[Run]) -> list[Run]:
+    if all(fire.shard_total != UNSPLIT for fire in fires):
+        return fires
+    pool = _pool(ledger, job)
+    return [run for fire in fires for run in split(ledger, fire, pool)]
+
+
+def _store(
+    ledger: Ledger, who: Principal, job: LockedJob, action: str, new: list[Run]
 ) -> list[int]:
-    if any(run.shard_total == UNSPLIT for run in fires):
-        pool = _pool(ledger, job)
-        fires = [run for fire in fires for run in split(ledger, fire, pool)]
     ledger.flush()
-    ids = [run.id for run in fires]
+    ids = [run.id for run in new]
     _audit(ledger, who, job, action, ids)
     return ids
 

@@ -9,24 +9,26 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import compress
 from operator import ne
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import astuple
 from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, select
 
 from jobroll_admin.context import Context
+from jobroll_admin.db.database import CommitInDoubt
 from jobroll_admin.db.sets import among, fetch_rows, force_index, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import incidents, run_counts, runs
 from jobroll_admin.db.tables.xxl import log_copies
 from jobroll_admin.jobs.rules import RulesCache
 from jobroll_admin.runs.records import FAILURES, OPEN, RETRIED, LockedJob, Run, State
+from jobroll_admin.units import HOUR
 
 T = TypeVar("T")
 Values = tuple[Any, ...]
 
-HOUR = 3_600_000
 JOB_COLUMNS = LockedJob.__struct_fields__[:-1]
+WAKE_AT = JOB_COLUMNS.index("wake_at")
 RUN_COLUMNS = Run.__struct_fields__
 JOBS = select(*(jobs.c[name] for name in JOB_COLUMNS))
 RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
@@ -42,17 +44,30 @@ RUNS_BY_JOB = RUNS.with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
 OPEN_RUNS = RUNS_BY_JOB.where(among(runs.c.job_id, name="ids"), among(runs.c.state, OPEN))
 
 
-def in_ledger(ctx: Context, work: Callable[["Ledger"], T]) -> T:
-    """Run `work` in a transaction, commit what it changed, and tell the engine of new work."""
+class Sequel(NamedTuple):
+    """What must follow a transaction, outside it."""
 
-    def transact(conn: Connection) -> tuple[T, bool]:
-        ledger = Ledger(conn, ctx)
+    if_committed: Callable[[], None] = lambda: None
+    if_in_doubt: Callable[[], None] = lambda: None
+
+
+def in_ledger(ctx: Context, work: Callable[["Ledger"], T], *, nudge: bool = True) -> T:
+    """Run `work` in a transaction, commit what it changed, and `nudge` if that woke a job."""
+    attempts: list[Ledger] = []
+
+    def transact(conn: Connection) -> T:
+        attempts.append(ledger := Ledger(conn, ctx))
         result = work(ledger)
         ledger.flush()
-        return result, ledger.woke_a_job
+        return result
 
-    result, woke_a_job = ctx.db.write(transact)
-    if woke_a_job:
+    try:
+        result = ctx.db.write(transact)
+    except CommitInDoubt:
+        attempts[-1].sequel.if_in_doubt()
+        raise
+    attempts[-1].sequel.if_committed()
+    if nudge and attempts[-1].woke_a_job:
         ctx.nudge()
     return result
 
@@ -66,6 +81,7 @@ class Ledger:
         self.verdicts: list[Run] = []
         """Runs that ended with no retry to follow, since the last flush."""
         self.woke_a_job = False
+        self.sequel = Sequel()
         self._rules = rules or ctx.rules
         self._jobs_as_stored: dict[int, Values] = {}
         self._runs: dict[int, Run] = {}
@@ -88,10 +104,13 @@ class Ledger:
         states: Collection[State],
         *where: ColumnElement[bool],
         limit: int | None = None,
+        from_back: bool = False,
     ) -> list[Run]:
         """Like all these: stored runs of locked jobs, oldest first, with any changes made here."""
         query = RUNS_BY_JOB.where(runs.c.job_id == job.id, runs.c.state.in_(states), *where)
-        return self._load(query if limit is None else query.order_by(runs.c.id).limit(limit))
+        if limit is not None:
+            query = query.order_by(runs.c.id.desc() if from_back else runs.c.id).limit(limit)
+        return self._load(query)
 
     def find_fire(self, run: Run) -> list[Run]:
         """Every shard and attempt of the same fire."""
@@ -109,16 +128,19 @@ class Ledger:
         self._new.append(run)
         if run.state == "queued":
             job = self.jobs[run.job_id]
-            job.queued += 1
+            job.count_queued(run, +1)
             job.wake(run.due_at)
         return run
+
+    def let_sleep(self, job: LockedJob) -> None:
+        """What woke it has been seen to in this same transaction."""
+        job.wake_at = self._jobs_as_stored[job.id][WAKE_AT]
 
     def flush(self) -> None:
         self._write_runs()
         self._judge_jobs()
         changed = _write_changes(self.conn, jobs, JOB_COLUMNS, self.jobs, self._jobs_as_stored)
-        wake_at = JOB_COLUMNS.index("wake_at")
-        self.woke_a_job |= any(old[wake_at] != job.wake_at for old, job in changed)
+        self.woke_a_job |= any(old[WAKE_AT] != job.wake_at for old, job in changed)
 
     def _load(self, query: Select[*Values], **values: Any) -> list[Run]:
         found = []

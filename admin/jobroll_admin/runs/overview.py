@@ -10,10 +10,10 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import force_index
 from jobroll_admin.db.tables.runs import run_counts, runs
-from jobroll_admin.runs.ledger import HOUR
 from jobroll_admin.runs.logs import load_progress
 from jobroll_admin.runs.queries import get_runs, runs_of_fire
 from jobroll_admin.runs.records import OPEN, STATES, Run, State
+from jobroll_admin.units import HOUR
 from jobroll_executor.wire import Progress
 
 # Which of its shards speaks for a fire: the one that most needs a person.

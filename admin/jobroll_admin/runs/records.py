@@ -107,12 +107,19 @@ class LockedJob(Struct, gc=False):
     starved_at: int | None
     """Since when a run has been waiting for lack of an executor."""
     queued: int
+    retrying: int
+    """How many of the queued runs are retries."""
     turn: int
     """The position of round robin, shared by all nodes."""
     failing_run: int | None
     """The latest final failure that no success has followed."""
     failing_shard: int
     rules: Rules
+
+    def count_queued(self, run: Run, change: int) -> None:
+        self.queued += change
+        if run.triggered_by == "retry":
+            self.retrying += change
 
     def wake(self, at: int) -> None:
         if self.wake_at is None or at < self.wake_at:

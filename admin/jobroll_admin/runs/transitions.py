@@ -49,7 +49,7 @@ def requeue(ledger: Ledger, run: Run, reason: str, after_ms: int = 0) -> None:
     if job.rules.deleted:
         end(ledger, run, "skipped", JOB_DELETED)
         return
-    job.queued += 1
+    job.count_queued(run, +1)
     job.wake(ledger.now + after_ms)
     run.state, run.message = "queued", f"Waiting to be sent again: {reason}."
     run.boot = run.started_at = None
@@ -137,7 +137,7 @@ def _look_at(ledger: Ledger, run: Run, at: int) -> None:
 
 def _leave_queue(ledger: Ledger, run: Run) -> None:
     assert run.state == "queued"
-    ledger.jobs[run.job_id].queued -= 1
+    ledger.jobs[run.job_id].count_queued(run, -1)
 
 
 def _clear_watches(run: Run) -> None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from jobroll_admin.context import Context
 from jobroll_admin.engine.couriers import Busy
-from jobroll_admin.engine.parcels import Parcel
+from jobroll_admin.engine.parcels import Parcel, Recall
 from jobroll_admin.engine.transport import NoAnswer, Transport
 from jobroll_admin.registry.members import Member
 from jobroll_admin.xxl.go import GoExecutors
@@ -22,6 +22,7 @@ from jobroll_admin.xxl.replies import SUCCESS, Answer, parse_reply
 OTHER_PATH = {"/run": "/trigger", "/trigger": "/run"}
 # How Java, pyxxl and .NET, and then Go, turn away a run of a job that they are running.
 BUSY = re.compile(r"discard[ _]later|has been discarded|discard!|^There are tasks running", re.I)
+KILLS_REMEMBERED = 50_000
 
 
 class XxlCourier:
@@ -32,7 +33,7 @@ class XxlCourier:
         previous = ctx.settings.previous_access_token
         self._previous_token = previous and ctx.tokens.scope(previous.get_secret_value()).token_id
         self._paths: dict[str, str] = {}
-        self._killed_at: dict[tuple[str, int], float] = {}
+        self._killed_at: dict[int, float] = {}
 
     async def start(self, parcel: Parcel) -> str | None:
         member, job_id = parcel.member, parcel.run.job_id
@@ -42,26 +43,24 @@ class XxlCourier:
             raise Busy(f"{member.address} runs a handler only once at a time")
         answer = await self._send(member, _run_request(parcel))
         if answer.code == SUCCESS:
-            self._killed_at.pop((member.address, job_id), None)
             return None
         if BUSY.search(answer.message):
             raise Busy(f"{member.address} is still running this job")
         return f"{member.address} refused it: {answer.message}"
 
-    async def stop(self, member: Member, job_id: int) -> bool:
-        key = member.address, job_id
-        answer = await self._ask(member, "/kill", {"jobId": job_id})
+    async def stop(self, recall: Recall) -> bool:
+        member, run = recall
+        answer = await self._ask(member, "/kill", {"jobId": run.job_id})
         if answer and answer.code == SUCCESS:
-            self._killed_at.setdefault(key, time.monotonic())
+            if len(self._killed_at) > KILLS_REMEMBERED:
+                self._killed_at.clear()
+            self._killed_at.setdefault(run.id, time.monotonic())
         # Go says that it is idle at once, and only its result shows that the handler has returned.
         if await self._go.is_go(member):
             return False
         # DotXxlJob says that it is busy for ever, so in the end its word on the kill must do.
-        waited = time.monotonic() - self._killed_at.get(key, time.monotonic())
-        stopped = bool(await self.is_idle(member, job_id)) or waited > self._patience
-        if stopped:
-            self._killed_at.pop(key, None)
-        return stopped
+        waited = time.monotonic() - self._killed_at.get(run.id, time.monotonic())
+        return bool(await self.is_idle(member, run.job_id)) or waited > self._patience
 
     async def is_well(self, member: Member) -> bool:
         answer = await self._ask(member, "/beat", {})

@@ -6,7 +6,7 @@ jobs, both report under the newer one's id, and the older job then counts as bus
 
 import asyncio
 
-from sqlalchemy import select, tuple_
+from sqlalchemy import select
 
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.jobs import jobs
@@ -15,11 +15,16 @@ from jobroll_admin.engine.parcels import Parcel
 from jobroll_admin.engine.transport import NoAnswer, NotSent, Transport
 from jobroll_admin.errors import Unavailable
 from jobroll_admin.registry.members import Member
-from jobroll_admin.runs.records import ACTIVE
+from jobroll_admin.runs.records import ACTIVE, State
 
 SUCCESS = b'{"code":200,"msg":""}'
 BUSY = b'{"code":500,"msg":"Task is busy"}'
 REMEMBERED = 50_000
+LOOKS = 50
+LOOK_SECONDS = 0.02
+
+Rivals = dict[tuple[int, int], State]
+"""By claim and id, which is the order in which they go."""
 
 
 class GoExecutors:
@@ -49,28 +54,42 @@ class GoExecutors:
         return verdict
 
     async def would_confuse(self, parcel: Parcel) -> bool:
-        """Whether it is one, and an earlier run of the same handler is there or on its way."""
+        """Whether it is one, and another run of the same handler is there or goes first."""
         try:
-            has_rival = await asyncio.to_thread(self._has_rival, parcel)
-            return has_rival and await self.is_go(parcel.member)
+            rivals = await asyncio.to_thread(self._rivals, parcel)
+            if not rivals or not await self.is_go(parcel.member):
+                return False
+            return not await self._all_give_way(parcel, rivals)
         except NoAnswer as error:
             # Only a question went out, not the run.
             raise NotSent(str(error)) from None
         except Unavailable:
             return self._verdicts.get((parcel.member.address, parcel.member.joined_at), False)
 
-    def _has_rival(self, parcel: Parcel) -> bool:
-        run = parcel.run
-        earlier = tuple_(runs.c.claim, runs.c.id) < (run.claim, run.id)
-        query = select(runs.c.id).join(jobs, jobs.c.id == runs.c.job_id)
-        query = query.where(
+    async def _all_give_way(self, parcel: Parcel, rivals: Rivals) -> bool:
+        """A later claim does, unless another process committed and sent it before it could see
+        this one. Only its fate tells which. Any claim made from now on will see this one.
+        """
+        own = parcel.run.claim, parcel.run.id
+        for _ in range(LOOKS):
+            if any(state == "running" or claim < own for claim, state in rivals.items()):
+                break
+            await asyncio.sleep(LOOK_SECONDS)
+            current = await asyncio.to_thread(self._rivals, parcel)
+            if not (rivals := {claim: current[claim] for claim in rivals if claim in current}):
+                return True
+        return False
+
+    def _rivals(self, parcel: Parcel) -> Rivals:
+        query = select(runs.c.claim, runs.c.id, runs.c.state).where(
             runs.c.state.in_(ACTIVE),
-            runs.c.address == run.address,
+            runs.c.address == parcel.run.address,
+            runs.c.id != parcel.run.id,
+            jobs.c.id == runs.c.job_id,
             jobs.c.handler == parcel.assignment.handler,
-            earlier | ((runs.c.state == "running") & (runs.c.id != run.id)),
         )
         with self._db.read() as conn:
-            return conn.scalar(query.limit(1)) is not None
+            return {(claim, id): state for claim, id, state in conn.execute(query)}
 
     def _remember(self, member: Member, verdict: bool) -> None:
         if len(self._verdicts) > REMEMBERED:

@@ -30,6 +30,7 @@ jobs = table(
     Column("wake_at", Millis, index=True),
     Column("starved_at", Millis, index=True),
     required("queued", Integer),
+    required("retrying", Integer),
     required("turn", BigInteger),
     Column("failing_run", BigInteger, index=True),
     required("failing_shard", Integer),

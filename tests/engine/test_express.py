@@ -1,0 +1,66 @@
+"""A trigger that the web process starts by itself."""
+
+import pytest
+
+from jobroll_admin.engine.routing import Obstacles
+from tests.support.world import address
+
+
+def trigger(world, job, **options):
+    with world.express():
+        return world.trigger(job, **options)
+
+
+def test_an_idle_job_is_sent_with_no_help_from_the_dispatcher(world):
+    world.join(1, 2)
+    job, nudges = world.job(every=60, overlap="allow"), []
+    world.ctx.nudge = lambda: nudges.append(1)
+    ids = trigger(world, job, params="x") + trigger(world, job, params="y")
+    assert [(p.assignment.id, p.assignment.params) for p in world.mail] == [
+        (ids[0], "x"),
+        (ids[1], "y"),
+    ]
+    assert {p.member.address for p in world.mail} == {address(1), address(2)}
+    assert (world.states(job), nudges) == (["sending", "sending"], [])
+    world.deliver("taken", *world.runs(job))
+    assert [run.triggered_by for run in world.step(60)] == ["schedule"]
+
+
+def test_a_repeated_key_sends_nothing_more(world):
+    world.join()
+    job = world.job(overlap="allow")
+    assert trigger(world, job, idempotency_key="k") == trigger(world, job, idempotency_key="k")
+    assert len(world.mail) == 1
+
+
+@pytest.mark.parametrize("overlap", ["queue", "skip", "replace"])
+def test_a_busy_job_is_left_to_its_overlap_rule(world, overlap):
+    world.join()
+    job = world.job(overlap=overlap)
+    trigger(world, job), trigger(world, job)
+    assert (world.states(job), len(world.mail)) == (["sending", "queued"], 1)
+
+
+def test_it_never_passes_a_run_that_is_waiting(world):
+    world.join()
+    job = world.job(overlap="allow")
+    ids = world.trigger(job) + trigger(world, job)
+    assert world.mail == []
+    assert [run.id for run in world.step()] == ids
+
+
+@pytest.mark.parametrize("fields", [{"shards": 2}, {"route": "lru"}, {"route": "lfu"}])
+def test_shards_and_routes_by_usage_are_the_dispatchers(world, fields):
+    world.join(1, 2)
+    ids = trigger(world, world.job(**fields))
+    assert world.mail == []
+    assert [run.id for run in world.step()] == ids
+
+
+def test_an_executor_that_only_the_web_process_cannot_reach_is_tried_by_the_dispatcher(world):
+    world.join()
+    world.blocked = Obstacles(down={address(1): "refused"})
+    ids = trigger(world, world.job())
+    assert world.mail == []
+    world.blocked = Obstacles()
+    assert [run.id for run in world.step()] == ids

@@ -1,0 +1,42 @@
+"""Two processes that each claim a run of one handler for a Go executor."""
+
+import asyncio
+
+import pytest
+
+from jobroll_admin.xxl import go
+
+
+class GoTransport:
+    """Asking whether it is Go comes after the first look for rivals, so they move on here."""
+
+    def __init__(self, meanwhile):
+        self.meanwhile = meanwhile
+
+    async def post(self, member, path, message):
+        if path == "/beat":
+            return 200, go.SUCCESS
+        self.meanwhile()
+        return 200, go.BUSY
+
+
+@pytest.fixture
+def claims(world):
+    world.join()
+    world.trigger(world.job("earlier")), world.trigger(world.job("later"))
+    world.step(news=None)
+    return world.mail
+
+
+def must_wait(world, parcel, meanwhile=lambda: None):
+    return asyncio.run(go.GoExecutors(world.ctx, GoTransport(meanwhile)).would_confuse(parcel))
+
+
+def test_the_later_claim_gives_way(world, claims):
+    assert must_wait(world, claims[1])
+
+
+@pytest.mark.parametrize(("fate", "waits"), [("deferred", False), ("taken", True)])
+def test_the_earlier_claim_goes_only_if_the_later_was_not_sent(world, claims, fate, waits):
+    earlier, later = claims
+    assert must_wait(world, earlier, lambda: world.deliver(fate, later.run)) == waits
