@@ -6,8 +6,8 @@ from jobroll_admin.jobs.schedule import build_schedule
 FOR_EVER = 2**62
 
 
-def schedule(cron=None, timezone="UTC", *, every=None, at=None, **dates):
-    return build_schedule(cron=cron, every=every, at=at, timezone=timezone, **dates)
+def schedule(cron=None, timezone="UTC", **fields):
+    return build_schedule(cron=cron, timezone=timezone, **fields)
 
 
 def moment(text):

@@ -3,7 +3,8 @@ from datetime import date, datetime
 import pytest
 
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.schedule import find_zone
+from jobroll_admin.jobs.spec import parse_spec
+from jobroll_admin.jobs.zones import find_zone
 from tests.schedule.helpers import FOR_EVER, assert_due, moment, ms, schedule, upcoming
 
 
@@ -72,9 +73,10 @@ def test_schedules_meet_only_if_they_share_a_due_time(one, other, meet):
     ("given", "cause"),
     [
         ({"cron": "@daily", "every": 5}, "got cron and every"),
-        ({"every": 0}, "every must be from 1"),
-        ({"at": datetime.fromisoformat("2027-01-01")}, "at needs a UTC offset"),
+        ({"every": 0}, "every must be greater than or equal to 1"),
+        ({"at": datetime.fromisoformat("2027-01-01")}, "at must have timezone"),
         ({"starts_at": moment("2027-02-01"), "ends_at": moment("2027-01-01")}, "not be before"),
+        ({"after": ["/" * 100_000]}, "at most 511"),
         ({"timezone": "Europe/Berln"}, 'did you mean "Europe/Berlin"'),
         ({"timezone": "shanghai"}, 'did you mean "Asia/Shanghai"'),
         ({"timezone": "GMT+8"}, "use one like"),
@@ -83,7 +85,7 @@ def test_schedules_meet_only_if_they_share_a_due_time(one, other, meet):
 )
 def test_a_refusal_names_the_cause(given, cause):
     with pytest.raises(Invalid, match=cause):
-        schedule(**given)
+        parse_spec({"app": "billing", "name": "job", "handler": "work"} | given)
 
 
 @pytest.mark.parametrize("typed", ["America/New_York", " america/NEW_YORK\n", "America/New York"])

@@ -7,6 +7,8 @@ from jobroll_admin.access.users import create_user
 from jobroll_admin.app import create_app
 from jobroll_admin.errors import Forbidden, Invalid
 from jobroll_admin.intake import Intake
+from jobroll_admin.jobs.edit import delete_jobs
+from jobroll_admin.jobs.files import apply_jobs, export_jobs
 from jobroll_admin.jobs.scripts import (
     SOURCE_LIMIT,
     Script,
@@ -73,3 +75,25 @@ def test_the_editor_keeps_versions_and_never_loses_what_was_typed(make_ctx):
     member = sign_in(app.test_client(), "li")
     for path in (editor, "/jobs/new-script"):
         assert member.get(path).status_code == member.post(path, data=form).status_code == 403
+
+
+def test_scripts_go_through_a_file_only_in_an_administrators_hands(world):
+    ctx, editor = world.ctx, Principal("li", everywhere="editor")
+    job = world.job("tidy")
+    save_script(ctx, SYSTEM, job, Script("GLUE_SHELL", "echo one\n"))
+    [whole], [bare] = export_jobs(ctx, SYSTEM), export_jobs(ctx, editor)
+    assert whole["script"] == {"language": "GLUE_SHELL", "source": "echo one\n"}
+    assert bare["script"] == {"language": "GLUE_SHELL"}
+    assert apply_jobs(ctx, SYSTEM, [whole]).jobs == apply_jobs(ctx, editor, [bare]).jobs == []
+    with pytest.raises(Forbidden, match="source of billing/tidy"):
+        apply_jobs(ctx, editor, [whole])
+
+    delete_jobs(ctx, SYSTEM, [job])
+    with pytest.raises(Invalid, match="no source for billing/tidy"):
+        apply_jobs(ctx, SYSTEM, [bare])
+    assert export_jobs(ctx, SYSTEM) == []
+    edited = whole | {"script": {"language": "GLUE_PYTHON", "source": "print(2)"}}
+    for entry, action in [(whole, "create"), (edited, "update")]:
+        [change] = apply_jobs(ctx, SYSTEM, [entry]).jobs
+        assert (change.action, "script" in change.changes) == (action, True)
+        assert export_jobs(ctx, SYSTEM) == [entry]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from jobroll_admin.cli.common import config_option, open_context, require_extra
+from jobroll_executor.cli.output import as_line, counted
 
 if TYPE_CHECKING:
     from jobroll_admin.xxl.migration.plan import Plan
@@ -32,7 +33,7 @@ def import_xxl(
     from rich.progress import Progress
 
     from jobroll_admin.access.principal import Principal
-    from jobroll_admin.jobs.schedule import find_zone
+    from jobroll_admin.jobs.zones import find_zone
     from jobroll_admin.xxl.migration.carry_out import carry_out
     from jobroll_admin.xxl.migration.plan import plan_import
     from jobroll_admin.xxl.migration.source import read_source
@@ -44,7 +45,7 @@ def import_xxl(
         plan = plan_import(ctx, who, source, zone)
         if strict and plan.report.refused:
             click.echo("\n".join(_report(plan)))
-            rows = _count(len(plan.report.refused), "row")
+            rows = counted(len(plan.report.refused), "row")
             raise click.ClickException(f"Nothing was imported: {rows} would be left out.")
         if not dry_run:
             total = len(plan.jobs) + len(plan.users)
@@ -69,7 +70,7 @@ def resume_imported(app: str | None, config: Path | None) -> None:
         count = carry_out.resume_imported(ctx, Principal("import-xxl", is_admin=True), app)
     of_app = f" of the app {app}" if app else ""
     click.echo(
-        f"Resumed {_count(count, 'job')}." if count else f"No job{of_app} is left to resume."
+        f"Resumed {counted(count, 'job')}." if count else f"No job{of_app} is left to resume."
     )
 
 
@@ -83,14 +84,12 @@ def _ask_for_zone() -> str:
 
 
 def _report(plan: "Plan") -> list[str]:
-    from jobroll_admin.text import CONTROL
-
     sections = dict(plan.report.notes)
     if plan.report.refused:
         sections["Left out. Correct these in XXL-JOB and import again:"] = plan.report.refused
     return [
         # The text comes from someone else's database, and goes to a terminal.
-        CONTROL.sub(" ", line)
+        as_line(line)
         for heading, subjects in sections.items()
         for line in (heading, *(f"  {subject}" for subject in subjects), "")
     ]
@@ -99,13 +98,13 @@ def _report(plan: "Plan") -> list[str]:
 def _summary(plan: "Plan", where: str, *, dry_run: bool) -> list[str]:
     apps = sum(group.is_new for group in plan.groups)
     lines = [
-        f"{'Would import' if dry_run else 'Imported'} {_count(len(plan.jobs), 'job')}, "
-        f"{_count(apps, 'app')} and {_count(len(plan.users), 'user')} into {where}."
+        f"{'Would import' if dry_run else 'Imported'} {counted(len(plan.jobs), 'job')}, "
+        f"{counted(apps, 'app')} and {counted(len(plan.users), 'user')} into {where}."
     ]
     if plan.imported_before:
-        lines.append(f"Imported before: {_count(plan.imported_before, 'job')}.")
+        lines.append(f"Imported before: {counted(plan.imported_before, 'job')}.")
     if plan.report.refused:
-        lines.append(f"Left out: {_count(len(plan.report.refused), 'row')}, listed above.")
+        lines.append(f"Left out: {counted(len(plan.report.refused), 'row')}, listed above.")
     if dry_run:
         lines.append("This was a dry run: nothing was imported.")
     elif running := sum(job.to_resume for job in plan.jobs):
@@ -114,7 +113,3 @@ def _summary(plan: "Plan", where: str, *, dry_run: bool) -> list[str]:
             "with: jobroll resume-imported"
         )
     return lines
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -12,11 +12,11 @@ from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.editor import Editor, edit_jobs
 from jobroll_admin.jobs.queries import Job
-from jobroll_admin.jobs.spec import JobSpec, parse_spec, patch_spec
+from jobroll_admin.jobs.spec import YEAR_SECONDS, JobSpec, parse_spec, patch_spec
 from jobroll_executor.wire import Declaration
 
 DECLARED_LIMIT = 1000
-LONGEST_AGE_SECONDS = 10 * 365 * 86400
+LONGEST_AGE_SECONDS = 10 * YEAR_SECONDS
 
 
 def declare_jobs(ctx: Context, declaration: Declaration) -> None:
@@ -27,10 +27,10 @@ def declare_jobs(ctx: Context, declaration: Declaration) -> None:
     started_at = ctx.db.now() - round(min(max(declaration.age, 0), LONGEST_AGE_SECONDS) * 1000)
 
     def declare(editor: Editor) -> None:
-        stored = editor.find([(app, spec.name) for spec, _ in declared])
+        stored = editor.find([spec.full_name for spec, _ in declared])
         edits, owned = [], []
         for spec, fields in declared:
-            job = stored.get((app, spec.name))
+            job = stored.get(spec.full_name)
             # A worker that started before the job's last author has older code.
             if job and (job.code_started_at or 0) > started_at:
                 continue

@@ -13,25 +13,32 @@ from sqlalchemy import Connection, delete, select
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
+from jobroll_admin.db.locks import take_lock
 from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
-from jobroll_admin.db.tables.cluster import locks
 from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.jobs.dependencies import check_graph
-from jobroll_admin.jobs.queries import LIVE, Job, load_jobs
+from jobroll_admin.jobs.names import ids_by_name, with_parent_ids
+from jobroll_admin.jobs.queries import Job, load_jobs
 from jobroll_admin.jobs.retiming import first_times, retime
 from jobroll_admin.jobs.rules import RulesCache
-from jobroll_admin.jobs.spec import SCHEDULE_FIELDS, JobSpec, differences
+from jobroll_admin.jobs.spec import PARENT_FIELDS, SCHEDULE_FIELDS, FullName, JobSpec, differences
 from jobroll_admin.registry.apps import ensure_apps
 from jobroll_admin.runs.ledger import Ledger
 
 T = TypeVar("T")
-Name = tuple[str, str]
-"""An app, and a job's name in it."""
 
 # The columns that repeat parts of the definition.
 REPEATED = ("app", "name", "handler", "enabled", "retention_days", "expect_success_within")
-NEW_JOB = {"version": 1, "deleted": 0, "last_due": 0, "queued": 0, "turn": 0, "failing_shard": 0}
+NEW_JOB = {
+    "version": 1,
+    "deleted": 0,
+    "last_due": 0,
+    "queued": 0,
+    "retrying": 0,
+    "turn": 0,
+    "failing_shard": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ def edit_jobs(
     """All of `work` takes effect, or none of it. A dry run does everything but commit."""
 
     def transact(conn: Connection) -> T:
-        upsert(conn, locks, [{"name": "jobs"}], replace=["name"])
+        take_lock(conn, "jobs")
         result = work(Editor(conn, ctx, who))
         if dry_run:
             conn.rollback()
@@ -74,9 +81,9 @@ class Editor:
             self.who.require_on("viewer", found[id].spec.app if id in found else None, f"job {id}")
         return [found[id] for id in dict.fromkeys(ids)]
 
-    def find(self, names: Collection[Name]) -> dict[Name, Job]:
-        found = load_jobs(self.conn, among(jobs.c.id, list(self._ids(names).values())))
-        return {(job.spec.app, job.spec.name): job for job in found}
+    def find(self, names: Collection[FullName]) -> dict[FullName, Job]:
+        ids = list(ids_by_name(self.conn, self.who, names).values())
+        return {job.spec.full_name: job for job in load_jobs(self.conn, among(jobs.c.id, ids))}
 
     def save(
         self, edits: Sequence[tuple[Job | None, JobSpec]], kept_ids: Sequence[int] = ()
@@ -95,7 +102,7 @@ class Editor:
         new = [spec for job, spec in zip(olds, specs, strict=True) if not job]
         new_ids = iter(self._insert(new, now, kept_ids))
         ids = [job.id if job else next(new_ids) for job in olds]
-        specs = self._with_parent_ids(olds, ids, specs)
+        specs = with_parent_ids(self.conn, self.who, list(zip(ids, olds, specs, strict=True)))
         saved = [
             Saved(id, spec, not job, differences(job.spec, spec) if job else {})
             for id, job, spec in zip(ids, olds, specs, strict=True)
@@ -135,21 +142,11 @@ class Editor:
             if job.script_id:
                 self.who.require_admin()
 
-    def _ids(self, names: Collection[Name]) -> dict[Name, int]:
-        query = select(jobs.c.app, jobs.c.name, jobs.c.id).where(
-            LIVE,
-            self.who.sees(jobs.c.app),
-            among(jobs.c.app, {app for app, _ in names}),
-            among(jobs.c.name, {name for _, name in names}),
-        )
-        wanted = set(names)
-        return {(a, n): id for a, n, id in self.conn.execute(query) if (a, n) in wanted}
-
     def _check_names(self, edits: Sequence[tuple[Job | None, JobSpec]]) -> None:
-        taken = self._ids([(spec.app, spec.name) for _, spec in edits])
+        taken = ids_by_name(self.conn, self.who, [spec.full_name for _, spec in edits])
         seen = set()
         for job, spec in edits:
-            name = spec.app, spec.name
+            name = spec.full_name
             if name in seen:
                 raise Invalid(f"name: the job {spec.name} of the app {spec.app} is given twice.")
             if name in taken and (job is None or job.id != taken[name]):
@@ -168,37 +165,6 @@ class Editor:
         insert_rows(self.conn, jobs, ["id", *columns], rows)
         return ids
 
-    def _with_parent_ids(
-        self, olds: list[Job | None], ids: list[int], specs: list[JobSpec]
-    ) -> list[JobSpec]:
-        """Parents may be named, and may be among the jobs being saved."""
-        references = [(spec.app, parent) for spec in specs for parent in spec.parents]
-        if not references:
-            return specs
-        named = self._ids(
-            [n for app, p in references if isinstance(p, str) for n in _readings(app, p)]
-        )
-        named |= {(spec.app, spec.name): id for id, spec in zip(ids, specs, strict=True)}
-        numbered = among(jobs.c.id, [p for _, p in references if isinstance(p, int)])
-        query = select(jobs.c.id).where(LIVE, numbered, self.who.sees(jobs.c.app))
-        visible = set(self.conn.scalars(query))
-
-        def resolve(old: Job | None, spec: JobSpec) -> JobSpec:
-            field, parents = "after" if spec.after else "after_any", []
-            for parent in spec.parents:
-                if isinstance(parent, str):
-                    parent = next(
-                        (named[n] for n in _readings(spec.app, parent) if n in named), parent
-                    )
-                elif parent not in visible and not (old and parent in old.spec.parents):
-                    parent = str(parent)
-                if isinstance(parent, str):
-                    raise Invalid(f"{field}: there is no job {parent} for {spec.name} to follow.")
-                parents.append(parent)
-            return spec.model_copy(update={field: list(dict.fromkeys(parents))})
-
-        return list(map(resolve, olds, specs))
-
     def _update(self, changed: Sequence[Saved], now: int) -> None:
         ledger = self._ledger()
         specs = {each.id: each.spec for each in changed}
@@ -210,7 +176,7 @@ class Editor:
 
     def _link(self, saved: Sequence[Saved], now: int) -> None:
         born = [each for each in saved if each.created and each.spec.parents]
-        moved = [each for each in saved if each.changes.keys() & {"after", "after_any"}]
+        moved = [each for each in saved if each.changes.keys() & PARENT_FIELDS]
         update_rows(self.conn, jobs, ["spec"], [(s.id, s.spec.model_dump_json()) for s in born])
         self._unlink([each.id for each in moved])
         links = [{"parent_id": p, "job_id": s.id} for s in born + moved for p in s.spec.parents]
@@ -230,12 +196,6 @@ class Editor:
 
 def _definition(spec: JobSpec) -> tuple[Any, ...]:
     return spec.model_dump_json(), *(getattr(spec, name) for name in REPEATED)
-
-
-def _readings(app: str, reference: str) -> list[Name]:
-    """A name in the same app, or else `app/name`, where either part may itself have a slash."""
-    cuts = [index for index, character in enumerate(reference) if character == "/"]
-    return [(app, reference), *((reference[:cut], reference[cut + 1 :]) for cut in cuts)]
 
 
 def _deed(saved: Saved) -> audit.Deed:

@@ -1,13 +1,15 @@
 """Jobs as files: keyed by app and name, with parents by name and defaults left out.
 
 A file says all there is to say about each job that it lists, so a field that it leaves out goes
-back to its default. The exceptions belong to others: a pause, and what a worker's code sets.
+back to its default. The exceptions belong to others: a pause, a script, and what a worker's
+code sets.
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
+from pydantic import ConfigDict
 from sqlalchemy import Connection, select
 
 from jobroll_admin.access.principal import Principal
@@ -16,64 +18,90 @@ from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.edit import respect_code
-from jobroll_admin.jobs.editor import Editor, Name, Saved, edit_jobs
+from jobroll_admin.jobs.editor import Editor, Saved, edit_jobs
+from jobroll_admin.jobs.file_scripts import FileScript, apply_scripts, parse_script, show_script
 from jobroll_admin.jobs.queries import Job, load_jobs
-from jobroll_admin.jobs.spec import JobSpec, parse_spec, patch_spec
+from jobroll_admin.jobs.scripts import current_scripts
+from jobroll_admin.jobs.spec import PARENT_FIELDS, FullName, JobSpec, parse_spec, patch_spec
 from jobroll_executor.replies import Applied, JobChange
 
-PARENT_FIELDS = ("after", "after_any")
+T = TypeVar("T")
 # How a file refers to a parent that its reader may not see, or whose name would be misread.
 BY_ID = re.compile(r"#([1-9][0-9]{0,17})")
+
+
+class FileJob(JobSpec):
+    model_config = ConfigDict(defer_build=True)
+
+    script: FileScript | None = None
 
 
 def export_jobs(ctx: Context, who: Principal, app: str | None = None) -> list[dict[str, Any]]:
     where = [] if app is None else [jobs.c.app == app]
     with ctx.db.snapshot() as conn:
-        specs = [job.spec for job in load_jobs(conn, who.sees(jobs.c.app), *where)]
-        parents = _Parents(conn, who, specs)
-    return [parents.entry(spec) for spec in sorted(specs, key=_name)]
+        found = load_jobs(conn, who.sees(jobs.c.app), *where)
+        parents = _Parents(conn, who, [job.spec for job in found])
+        scripts = {id: show_script(who, each) for id, each in current_scripts(conn, found).items()}
+    return [
+        parents.entry(job.spec) | ({"script": scripts[job.id]} if job.script_id else {})
+        for job in sorted(found, key=lambda job: job.spec.full_name)
+    ]
 
 
 def apply_jobs(
     ctx: Context, who: Principal, entries: Sequence[Any], *, dry_run: bool = False
 ) -> Applied:
     """Create or change every job listed, or none. Jobs that are not listed are left alone."""
-    specs = parse_specs(entries)
+    parsed = _parse_each(entries, _parse_entry)
+    specs = [spec for spec, _ in parsed]
 
     def apply(editor: Editor) -> Applied:
-        stored = editor.find([_name(spec) for spec in specs])
-        olds = [stored.get(_name(spec)) for spec in specs]
-        edits = [(old, _wanted(editor, old, spec)) for old, spec in zip(olds, specs, strict=True)]
-        saved = zip(olds, editor.save(edits), strict=True)
-        touched = [(old, new) for old, new in saved if new.created or new.changes]
+        stored = editor.find([spec.full_name for spec in specs])
+        pairs = [(stored.get(spec.full_name), spec) for spec in specs]
+        saved = editor.save([(old, _wanted(editor, old, spec)) for old, spec in pairs])
+        scripted = [(new, script) for new, (_, script) in zip(saved, parsed, strict=True) if script]
+        rewritten = apply_scripts(editor, scripted)
+        touched = [
+            (stored.get(new.spec.full_name), new)
+            for new in saved
+            if new.created or new.changes or new.id in rewritten
+        ]
         for old, new in touched:
             if old:
                 respect_code(editor, old, new.changes)
-        versions = [job.spec for pair in touched for job in pair if job]
-        parents = _Parents(editor.conn, who, versions)
+        parents = _Parents(editor.conn, who, [job.spec for pair in touched for job in pair if job])
+        changes = [_describe(parents, new, rewritten.get(new.id)) for _, new in touched]
         paused = [
-            f"{spec.app}/{spec.name}"
-            for old, spec in zip(olds, specs, strict=True)
+            "/".join(spec.full_name)
+            for old, spec in pairs
             if old and spec.enabled and not old.spec.enabled
         ]
-        changes = [_describe(parents, old, new) for old, new in touched]
         return Applied(changes, unchanged=len(specs) - len(changes), still_paused=paused)
 
     return edit_jobs(ctx, who, apply, dry_run=dry_run)
 
 
 def parse_specs(entries: Sequence[Any]) -> list[JobSpec]:
+    return _parse_each(entries, parse_spec)
+
+
+def _parse_each(entries: Sequence[Any], parse: Callable[[dict[str, Any]], T]) -> list[T]:
     """An error says which of them it is about."""
-    specs = []
+    parsed = []
     for number, fields in enumerate(entries, 1):
         if not isinstance(fields, dict):
             raise Invalid(f"Job {number} must be a set of fields, such as app, name and handler.")
         try:
-            specs.append(parse_spec(fields))
+            parsed.append(parse(fields))
         except Invalid as error:
             name = f" ({name[:80]})" if isinstance(name := fields.get("name"), str) else ""
             raise Invalid(f"Job {number}{name}: {error}") from None
-    return specs
+    return parsed
+
+
+def _parse_entry(fields: dict[str, Any]) -> tuple[JobSpec, FileScript | None]:
+    spec = parse_spec({name: value for name, value in fields.items() if name != "script"})
+    return spec, parse_script(fields.get("script"))
 
 
 class _Parents:
@@ -83,8 +111,8 @@ class _Parents:
         ids = {parent for spec in specs for parent in spec.parents}
         query = select(jobs.c.id, jobs.c.app, jobs.c.name).where(who.sees(jobs.c.app))
         rows = conn.execute(query.where(among(jobs.c.id, ids)))
-        self._names: dict[int | str, Name] = {id: (app, name) for id, app, name in rows}
-        self._taken = set(map(_name, specs))
+        self._names: dict[int | str, FullName] = {id: (app, name) for id, app, name in rows}
+        self._taken = {spec.full_name for spec in specs}
 
     def entry(self, spec: JobSpec) -> dict[str, Any]:
         fields = spec.model_dump(mode="json", exclude_defaults=True)
@@ -105,10 +133,6 @@ class _Parents:
         return f"#{id}"
 
 
-def _name(spec: JobSpec) -> Name:
-    return spec.app, spec.name
-
-
 def _wanted(editor: Editor, old: Job | None, spec: JobSpec) -> JobSpec:
     if old and old.code_fields and not old.left_code(editor.ctx.mirror.current(editor.conn)):
         reset = dict.fromkeys(JobSpec.model_fields.keys() - old.code_fields)
@@ -116,12 +140,9 @@ def _wanted(editor: Editor, old: Job | None, spec: JobSpec) -> JobSpec:
             spec = patch_spec(old.spec, reset | spec.model_dump(exclude_unset=True))
         except Invalid as error:
             raise Invalid(f"Job {spec.name}, with what its worker's code sets: {error}") from None
-    update: dict[str, Any] = {}
     if old and not old.spec.enabled:
-        update["enabled"] = False
-    if spec.parents:
-        update["after" if spec.after else "after_any"] = list(map(_id_or_name, spec.parents))
-    return spec.model_copy(update=update) if update else spec
+        spec = spec.model_copy(update={"enabled": False})
+    return spec.with_parents(map(_id_or_name, spec.parents))
 
 
 def _id_or_name(parent: int | str) -> int | str:
@@ -129,14 +150,15 @@ def _id_or_name(parent: int | str) -> int | str:
     return int(numbered[1]) if numbered else parent
 
 
-def _describe(parents: _Parents, old: Job | None, new: Saved) -> JobChange:
-    app, name = _name(new.spec)
-    if old is None:
-        given = parents.entry(new.spec).items()
-        fields = {field: (None, value) for field, value in given if field not in ("app", "name")}
-        return JobChange(app, name, "create", fields)
+def _describe(parents: _Parents, new: Saved, script: tuple[Any, Any] | None) -> JobChange:
+    app, name = new.spec.full_name
     changes = dict(new.changes)
     for field in changes.keys() & PARENT_FIELDS:
         was, now = changes[field]
         changes[field] = parents.references(app, was), parents.references(app, now)
-    return JobChange(app, name, "update", changes)
+    if new.created:
+        given = parents.entry(new.spec).items()
+        changes = {field: (None, value) for field, value in given if field not in ("app", "name")}
+    if script:
+        changes["script"] = script
+    return JobChange(app, name, "create" if new.created else "update", changes)

@@ -6,18 +6,14 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.cron import ZonedCron, parse_cron
 from jobroll_admin.jobs.zones import find_zone
+from jobroll_admin.text import to_millis
 
 __all__ = ["Schedule", "build_schedule", "find_zone"]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
 # Nothing is due past this, which leaves room for any offset before `datetime` overflows.
-_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
-_LATEST = (_END_OF_TIME - _EPOCH) // _MILLISECOND
-_MAX_EVERY = 100 * 366 * 86400
+_LATEST = to_millis(datetime(9999, 1, 1, tzinfo=UTC))
 # Schedules that pass each other this often without meeting are taken never to meet.
 _MAX_NEAR_MISSES = 10_000
 
@@ -101,36 +97,28 @@ class Schedule:
 
 def build_schedule(
     *,
-    cron: str | None,
-    every: int | None,
-    at: datetime | None,
     timezone: str,
+    cron: str | None = None,
+    every: int | None = None,
+    at: datetime | None = None,
     starts_at: datetime | None = None,
     ends_at: datetime | None = None,
     exclude_dates: Iterable[date] = (),
 ) -> Schedule | None:
-    """The schedule that a job's fields describe, or None if it only runs when asked to.
+    """The schedule that a job's checked fields describe, or None if it only runs when asked to.
 
     `starts_at` and `ends_at` are inclusive, and `exclude_dates` are dates in `timezone`.
     """
     zone = find_zone(timezone)
-    kinds = {"cron": cron, "every": every, "at": at}
-    if len(given := [name for name, value in kinds.items() if value is not None]) > 1:
-        raise Invalid(f"give only one of cron, every and at; got {' and '.join(given)}")
-    start = _to_millis("starts_at", starts_at) if starts_at else 0
-    end = _to_millis("ends_at", ends_at) if ends_at else _LATEST
-    if end < start:
-        raise Invalid(f"ends_at ({ends_at}) must not be before starts_at ({starts_at or _EPOCH})")
-
+    start = to_millis(starts_at) if starts_at else 0
+    end = to_millis(ends_at) if ends_at else _LATEST
     pattern: ZonedCron | _Grid
     if cron is not None:
         pattern = ZonedCron(parse_cron(cron), zone)
     elif every is not None:
-        if not 1 <= every <= _MAX_EVERY:
-            raise Invalid(f"every must be from 1 to {_MAX_EVERY} seconds; got {every}")
         pattern = _Grid(start, every * 1000)
     elif at is not None:
-        moment = _to_millis("at", at)
+        moment = to_millis(at)
         pattern, start, end = _Grid(moment, 1), max(start, moment), min(end, moment)
     else:
         return None
@@ -149,10 +137,4 @@ def _windows(
 
 
 def _midnight(day: date, zone: ZoneInfo) -> int:
-    return (datetime.combine(day, time(), zone) - _EPOCH) // _MILLISECOND
-
-
-def _to_millis(field: str, moment: datetime) -> int:
-    if moment.utcoffset() is None:
-        raise Invalid(f"{field} needs a UTC offset, as in {moment.isoformat()}Z")
-    return (moment - _EPOCH) // _MILLISECOND
+    return to_millis(datetime.combine(day, time(), zone))

@@ -3,7 +3,7 @@
 A script is code that runs on every executor of its app, so only administrators read or write one.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -16,8 +16,9 @@ from jobroll_admin.db.sets import among, insert_rows, update_rows
 from jobroll_admin.db.tables.jobs import jobs, scripts
 from jobroll_admin.errors import Conflict, Invalid, NotFound
 from jobroll_admin.jobs.editor import Editor, edit_jobs
-from jobroll_admin.jobs.spec import JobSpec
-from jobroll_admin.text import NAME_LIMIT, UNSTORABLE, storable
+from jobroll_admin.jobs.queries import Job
+from jobroll_admin.jobs.spec import JobSpec, require_storable
+from jobroll_admin.text import NAME_LIMIT, storable
 
 # The names are those on the wire.
 LANGUAGES = {
@@ -52,6 +53,7 @@ class Version(Struct):
 
 
 VERSIONS = select(*(scripts.c[name] for name in Version.__struct_fields__))
+SCRIPTS = select(*(scripts.c[name] for name in Script._fields))
 
 
 def clean_script(
@@ -65,9 +67,9 @@ def clean_script(
         raise Invalid("source must not be blank.")
     if (size := len(source.encode(errors="replace"))) > SOURCE_LIMIT:
         raise Invalid(f"source must be at most {SOURCE_LIMIT:,} bytes; got {size:,}.")
-    if UNSTORABLE.search(source):
-        raise Invalid("source must not contain NUL or half of a surrogate pair.")
-    return Script(language, source, storable(remark.strip(), NAME_LIMIT))
+    return Script(
+        language, require_storable(source, "source"), storable(remark.strip(), NAME_LIMIT)
+    )
 
 
 def create_script_job(ctx: Context, who: Principal, spec: JobSpec, script: Script) -> int:
@@ -90,8 +92,6 @@ def save_script(
 
     def save(editor: Editor) -> None:
         [job] = editor.get([job_id])
-        if job.code_fields:
-            raise Conflict(f"{job.spec.name} is declared in a worker's code, so it has no script.")
         if replaces not in (None, job.script_id or 0):
             raise Conflict("Someone else has saved this script since you opened it.")
         add_versions(editor, [(job_id, script)])
@@ -104,6 +104,8 @@ def add_versions(editor: Editor, versions: Sequence[tuple[int, Script]]) -> None
     conn, who = editor.conn, editor.who
     who.require_admin()
     found = editor.get([job_id for job_id, _ in versions])
+    if declared := next((job.spec.name for job in found if job.code_fields), None):
+        raise Conflict(f"{declared} is declared in a worker's code, so it has no script.")
     current = load_versions(conn, [job.script_id for job in found if job.script_id])
     # Executors keep a script for as long as its time is the same.
     now = max([editor.ctx.db.now(), *(version.created_at + 1 for version in current.values())])
@@ -130,12 +132,18 @@ def list_versions(ctx: Context, who: Principal, job_id: int) -> list[Version]:
 
 def get_script(ctx: Context, who: Principal, job_id: int, version_id: int) -> Script:
     who.require_admin()
-    query = select(*(scripts.c[name] for name in Script._fields))
-    query = query.where(scripts.c.id == version_id, scripts.c.job_id == job_id)
+    query = SCRIPTS.where(scripts.c.id == version_id, scripts.c.job_id == job_id)
     with ctx.db.read() as conn:
         if (row := conn.execute(query).first()) is None:
             raise NotFound(f"The script of job {job_id} has no version {version_id}.")
     return Script(*row)
+
+
+def current_scripts(conn: Connection, found: Iterable[Job]) -> dict[int, Script]:
+    """By job id. The caller must show sources only to administrators."""
+    current = among(scripts.c.id, [job.script_id for job in found if job.script_id])
+    rows = conn.execute(SCRIPTS.add_columns(scripts.c.job_id).where(current))
+    return {job_id: Script(*script) for *script, job_id in rows}
 
 
 def load_versions(conn: Connection, ids: Collection[int]) -> dict[int, Version]:

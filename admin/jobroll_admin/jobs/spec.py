@@ -1,6 +1,6 @@
 """A job as people define it, checked the same way for every edge."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime
 from typing import Annotated, Any, Self
 
@@ -17,24 +17,33 @@ from pydantic import (
 )
 
 from jobroll_admin.errors import Invalid
+from jobroll_admin.jobs.cron import CRON_LIMIT
 from jobroll_admin.jobs.rules import Misfire, Overlap, Route
-from jobroll_admin.jobs.schedule import Schedule, build_schedule, find_zone
-from jobroll_admin.text import LARGEST_INTEGER, NAME_LIMIT, UNSTORABLE, clean_name
-from jobroll_admin.validation import explain
+from jobroll_admin.jobs.schedule import Schedule, build_schedule
+from jobroll_admin.jobs.zones import find_zone
+from jobroll_admin.text import NAME_LIMIT, UNSTORABLE, clean_name
+from jobroll_admin.validation import Id, explain
 
 PARAMS_LIMIT = 65_536
-YEAR = 366 * 86400
+MOST_RETRIES = 100
+MOST_PARENTS = 100
+MOST_CHANNELS = 20
+YEAR_SECONDS = 366 * 86400
 SCHEDULE_KINDS = ("cron", "every", "at")
 SCHEDULE_FIELDS = (*SCHEDULE_KINDS, "timezone", "starts_at", "ends_at", "exclude_dates")
+PARENT_FIELDS = ("after", "after_any")
+
+FullName = tuple[str, str]
+"""An app, and a job's name in it."""
 
 
 def clean_params(params: str) -> str:
     if len(params) > PARAMS_LIMIT:
         raise Invalid(f"params must be at most {PARAMS_LIMIT:,} characters; got {len(params):,}.")
-    return _storable(params, "params")
+    return require_storable(params, "params")
 
 
-def _storable(text: str, field: str) -> str:
+def require_storable(text: str, field: str) -> str:
     if UNSTORABLE.search(text):
         raise Invalid(f"{field} must not contain NUL or half of a surrogate pair.")
     return text
@@ -45,7 +54,7 @@ def _name(value: str, info: ValidationInfo) -> str:
 
 
 def _text(value: str, info: ValidationInfo) -> str:
-    return _storable(value.strip(), info.field_name or "It")
+    return require_storable(value.strip(), info.field_name or "It")
 
 
 def _any_case(value: Any) -> Any:
@@ -64,7 +73,7 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC)
 
 
-def _distinct(values: list[Any]) -> list[Any]:
+def _distinct(values: Iterable[Any]) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
@@ -72,10 +81,11 @@ Name = Annotated[str, Field(min_length=1), AfterValidator(_name)]
 Text = Annotated[str, AfterValidator(_text)]
 Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 NUMBER = BeforeValidator(_no_boolean)
-Seconds = Annotated[int, Field(ge=0, le=YEAR), NUMBER]
-Period = Annotated[int, Field(ge=1, le=10 * YEAR), NUMBER]
-Id = Annotated[int, Field(strict=True, ge=1, le=LARGEST_INTEGER)]
-Parents = Annotated[list[Id | Text], Field(max_length=100), AfterValidator(_distinct)]
+Seconds = Annotated[int, Field(ge=0, le=YEAR_SECONDS), NUMBER]
+Period = Annotated[int, Field(ge=1, le=10 * YEAR_SECONDS), NUMBER]
+Parent = Annotated[Id, Field(strict=True)] | Annotated[Text, Field(max_length=2 * NAME_LIMIT + 1)]
+Parents = Annotated[list[Parent], Field(max_length=MOST_PARENTS), AfterValidator(_distinct)]
+Zone = Annotated[str, Field(max_length=NAME_LIMIT), AfterValidator(lambda z: find_zone(z).key)]
 
 
 class JobSpec(BaseModel):
@@ -89,18 +99,13 @@ class JobSpec(BaseModel):
     description: Annotated[Text, Field(max_length=2000)] = ""
     enabled: bool = True
 
-    cron: Annotated[Text, Field(max_length=1000)] | None = None
+    cron: Annotated[Text, Field(max_length=CRON_LIMIT)] | None = None
     """Five fields are Unix cron; six or seven are Quartz."""
     every: Period | None = None
     """Seconds between due times, counted from `starts_at` or else from the Unix epoch."""
     at: Moment | None = None
     """One due time."""
-    timezone: (
-        Annotated[
-            str, Field(max_length=NAME_LIMIT), AfterValidator(lambda name: find_zone(name).key)
-        ]
-        | None
-    ) = None
+    timezone: Zone | None = None
     """An IANA name. If absent, the admin's setting is stored."""
     starts_at: Moment | None = None
     ends_at: Moment | None = None
@@ -119,8 +124,8 @@ class JobSpec(BaseModel):
     grace: Seconds = 60
     timeout: Seconds = 0
     """0 is none."""
-    retries: Annotated[int, Field(ge=0, le=100), NUMBER] = 0
-    retry_delay: Annotated[float, Field(ge=0, le=YEAR), NUMBER] = 1
+    retries: Annotated[int, Field(ge=0, le=MOST_RETRIES), NUMBER] = 0
+    retry_delay: Annotated[float, Field(ge=0, le=YEAR_SECONDS), NUMBER] = 1
     """Seconds before the first retry."""
     retry_backoff: Annotated[float, Field(ge=1, le=100), NUMBER] = 1
     """What each further retry multiplies the delay by."""
@@ -132,7 +137,7 @@ class JobSpec(BaseModel):
 
     owner: Annotated[Text, Field(max_length=NAME_LIMIT)] = ""
     """Who to ask."""
-    notify: Annotated[list[Name], Field(max_length=20), AfterValidator(_distinct)] = []
+    notify: Annotated[list[Name], Field(max_length=MOST_CHANNELS), AfterValidator(_distinct)] = []
     """Names of alert channels."""
     expect_success_within: Period | None = None
     """Seconds without a success before an alert."""
@@ -162,6 +167,20 @@ class JobSpec(BaseModel):
     def parents(self) -> list[int | str]:
         return self.after or self.after_any
 
+    @property
+    def parents_field(self) -> str:
+        return "after" if self.after else "after_any"
+
+    @property
+    def full_name(self) -> FullName:
+        return self.app, self.name
+
+    def with_parents(self, parents: Iterable[int | str]) -> Self:
+        """The same job, with its parents referred to in another way."""
+        if not self.parents:
+            return self
+        return self.model_copy(update={self.parents_field: _distinct(parents)})
+
 
 def parse_spec(fields: Mapping[str, Any]) -> JobSpec:
     """A field that is null takes its default."""
@@ -176,7 +195,7 @@ def parse_spec(fields: Mapping[str, Any]) -> JobSpec:
 def patch_spec(spec: JobSpec, fields: Mapping[str, Any]) -> JobSpec:
     """Naming one kind of schedule replaces the other, as naming one kind of parents does."""
     kept = spec.model_dump()
-    for rivals in (SCHEDULE_KINDS, ("after", "after_any")):
+    for rivals in (SCHEDULE_KINDS, PARENT_FIELDS):
         if any(fields.get(name) for name in rivals):
             kept |= dict.fromkeys(rivals)
     return parse_spec({**kept, **fields})

@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo
 
 from jobroll_admin.errors import Invalid
 
-DAY = 86400
+DAY_SECONDS = 86400
 # Clock changes are looked up for this many seconds at a time.
-_BLOCK = 128 * DAY
+_BLOCK = 128 * DAY_SECONDS
 
 
 @lru_cache(maxsize=2048)
@@ -55,10 +55,10 @@ def span_at(zone: ZoneInfo, second: int) -> Span:
 def _spans(zone: ZoneInfo, block: int) -> list[Span]:
     # zoneinfo does not list its changes, so look once a day: no two are closer than that. Start a
     # day early, since the last block's change may reach into this one.
-    start, stop = block * _BLOCK - DAY, (block + 1) * _BLOCK
+    start, stop = block * _BLOCK - DAY_SECONDS, (block + 1) * _BLOCK
     spans, before = [], _offset_at(zone, start)
-    for day in range(start, stop, DAY):
-        if (after := _offset_at(zone, day + DAY)) != before:
+    for day in range(start, stop, DAY_SECONDS):
+        if (after := _offset_at(zone, day + DAY_SECONDS)) != before:
             change, jump = _change_within(zone, day), after - before
             spans += [Span(change, before, 0), Span(change + abs(jump), after, jump)]
             before = after
@@ -67,7 +67,8 @@ def _spans(zone: ZoneInfo, block: int) -> list[Span]:
 
 def _change_within(zone: ZoneInfo, day: int) -> int:
     before = _offset_at(zone, day)
-    return day + bisect_left(range(DAY), True, key=lambda s: _offset_at(zone, day + s) != before)
+    seconds = range(day, day + DAY_SECONDS)
+    return day + bisect_left(seconds, True, key=lambda second: _offset_at(zone, second) != before)
 
 
 def _offset_at(zone: ZoneInfo, second: int) -> int:

@@ -20,7 +20,7 @@ from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.edit import respect_code
 from jobroll_admin.jobs.editor import Editor, edit_jobs
 from jobroll_admin.jobs.queries import Job, load_jobs
-from jobroll_admin.jobs.scripts import add_versions, clean_script, load_versions
+from jobroll_admin.jobs.scripts import add_versions, clean_script, current_scripts
 from jobroll_admin.jobs.spec import JobSpec, parse_spec, patch_spec
 from jobroll_admin.text import to_datetime, to_millis
 from jobroll_admin.xxl.jobinfo import JobInfo, info_of, split_ids, with_id
@@ -34,7 +34,7 @@ def add_job(ctx: Context, who: Principal, app: str, info: JobInfo) -> int:
 
     def add(editor: Editor) -> int:
         spec = parse_spec(fields | {"notify": _channels(editor, info.alarm_email)})
-        repeated = bool(editor.find([(app, spec.name)]))
+        repeated = bool(editor.find([spec.full_name]))
         # Its lasting name needs the id that it is about to get.
         first = patch_spec(spec, {"name": token_hex(16)}) if repeated else spec
         [saved] = editor.save([(None, first)])
@@ -56,8 +56,7 @@ def update_job(
     def update(editor: Editor) -> None:
         [job] = editor.get([job_id])
         who.require("editor", job.spec.app)
-        versions = load_versions(editor.conn, [job.script_id or 0]).values()
-        read = info_of(job, next((version.language for version in versions), None))
+        read = info_of(job, _language(editor, job))
         old = read.spec_fields()
         new = info.model_copy(update={"glue_type": read.glue_type}).spec_fields()
         fields = {name: value for name, value in new.items() if value != old[name]}
@@ -66,9 +65,9 @@ def update_job(
         if info.alarm_email != read.alarm_email:
             others = [name for name in job.spec.notify if not is_email(name)]
             fields["notify"] = others + _channels(editor, info.alarm_email)
-        name = fields["app"], fields["name"] = app or job.spec.app, new["name"]
-        if any(other.id != job_id for other in editor.find([name]).values()):
-            fields["name"] = with_id(new["name"], job_id)
+        fields["app"], name = app or job.spec.app, new["name"]
+        repeated = any(each.id != job_id for each in editor.find([(fields["app"], name)]).values())
+        fields["name"] = with_id(name, job_id) if repeated else name
         # There, giving a job a schedule does not start it.
         if job.next_at is None and job.spec.enabled and (new["cron"] or new["every"]):
             fields |= _stopped(editor, job.spec, is_child=bool(job.spec.parents), scheduled=True)
@@ -120,16 +119,16 @@ def save_source(ctx: Context, who: Principal, job_id: int, source: str, remark: 
 
     def save(editor: Editor) -> None:
         [job] = editor.get([job_id])
-        if job.script_id is None:
+        if (language := _language(editor, job)) is None:
             raise Invalid(f"The job {job.spec.name} is not a script.")
-        language = load_versions(editor.conn, [job.script_id])[job.script_id].language
         add_versions(editor, [(job_id, clean_script(language, source, remark))])
 
     edit_jobs(ctx, who, save)
 
 
-def with_parents(spec: JobSpec, parents: Collection[int | str]) -> dict[str, Any]:
-    return {"after" if spec.after else "after_any": list(parents)}
+def _language(editor: Editor, job: Job) -> str | None:
+    script = current_scripts(editor.conn, [job]).get(job.id)
+    return script.language if script else None
 
 
 def _set_children(editor: Editor, job_id: int, wanted: Collection[int]) -> None:
@@ -138,10 +137,10 @@ def _set_children(editor: Editor, job_id: int, wanted: Collection[int]) -> None:
     for child in present.values():
         if child.id not in wanted:
             others = [parent for parent in child.spec.parents if parent != job_id]
-            _patch(editor, child, with_parents(child.spec, others))
+            _patch(editor, child, {child.spec.parents_field: others})
     for child in editor.get([id for id in wanted if id not in present]):
         spec = child.spec
-        fields = with_parents(spec, [*spec.parents, job_id])
+        fields: dict[str, Any] = {spec.parents_field: [*spec.parents, job_id]}
         # One that already has parents was paused on purpose, by someone who meant their fires too.
         if not (spec.enabled or spec.parents):
             fields |= _stopped(editor, spec, is_child=True, scheduled=bool(spec.schedule()))

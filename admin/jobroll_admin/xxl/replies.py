@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 from jobroll_admin.errors import Invalid
 
-SUCCESS = 200
+SUCCESS, FAILURE, TIMEOUT = 200, 500, 502
 # This parser, unlike the faster ones, takes lone surrogates and raw control characters.
 LENIENT = json.JSONDecoder(strict=False)
-FAILURE = 500
-TIMEOUT = 502
 TOKEN = re.compile(r"access.?token", re.IGNORECASE)
 
 

@@ -9,7 +9,7 @@ and could not count the matches in a range without visiting each.
 clock in a time zone.
 """
 
-from jobroll_admin.jobs.cron.parse import parse_cron
+from jobroll_admin.jobs.cron.parse import CRON_LIMIT, parse_cron
 from jobroll_admin.jobs.cron.zoned import ZonedCron
 
-__all__ = ["ZonedCron", "parse_cron"]
+__all__ = ["CRON_LIMIT", "ZonedCron", "parse_cron"]

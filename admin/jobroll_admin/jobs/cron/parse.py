@@ -11,7 +11,7 @@ from jobroll_admin.jobs.cron.days import SATURDAY, DayRule, Days, Month
 from jobroll_admin.jobs.cron.fields import expand
 
 # Room to list every value of every field but the year.
-MAX_LENGTH = 1000
+CRON_LIMIT = 1000
 
 _ALIASES = {
     "@hourly": "0 * * * *",
@@ -30,8 +30,8 @@ _WEEKDAY_NUMBER = re.compile(r"(?<![#\d])\d")
 
 @lru_cache(maxsize=65536)
 def parse_cron(expression: str) -> Cron:
-    if len(expression) > MAX_LENGTH:
-        raise Invalid(f"cron must be at most {MAX_LENGTH} characters; got {len(expression)}")
+    if len(expression) > CRON_LIMIT:
+        raise Invalid(f"cron must be at most {CRON_LIMIT} characters; got {len(expression)}")
     # NFKC turns the full-width signs of a Chinese keyboard into plain ones.
     text = unicodedata.normalize("NFKC", expression).strip()
     try:

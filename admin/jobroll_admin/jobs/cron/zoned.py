@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from jobroll_admin.jobs.cron.clock import Cron
-from jobroll_admin.jobs.zones import DAY, Span, span_at
+from jobroll_admin.jobs.zones import DAY_SECONDS, Span, span_at
 
 
 @dataclass(slots=True)
@@ -24,10 +24,10 @@ class ZonedCron:
             if due < span.stop:
                 return due * 1000
             # No clock is a day away from UTC, so the spans up to a day before a match are empty.
-            reading = self.cron.first_from(span.stop - DAY)
+            reading = self.cron.first_from(span.stop - DAY_SECONDS)
             if reading is None:
                 return None
-            second = max(span.stop, reading - DAY)
+            second = max(span.stop, reading - DAY_SECONDS)
 
     def count(self, start: int, end: int) -> int:
         second, last = -(-start // 1000), end // 1000

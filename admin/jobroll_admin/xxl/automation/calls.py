@@ -12,16 +12,16 @@ from pydantic import AfterValidator, AliasChoices, Field
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.access.sessions import principal_for_session
 from jobroll_admin.errors import Invalid, NotFound
-from jobroll_admin.jobs.schedule import find_zone
+from jobroll_admin.jobs.zones import find_zone
 from jobroll_admin.registry.apps import App, list_apps
-from jobroll_admin.text import LARGEST_INTEGER, NAME_LIMIT, storable, to_datetime
+from jobroll_admin.text import NAME_LIMIT, storable, to_datetime
+from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_admin.xxl.jobinfo import Fields, M, parse_fields
 from jobroll_admin.xxl.replies import SUCCESS
 
 Reply = dict[str, Any]
 View = TypeVar("View", bound=Callable[..., Any])
-Id = Annotated[int, Field(ge=1, le=LARGEST_INTEGER)]
 Filter = Annotated[str, AfterValidator(lambda text: storable(text.strip(), NAME_LIMIT))]
 
 OLD_COOKIE, COOKIE = "XXL_JOB_LOGIN_IDENTITY", "xxl_job_login_token"
@@ -76,6 +76,15 @@ def app_numbered(who: Principal, app_id: int | None) -> App:
         if app.id == app_id:
             return app
     raise NotFound(f"There is no app (jobGroup) {app_id}.")
+
+
+def app_filter(who: Principal, job_group: int) -> tuple[str | None, dict[str, int]]:
+    """The app that a list is limited to, if any, and the id of each app that `who` may see."""
+    app_ids = {app.name: app.id for app in list_apps(context(), who)}
+    if job_group <= 0:
+        return None, app_ids
+    # No app has an empty name, so an unknown group matches nothing.
+    return next((name for name, id in app_ids.items() if id == job_group), ""), app_ids
 
 
 def reply(payload: object = None, code: int = SUCCESS, message: str | None = None) -> Reply:

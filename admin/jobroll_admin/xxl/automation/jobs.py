@@ -10,7 +10,6 @@ from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.queries import get_job
 from jobroll_admin.jobs.scripts import get_script
 from jobroll_admin.jobs.search import Found, search_jobs
-from jobroll_admin.registry.apps import list_apps
 from jobroll_admin.runs.actions import trigger
 from jobroll_admin.web import context
 from jobroll_admin.xxl import editing
@@ -19,6 +18,7 @@ from jobroll_admin.xxl.automation.calls import (
     One,
     Paging,
     Reply,
+    app_filter,
     app_numbered,
     call,
     caller,
@@ -98,10 +98,7 @@ def save_source() -> Reply:
 @call("/jobinfo/pageList")
 def list_jobs() -> Reply:
     ctx, who, search = context(), caller(), fields(Search)
-    app_ids = {app.name: app.id for app in list_apps(ctx, who)}
-    app = next((name for name, id in app_ids.items() if id == search.job_group), None)
-    if app is None and search.job_group > 0:
-        return page([], 0)
+    app, app_ids = app_filter(who, search.job_group)
     found, total = search_jobs(
         ctx,
         who,

@@ -7,19 +7,19 @@ from pydantic import Field
 
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.jobs.queries import Job, get_jobs
-from jobroll_admin.jobs.schedule import find_zone
-from jobroll_admin.registry.apps import list_apps
+from jobroll_admin.jobs.zones import find_zone
 from jobroll_admin.runs.actions import kill
 from jobroll_admin.runs.queries import list_runs
 from jobroll_admin.runs.records import FAILURES, OPEN, Run, State
 from jobroll_admin.text import LARGEST_INTEGER, to_millis
+from jobroll_admin.validation import Id
 from jobroll_admin.web import context, log_reader
 from jobroll_admin.xxl.automation.calls import (
     TIME_FORMAT,
     Filter,
-    Id,
     Paging,
     Reply,
+    app_filter,
     call,
     caller,
     fields,
@@ -59,10 +59,7 @@ def list_logs() -> Reply:
     ctx, who, search = context(), caller(), fields(Search)
     if search.offset > DEEPEST:
         raise Invalid(f"A page may start at most {DEEPEST:,} rows in. Narrow it with filterTime.")
-    app_ids = {app.name: app.id for app in list_apps(ctx, who)}
-    app = next((name for name, id in app_ids.items() if id == search.job_group), None)
-    if app is None and search.job_group > 0:
-        return page([], 0)
+    app, app_ids = app_filter(who, search.job_group)
     since, until = _period(search.filter_time)
     found = list_runs(
         ctx,

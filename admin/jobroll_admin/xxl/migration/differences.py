@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
 
-from jobroll_admin.jobs.schedule import build_schedule, find_zone
+from jobroll_admin.jobs.schedule import build_schedule
 from jobroll_admin.jobs.spec import JobSpec
-from jobroll_admin.text import MILLISECOND, to_datetime
+from jobroll_admin.jobs.zones import DAY_SECONDS, find_zone, span_at
+from jobroll_admin.units import DAY, SECOND
 
-HOUR = 3_600_000
-DAY = 24 * HOUR
 # Long enough for a yearly date to fall on each weekday, and so on the night that clocks change.
 HORIZON_DAYS = 12 * 366
 SPREADING_ROUTES = ("round", "random", "lfu", "lru", "busyover")
@@ -42,7 +40,7 @@ def _of_cron(cron: str, zone: str, now: int, may_skip_months: bool) -> Iterator[
     if may_skip_months and len(parts) > 5 and set(parts[3]) & {"L", "W"}:
         yield "It is due in every month. XXL-JOB 3.1.0 to 3.3.2 skip some for an L or a W."
     # In UTC, a cron matches the plain face of a clock.
-    on_the_clock = build_schedule(cron=cron, every=None, at=None, timezone="UTC")
+    on_the_clock = build_schedule(cron=cron, timezone="UTC")
     assert on_the_clock
     if on_the_clock.next_after(now - DAY) is None:
         yield "Its cron has no due time ahead, so it runs only when triggered."
@@ -62,15 +60,12 @@ def _of_cron(cron: str, zone: str, now: int, may_skip_months: bool) -> Iterator[
 @lru_cache
 def _clock_changes(zone: str, today: int) -> list[tuple[int, int, bool]]:
     """The stretches of the clock's face that will be skipped (True) or repeated."""
-
-    def offset(moment: int) -> int:
-        found = to_datetime(moment).astimezone(find_zone(zone)).utcoffset()
-        return found // MILLISECOND if found else 0
-
     changes = []
-    for start, end in pairwise(range(today * DAY, (today + HORIZON_DAYS) * DAY, DAY)):
-        before, after = offset(start), offset(end)
-        if before != after:
-            at = next(m for m in range(start, end + 1, HOUR // 4) if offset(m) == after)
-            changes.append((at + min(before, after), at + max(before, after), after > before))
+    second, place = today * DAY_SECONDS, find_zone(zone)
+    while second < (today + HORIZON_DAYS) * DAY_SECONDS:
+        second, offset, jump = span_at(place, second)
+        if jump:
+            # A span with a jump starts at the change and lasts as long as the jump.
+            end = second + offset - max(jump, 0)
+            changes.append(((end - abs(jump)) * SECOND, end * SECOND, jump > 0))
     return changes

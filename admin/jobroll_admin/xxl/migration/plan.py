@@ -12,6 +12,7 @@ from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.xxl import imported_jobs
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.jobs.queries import LIVE
+from jobroll_admin.jobs.spec import FullName
 from jobroll_admin.xxl.jobinfo import split_ids, with_id
 from jobroll_admin.xxl.migration.differences import differences_of
 from jobroll_admin.xxl.migration.family import link_jobs
@@ -106,12 +107,12 @@ def _convert(
     return new
 
 
-def _make_names_unique(new: Collection[NewJob], taken: set[tuple[str, str]]) -> None:
+def _make_names_unique(new: Collection[NewJob], taken: set[FullName]) -> None:
     for job in new:
-        while (job.spec.app, job.spec.name) in taken:
+        while job.spec.full_name in taken:
             job.spec = job.spec.model_copy(update={"name": with_id(job.spec.name, job.id)})
             job.notes.append("Another job of its app has its description, so its id is added.")
-        taken.add((job.spec.app, job.spec.name))
+        taken.add(job.spec.full_name)
 
 
 def _subject(row: Row) -> str:
