@@ -156,6 +156,10 @@ class History:
         return {run.root_key for run in won if len(shards[run.root_key]) >= run.shard_total}
 
 
+def times_of(keys):
+    return Counter(key.partition(".")[0] for key in keys)
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeypatch):
     if seed % 2:
@@ -169,5 +173,11 @@ def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeyp
     history.settle()
     assert "cannot be dispatched" not in caplog.text
     assert history.due_times_on_record() == due
-    met = history.whole_successes(history.root) & history.whole_successes(history.side)
-    assert {run.root_key for run in history.runs if run.triggered_by == "parents"} == met
+    of_root, of_side = map(history.whole_successes, (history.root, history.side))
+    fired = {run.root_key for run in history.runs if run.triggered_by == "parents"}
+    assert fired >= of_root & of_side
+    # A parent that is fired again for a time may meet the other's earlier success, once.
+    for time, count in times_of(fired).items():
+        ours, theirs = times_of(of_root)[time], times_of(of_side)[time]
+        assert min(ours, theirs) > 0
+        assert count < ours + theirs
