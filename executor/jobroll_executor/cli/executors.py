@@ -10,7 +10,15 @@ import click
 from msgspec.structs import replace
 
 from jobroll_executor.cli.common import app_option, json_option, pass_client
-from jobroll_executor.cli.output import as_line, counted, format_table, print_json, say, span
+from jobroll_executor.cli.output import (
+    as_line,
+    counted,
+    format_table,
+    print_answer,
+    print_json,
+    say,
+    span,
+)
 from jobroll_executor.client import Client
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.replies import ExecutorRecord
@@ -44,7 +52,7 @@ def drain(client: Client, executor: str, as_json: bool) -> None:
     """Give EXECUTOR, an id or an address, no new work."""
     record = _switch(client, executor, "drain")
     left = f"It has {counted(record.running, 'run')} left."
-    print_json(record) if as_json else say(f"Draining {record.address} of {record.app}. {left}")
+    print_answer(record, f"Draining {record.address} of {record.app}. {left}", as_json)
 
 
 @executors.command()
@@ -54,7 +62,7 @@ def drain(client: Client, executor: str, as_json: bool) -> None:
 def resume(client: Client, executor: str, as_json: bool) -> None:
     """Give a drained EXECUTOR, an id or an address, work again."""
     record = _switch(client, executor, "resume")
-    print_json(record) if as_json else say(f"Resumed {record.address} of {record.app}.")
+    print_answer(record, f"Resumed {record.address} of {record.app}.", as_json)
 
 
 def _list(client: Client, app: str | None = None) -> list[ExecutorRecord]:
@@ -84,8 +92,10 @@ def _watch(client: Client, app: str | None, found: list[ExecutorRecord], as_json
         standing = [replace(each, last_seen=None) for each in found], problem
         if sys.stdout.isatty() and not as_json:
             _redraw(found, problem)
+        elif standing != printed and problem:
+            say(problem, err=True)
         elif standing != printed:
-            say(problem, err=True) if problem else _print(found, as_json)
+            _print(found, as_json)
         printed = standing
         time.sleep(REFRESH_SECONDS)
         try:

@@ -59,7 +59,10 @@ def apply(client: Client, file: BinaryIO, dry_run: bool, as_json: bool) -> None:
         if isinstance(error, AdminError) and error.status in (None, 401):
             raise
         raise JobrollError(f"{name}: {error} Nothing was changed.") from None
-    print_json(applied) if as_json else _print_difference(applied, dry_run)
+    if as_json:
+        print_json(applied)
+    else:
+        _print_difference(applied, dry_run)
 
 
 def to_yaml(document: object) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from jobroll_executor.cli.common import RUN_ID, job_reference, json_option, parse_time, pass_client
-from jobroll_executor.cli.output import COLOURS, counted, print_json, say, working
+from jobroll_executor.cli.output import COLOURS, counted, print_answer, print_json, say, working
 from jobroll_executor.client import Client
 from jobroll_executor.replies import Fired, Outcome, RunRecord
 
@@ -110,7 +110,7 @@ def _report(
     client: Client, runs: list[int], wait: bool, timeout: float | None, as_json: bool
 ) -> None:
     if not wait and timeout is None:
-        print_json(Fired(runs)) if as_json else say(_queued(runs))
+        print_answer(Fired(runs), _queued(runs), as_json)
         return
     say(_queued(runs), err=True)
     try:

@@ -41,6 +41,13 @@ def print_json(value: object) -> None:
     click.echo(STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
 
 
+def print_answer(value: object, sentence: str, as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        say(sentence)
+
+
 def format_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """One line a row. On a terminal, the last column is cut to fit."""
     cells = [["-" if v in (None, "") else as_line(str(v)) for v in row] for row in rows]

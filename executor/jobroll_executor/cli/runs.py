@@ -12,7 +12,15 @@ from jobroll_executor.cli.common import (
     parse_time,
     pass_client,
 )
-from jobroll_executor.cli.output import as_text, format_table, local_time, print_json, say, span
+from jobroll_executor.cli.output import (
+    as_text,
+    format_table,
+    local_time,
+    print_answer,
+    print_json,
+    say,
+    span,
+)
 from jobroll_executor.client import Client
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.replies import RunRecord
@@ -76,14 +84,13 @@ def logs(client: Client, run: int | str, follow: bool) -> None:
 def kill(client: Client, run: int, as_json: bool) -> None:
     """Ask for a run to be stopped."""
     record = client.kill(run)
-    if as_json:
-        print_json(record)
-    elif record.stopping:
-        say(f"Run {run} is stopping. It ends when its executor confirms.")
+    if record.stopping:
+        sentence = f"Run {run} is stopping. It ends when its executor confirms."
     elif record.state == "killed":
-        say(f"Run {run} has been killed.")
+        sentence = f"Run {run} has been killed."
     else:
-        say(f"Run {run} had already ended: {record.state}.")
+        sentence = f"Run {run} had already ended: {record.state}."
+    print_answer(record, sentence, as_json)
 
 
 def _newest_run(client: Client, job: str) -> int:
