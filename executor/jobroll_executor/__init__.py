@@ -1,4 +1,9 @@
-"""The package that workers embed. Importing it starts no thread and opens no socket."""
+"""The package that workers embed. Importing it starts no thread and opens no socket.
+
+Public: the names below, `errors`, `client` with the `replies` it returns, and `testing`.
+Shared with the admin: `wire`, `replies`, `digest` and `credentials`.
+The subpackages are internal. `worker` sets out the way of a run, from arrival to result.
+"""
 
 from jobroll_executor.discovery.replica import Change
 from jobroll_executor.errors import Fail, JobrollError, NoExecutor, Retry

@@ -14,6 +14,7 @@ import msgspec
 
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.errors import AdminError, JobrollError
+from jobroll_executor.handlers.arguments import as_params
 from jobroll_executor.plumbing.rest import Rest
 from jobroll_executor.replies import Fired, LogPart, Outcome, RunRecord
 
@@ -65,8 +66,7 @@ class Client:
         `params` other than text is sent as JSON. Give an `idempotency_key` of your own to make it
         safe to call this again, as after a crash.
         """
-        if not (params is None or isinstance(params, str)):
-            params = msgspec.json.encode(params).decode()
+        params = None if params is None else as_params(params)
         at = scheduled_at and scheduled_at.isoformat()
         key = quote(idempotency_key or token_hex(16), string.punctuation + " ", errors="replace")
         return self.rest.post(

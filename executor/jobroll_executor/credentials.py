@@ -75,14 +75,23 @@ def find_admin(
     return AdminAccess(urls or (DEFAULT_ADMIN_URL,), token)
 
 
+def is_http_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def without_login(url: str) -> str:
+    """The URL as a message or a log may show it."""
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
 def _base_url(text: str) -> str:
     url = text.strip().rstrip("/")
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
+    if not is_http_url(url):
         raise JobrollError(f"The admin URL must look like {DEFAULT_ADMIN_URL}; got {text!r}.")
     return url
 

@@ -7,15 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from jobroll_executor.credentials import find_admin
+from jobroll_executor.discovery.replica import as_labels
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.handler import Context, Handler
 from jobroll_executor.worker.declaration import declare_job
-from jobroll_executor.worker.options import Options, as_labels, checked_name
+from jobroll_executor.worker.options import Options, checked_name
 
 if TYPE_CHECKING:
     from jobroll_executor.worker.boot import Boot
 
 F = TypeVar("F", bound=Callable[..., object])
+
+WATCH_SECONDS = 0.1
 
 
 class Executor:
@@ -101,19 +104,29 @@ class Executor:
 
     def serve(self) -> None:
         """Work until SIGTERM or Ctrl-C. Raises if the admin refuses the token or jobs."""
-        from jobroll_executor.worker.boot import log_to_console, shutdown_signals
+        from jobroll_executor.worker.boot import as_main_program
 
-        log_to_console()
-        with shutdown_signals(self._running_boot) as requested:
+        with as_main_program(self._running_boot) as signalled:
             boot = self._start(None)
-            refusal = boot.refusal
             try:
-                while not (refusal or requested.is_set() or boot.stopped.wait(0.1)):
+                boot.raise_if_refused()
+                while not (signalled.is_set() or boot.stopped.wait(WATCH_SECONDS)):
                     pass
             finally:
                 boot.stop(exiting=threading.current_thread() is threading.main_thread())
-        if refusal:
-            raise JobrollError(refusal)
+
+    async def serve_async(self) -> None:
+        """As `serve`, but async handlers share the caller's loop, and so must not block."""
+        from jobroll_executor.worker.boot import as_main_program
+
+        with as_main_program(self._running_boot) as signalled:
+            boot = await asyncio.to_thread(self._start, asyncio.get_running_loop())
+            try:
+                boot.raise_if_refused()
+                while not (signalled.is_set() or boot.stopped.is_set()):
+                    await asyncio.sleep(WATCH_SECONDS)
+            finally:
+                await asyncio.to_thread(boot.stop, exiting=signalled.is_set())
 
     def start(self) -> None:
         """Work in background threads. Trouble with the admin is logged and retried, not raised."""
@@ -156,9 +169,10 @@ class Executor:
         # A forked child inherits the object, but none of its threads.
         return boot if boot and boot.pid == os.getpid() and not boot.stopped.is_set() else None
 
-    def _start(self, handler_loop: asyncio.AbstractEventLoop | None) -> "Boot":
+    def _start(self, shared_loop: asyncio.AbstractEventLoop | None) -> "Boot":
         # Imported late: the HTTP library alone takes longer than the rest of the package.
         from jobroll_executor.worker.boot import Boot
+        from jobroll_executor.worker.service import Setup
 
         if boot := self._running_boot():
             return boot
@@ -166,5 +180,5 @@ class Executor:
             handler.arguments  # noqa: B018 - a signature that cannot be filled fails the start
         access = find_admin("access_token", self._admin, self._token)
         jobs = list(self._jobs.values())
-        self._boot = Boot(self._options, access, self._handlers, jobs, handler_loop)
+        self._boot = Boot(Setup(self._options, access, self._handlers, jobs, shared_loop))
         return self._boot

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-import msgspec
-
+from jobroll_executor.handlers.arguments import as_params
 from jobroll_executor.handlers.handler import Context, Handler
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.run import Run
@@ -42,7 +41,7 @@ def run_handler(
 
     `params` is text, or a value to send as JSON. `cancelled` sets `run.cancelled` from the start.
     """
-    text = params if isinstance(params, str) else msgspec.json.encode(params).decode()
+    text = as_params(params)
     handler = Handler(getattr(function, "__name__", "handler"), function, context)
     run = Run(
         Assignment(id=1, claim=1, job_id=1, handler=handler.name, scheduled_at=0, params=text)

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pytest
 
-from jobroll_executor import Fail, Retry, Run
+from jobroll_executor import Fail, JobrollError, Retry, Run
 from jobroll_executor.testing import run_handler
 from jobroll_executor.wire import MESSAGE_LIMIT
 
@@ -130,6 +130,10 @@ def report(
     ("params", "message"),
     [
         ({"region": "eu"}, "eu 1 None None 0"),
+        (
+            {"region": "eu", "window": Window(3), "account": Account(id=7)},
+            "eu 1 None Window(days=3) 7",
+        ),
         ('\ufeff {"region": "eu"}\r\n', "eu 1 None None 0"),
         (
             {"region": "us", "since": "2027-01-02", "window": {"days": 3}, "account": {"id": 7}},
@@ -156,6 +160,11 @@ def test_params_that_do_not_fit_fail_for_good_and_name_the_cause(params, cause):
     outcome = run_handler(report, params)
     assert (outcome.state, outcome.retry) == ("failed", False)
     assert cause in outcome.message
+
+
+def test_params_with_no_form_in_json_are_refused_by_type():
+    with pytest.raises(JobrollError, match="params cannot hold a function"):
+        run_handler(report, {"region": report})
 
 
 def test_params_are_left_as_text_when_the_handler_takes_only_the_run():

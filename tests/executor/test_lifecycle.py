@@ -110,6 +110,36 @@ def test_an_embedded_executor_stops_by_itself_when_its_program_ends(admin, on, s
     assert on.executors() == []
 
 
+def test_serve_async_shares_its_loop_and_returns_after_sigterm_once_runs_have_ended(
+    admin, on, start_worker
+):
+    program = f"""if True:
+        import asyncio, pathlib, runpy
+        executor = runpy.run_path({SAMPLE!r})["executor"]
+
+        async def main():
+            loop = asyncio.get_running_loop()
+
+            @executor.handler
+            async def shared():
+                print("waiting")
+                while not pathlib.Path("go").exists():
+                    await asyncio.sleep(0.02)
+                return asyncio.get_running_loop() is loop
+
+            await executor.serve_async()
+
+        asyncio.run(main())
+    """
+    worker = start_worker(admin, [sys.executable, "-c", program]).ready()
+    run = on.trigger("shared")
+    worker.wait_for_output("waiting").process.terminate()
+    worker.wait_for_output("Shutting down")
+    (worker.folder / "go").touch()
+    assert worker.process.wait(60) == 0
+    assert on.ending(run) == ("succeeded", "True")
+
+
 def test_it_fails_over_past_a_dead_node_and_ignores_proxies(admin, on, start_worker):
     dead = f"http://127.0.0.1:{free_port()}"
     env = {"JOBROLL_ADMIN_URL": f"{dead}, {admin.url}/", "http_proxy": dead, "no_proxy": ""}

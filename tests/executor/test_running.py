@@ -198,6 +198,8 @@ def test_serve_ends_with_the_reason_when_a_job_is_refused(make_executor, on, job
 def test_serve_ends_with_the_fix_when_the_token_is_refused(make_executor, caplog):
     with pytest.raises(JobrollError, match=r"refused the token.*JOBROLL_ACCESS_TOKEN"):
         make_executor(token="hunter2").serve()
+    with pytest.raises(JobrollError, match="refused the token"):
+        asyncio.run(make_executor(token="hunter2").serve_async())
     assert "hunter2" not in caplog.text
 
 
@@ -238,6 +240,20 @@ def test_a_blocking_call_in_an_async_handler_delays_no_other_run(make_executor, 
     executor.start()
     runs = [on.trigger("blocking") for _ in range(2)]
     assert [on.ending(run) for run in runs] == [("succeeded", "")] * 2
+
+
+def test_a_run_that_trips_over_an_earlier_runs_loop_is_told_how_to_share_one(make_executor, on):
+    executor, kept = make_executor(), asyncio.Queue()
+
+    @executor.handler
+    async def sharing():
+        asyncio.get_running_loop().call_soon(kept.put_nowait, "item")
+        await kept.get()
+
+    executor.start()
+    assert on.ending(on.trigger("sharing"))[0] == "succeeded"
+    assert on.ending(second := on.trigger("sharing"))[0] == "failed"
+    assert "serve_async()" in on.log(second)
 
 
 def test_a_task_that_exits_fails_only_its_own_run(make_executor, on):

@@ -8,7 +8,6 @@ import msgspec
 
 from jobroll_executor.digest import entry_digest, format_digest
 from jobroll_executor.discovery.picker import Picker
-from jobroll_executor.worker.options import as_labels
 
 # Filters are few in practice. This bounds a caller who makes them from user input.
 MOST_PICKERS = 1000
@@ -113,6 +112,10 @@ class Replica:
         for (app, labels), picker in self._pickers.items():
             if app == change.app and _matches(old, labels) != _matches(new, labels):
                 (picker.add if _matches(new, labels) else picker.remove)(change.address)
+
+
+def as_labels(metadata: Mapping[str, object]) -> Metadata:
+    return {str(key): str(value) for key, value in metadata.items()}
 
 
 def _matches(metadata: Metadata | None, labels: Labels) -> bool:

@@ -1,4 +1,4 @@
-"""Fills a handler's arguments: the run itself, and the rest from its JSON params."""
+"""A handler's arguments: the run itself, and the rest carried as JSON in its params."""
 
 import inspect
 import typing
@@ -10,6 +10,13 @@ import msgspec
 
 from jobroll_executor.errors import Fail, JobrollError
 from jobroll_executor.run import Run
+
+
+def as_params(value: object) -> str:
+    """Text as it is, and anything else as the JSON that `Arguments` reads."""
+    if isinstance(value, str):
+        return value
+    return msgspec.json.encode(value, enc_hook=_dump_model).decode()
 
 
 class Arguments:
@@ -73,6 +80,12 @@ def _type_of(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
         return Any
     holder = SimpleNamespace(__annotations__={"type": parameter.annotation})
     return typing.get_type_hints(holder, namespace, include_extras=True)["type"]
+
+
+def _dump_model(value: object) -> object:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    raise JobrollError(f"params cannot hold a {type(value).__name__}, which has no form in JSON.")
 
 
 def _convert_model(kind: Any, value: object) -> object:

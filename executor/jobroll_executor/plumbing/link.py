@@ -3,12 +3,11 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
-from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
-from jobroll_executor.credentials import AdminAccess
+from jobroll_executor.credentials import AdminAccess, without_login
 from jobroll_executor.errors import AdminError
 from jobroll_executor.wire import PROTOCOL_HEADER, Reply
 
@@ -42,7 +41,7 @@ class Link:
     @property
     def url(self) -> str:
         """The node in use, fit for a log."""
-        return _for_log(self._urls[self._current])
+        return without_login(self._urls[self._current])
 
     async def close(self) -> None:
         await self._session.close()
@@ -101,7 +100,7 @@ class Link:
         query: Mapping[str, str] | None = None,
         wait: float = 0,
     ) -> Answer[T]:
-        url = _for_log(node)
+        url = without_login(node)
         try:
             async with self._session.request(
                 "GET" if body is None else "POST",
@@ -136,19 +135,14 @@ class Link:
         )
 
 
-def _for_log(node: str) -> str:
-    parts = urlsplit(node)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-
-
 def _refusal(node: str, status: int, reason: str) -> AdminError:
     if status == 401:
         return AdminError(
-            f"The admin at {_for_log(node)} refused the token: {reason.rstrip('.')}. "
+            f"The admin at {without_login(node)} refused the token: {reason.rstrip('.')}. "
             "Set JOBROLL_ACCESS_TOKEN to the admin's token (`jobroll token` prints it).",
             status,
         )
-    return AdminError(f"The admin at {_for_log(node)} refused: {reason}", status)
+    return AdminError(f"The admin at {without_login(node)} refused: {reason}", status)
 
 
 def _cause(error: Exception) -> str:

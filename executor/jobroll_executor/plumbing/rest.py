@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from ssl import SSLCertVerificationError
 from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import msgspec
 import urllib3
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionError
 
-from jobroll_executor.credentials import AdminAccess
+from jobroll_executor.credentials import AdminAccess, without_login
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.replies import API_PREFIX, Failure, Page
 from jobroll_executor.wire import PROTOCOL_HEADER
@@ -118,8 +118,7 @@ class Rest:
         raise AdminError(" ".join(map(str, failures.values())) + warning)
 
     def _call_node(self, url: str, path: str, reply: type[T], request: dict[str, Any]) -> T:
-        parts = urlsplit(url)
-        shown = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        shown = without_login(url)
         try:
             response = self._pool.request(url=url + API_PREFIX + path, redirect=False, **request)
         except (ConnectTimeoutError, NewConnectionError):

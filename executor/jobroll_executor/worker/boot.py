@@ -1,36 +1,27 @@
 """Runs a service beside ordinary blocking code, and ties it to the life of the process."""
 
-import asyncio
 import concurrent.futures.thread  # noqa: F401 - its exit hook must be registered before ours
 import contextlib
 import logging
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
-from jobroll_executor.credentials import AdminAccess
-from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.errors import JobrollError
 from jobroll_executor.plumbing.background import LoopThread
 from jobroll_executor.processes.parent import Processes
-from jobroll_executor.worker.options import Options
-from jobroll_executor.worker.service import Service
+from jobroll_executor.worker.service import Service, Setup
 
 _running: set["Boot"] = set()
 
 
 class Boot:
-    def __init__(
-        self,
-        options: Options,
-        access: AdminAccess,
-        handlers: Mapping[str, Handler],
-        jobs: list[dict[str, Any]],
-        handler_loop: asyncio.AbstractEventLoop | None,
-    ) -> None:
+    """An executor from one start to its stop. Creating it starts it, on a thread of its own."""
+
+    def __init__(self, setup: Setup) -> None:
         async def start() -> Service:
-            service = Service(options, access, handlers, jobs, processes, handler_loop)
+            service = Service(setup, processes)
             try:
                 await service.start()
             except BaseException:
@@ -43,8 +34,8 @@ class Boot:
         self._stopping = threading.Lock()
         with contextlib.ExitStack() as resources:
             processes = None
-            if options.scripts or any(handler.process for handler in handlers.values()):
-                processes = resources.enter_context(contextlib.closing(Processes(handlers)))
+            if setup.options.scripts or any(each.process for each in setup.handlers.values()):
+                processes = resources.enter_context(contextlib.closing(Processes(setup.handlers)))
             self._thread = resources.enter_context(contextlib.closing(LoopThread("jobroll")))
             self._service = self._thread.call(start())
             self._resources = resources.pop_all()
@@ -54,9 +45,9 @@ class Boot:
     def address(self) -> str | None:
         return self._service.heartbeat.address or None
 
-    @property
-    def refusal(self) -> str | None:
-        return self._service.refusal
+    def raise_if_refused(self) -> None:
+        if self._service.refusal:
+            raise JobrollError(self._service.refusal)
 
     def hurry(self) -> None:
         with contextlib.suppress(RuntimeError):  # It has just stopped.
@@ -75,14 +66,13 @@ class Boot:
                 self.stopped.set()
 
 
-def log_to_console() -> None:
-    """Show what the worker does, unless the application has set up logging itself."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-
-
 @contextlib.contextmanager
-def shutdown_signals(current: Callable[[], Boot | None]) -> Iterator[threading.Event]:
-    """SIGTERM or Ctrl-C sets the event, and a further Ctrl-C ends the grace."""
+def as_main_program(current: Callable[[], Boot | None]) -> Iterator[threading.Event]:
+    """Log to the console, unless the application has set up logging, and take the signals.
+
+    SIGTERM or Ctrl-C sets the event, and a further Ctrl-C ends the grace.
+    """
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     requested = threading.Event()
 
     def on_signal(number: int, frame: object) -> None:

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from jobroll_executor.errors import JobrollError
+from jobroll_executor.handlers.arguments import as_params
 from jobroll_executor.worker.options import checked_name
 
 
@@ -17,14 +18,14 @@ def declare_job(handler: str, fields: dict[str, Any]) -> dict[str, Any]:
             raise JobrollError(f"Job {job['name']!r} takes its {field} from the code around it.")
         try:
             job.setdefault(field, _as_json(field, value))
-        except (TypeError, ValueError) as error:
+        except (JobrollError, TypeError, ValueError) as error:
             raise JobrollError(f"Job {job['name']!r} has a bad {field}: {error}") from None
     return job
 
 
 def _as_json(field: str, value: object) -> Any:
-    if field == "params" and not isinstance(value, str | None):
-        return msgspec.json.encode(value).decode()
+    if field == "params" and value is not None:
+        return as_params(value)
     if field in ("after", "after_any", "notify") and isinstance(value, str | int):
         return [value]
     if isinstance(value, timedelta):

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import queue
+import re
 import threading
 from collections.abc import Callable, Mapping
 
@@ -18,6 +19,13 @@ from jobroll_executor.wire import Assignment, Result
 Done = Callable[[Result], None]
 Interrupt = Callable[[], object]
 
+# What asyncio says of a connection, lock or future that an earlier run's loop has used.
+WRONG_LOOP = re.compile("Event loop is closed|a different (event )?loop")
+SHARING_HINT = (
+    "Each async run has an event loop of its own. To share a client, pool or lock between runs, "
+    "start the worker with `await executor.serve_async()`.\n"
+)
+
 
 class Launcher:
     """Lives on the service's loop, where no handler ever runs, and calls `done` there."""
@@ -27,12 +35,12 @@ class Launcher:
         handlers: Mapping[str, Handler],
         scripts: bool,
         processes: Processes | None,
-        handler_loop: asyncio.AbstractEventLoop | None,
+        shared_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
         self._handlers = handlers
         self._scripts = scripts
         self._processes = processes
-        self._handler_loop = handler_loop
+        self._shared_loop = shared_loop
         self._loop = asyncio.get_running_loop()
         # Not a ThreadPoolExecutor: the interpreter waits at exit for its threads, even stuck ones.
         self._calls: queue.SimpleQueue[tuple[Callable[[], Result], Done] | None]
@@ -65,8 +73,8 @@ class Launcher:
         if not handler.is_async:
             self._in_thread(functools.partial(handler.call, run, log.write), done)
             return None
-        if self._handler_loop:
-            return self._on_shared_loop(self._handler_loop, handler, run, log, done)
+        if self._shared_loop:
+            return self._on_shared_loop(self._shared_loop, handler, run, log, done)
         return self._on_own_loop(handler, run, log, done)
 
     def close(self) -> None:
@@ -98,7 +106,10 @@ class Launcher:
             # A task's SystemExit escapes its loop. Closing the runner then cancels the handler.
             with contextlib.suppress(BaseException), asyncio.Runner(loop_factory=lambda: loop):
                 loop.run_until_complete(task)
-            return _result_of(task, run)
+            result = _result_of(task, run)
+            if result.outcome == "failed" and WRONG_LOOP.search(result.message):
+                log.write(SHARING_HINT)
+            return result
 
         self._in_thread(drive, done)
         return lambda: _call_on(loop, task.cancel)

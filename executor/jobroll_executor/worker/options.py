@@ -4,8 +4,8 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
+from jobroll_executor.credentials import is_http_url
 from jobroll_executor.errors import JobrollError
 
 NAME_LIMIT = 255
@@ -31,7 +31,7 @@ class Options:
             raise _bad("grace", "0 or more seconds", self.grace)
         if not (self.port is None or (type(self.port) is int and 0 <= self.port <= 65535)):
             raise _bad("port", "a number from 0 to 65535", self.port)
-        if self.address and not _is_http_url(self.address):
+        if self.address and not is_http_url(self.address):
             raise _bad("address", "a URL like http://10.0.0.5:9999/", self.address)
         # Text such as "false" from an environment variable would otherwise switch these on.
         for name, value in ("pull", self.pull), ("scripts", self.scripts):
@@ -50,10 +50,6 @@ def checked_name(what: str, name: object) -> str:
     return text
 
 
-def as_labels(metadata: Mapping[str, object]) -> dict[str, str]:
-    return {str(key): str(value) for key, value in metadata.items()}
-
-
 def heartbeat_seconds() -> float:
     text = os.environ.get("JOBROLL_HEARTBEAT_SECONDS", "").strip()
     try:
@@ -63,14 +59,6 @@ def heartbeat_seconds() -> float:
     if not 0 < seconds < math.inf:
         raise _bad("JOBROLL_HEARTBEAT_SECONDS", "a number of seconds above 0", text)
     return seconds
-
-
-def _is_http_url(text: str) -> bool:
-    try:
-        parts = urlsplit(text)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def _bad(name: str, expected: str, value: object) -> JobrollError:

@@ -9,6 +9,7 @@ import logging
 import secrets
 import socket
 from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
@@ -39,22 +40,27 @@ CONTACT_SECONDS = 3
 NOTICE_SECONDS = 2
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What an `Executor` has gathered by the time it starts."""
+
+    options: Options
+    access: AdminAccess
+    handlers: Mapping[str, Handler]
+    jobs: list[dict[str, Any]]
+    shared_loop: asyncio.AbstractEventLoop | None
+    """The application's loop, if async handlers are to run there."""
+
+
 class Service:
-    def __init__(
-        self,
-        options: Options,
-        access: AdminAccess,
-        handlers: Mapping[str, Handler],
-        jobs: list[dict[str, Any]],
-        processes: Processes | None,
-        handler_loop: asyncio.AbstractEventLoop | None,
-    ) -> None:
+    def __init__(self, setup: Setup, processes: Processes | None) -> None:
+        options, access, handlers, jobs = setup.options, setup.access, setup.handlers, setup.jobs
         app, boot = options.app, secrets.token_hex(8)
         self._options, self._access, self._boot = options, access, boot
         self._interval = heartbeat_seconds()
         self._link = link = Link(access, {TOKEN_HEADER: access.token, APP_HEADER: app})
         self._outbox = Outbox(Reporter(link).send, Spool(app, access.urls, boot))
-        self._launcher = Launcher(handlers, options.scripts, processes, handler_loop)
+        self._launcher = Launcher(handlers, options.scripts, processes, setup.shared_loop)
         self._runner = Runner(self._launcher, self._outbox, options.concurrency)
         self._xxl_logs = Logs(state_folder(app, *sorted(access.urls)), link)
         self._xxl = Routes(self._runner, self._launcher, self._outbox, self._xxl_logs)
