@@ -88,6 +88,8 @@ def _create(url: URL, **options: Any) -> Engine:
         max_overflow=8,
         pool_timeout=CONNECT_SECONDS,
         pool_use_lifo=True,
+        # Closing a Connection already ends its transaction. This would be a second round trip.
+        pool_reset_on_return=None,
         hide_parameters=True,
         **options,
     )

@@ -28,10 +28,18 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import NullType
 
-from jobroll_admin.db import mysql_rows
-from jobroll_admin.db.mysql_rows import Rows
+from jobroll_admin.db.rows import Rows, Writer
+from jobroll_admin.db.rows import mysql as mysql_rows
+from jobroll_admin.db.rows import postgresql as postgresql_rows
+from jobroll_admin.db.rows import sqlite as sqlite_rows
 
 Names = tuple[str, ...]
+
+WRITERS: dict[str, Writer] = {
+    "mysql": mysql_rows,
+    "postgresql": postgresql_rows,
+    "sqlite": sqlite_rows,
+}
 
 
 def among(
@@ -50,7 +58,13 @@ class _Values(TypeDecorator[Collection[Any]]):
 
     def process_bind_param(self, value: Collection[Any] | None, dialect: Dialect) -> Any:
         values = tuple(value or ())
-        return (values or (None,)) if dialect.name == "mysql" else _json_array(values, dialect)
+        match dialect.name:
+            case "mysql":
+                return values or (None,)
+            case "postgresql":
+                return postgresql_rows.array(values)
+            case _:
+                return json.encode(values).decode()
 
 
 class _Among(FunctionElement[bool]):
@@ -68,15 +82,6 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> st
             return f"{column} = ANY({values})"
         case _:
             return f"{column} IN (SELECT value FROM json_each({values}))"
-
-
-def _json_array(values: Sequence[Any], dialect: Dialect) -> Any:
-    if dialect.name != "postgresql":
-        return json.encode(values).decode()
-    if values and isinstance(values[0], int):
-        # An untyped literal takes the column's type, and skips the driver's loop over the list.
-        return f"{{{json.encode(values).decode()[1:-1]}}}"
-    return list(values)
 
 
 def force_index(table: Table, index: str = "PRIMARY") -> tuple[Table, str, str]:
@@ -108,50 +113,13 @@ _decode_rows = json.Decoder(list[tuple[Any, ...]]).decode
 
 def insert_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> list[int]:
     """Insert into a table with a generated `id`, and return the ids in the order of the rows."""
-    if not rows:
-        return []
-    names = ", ".join(_quoted(conn, columns))
-    head = f"INSERT INTO {table.name} ({names})"
-    match conn.dialect.name:
-        case "postgresql":
-            source, document = _postgresql_rows(conn, table, columns, rows)
-            statement = f"{head} {source} RETURNING id"
-            return sorted(conn.exec_driver_sql(statement, (document,)).scalars())
-        case "mysql":
-            parts = mysql_rows.parts(rows)
-            return [id for part in parts for id in mysql_rows.insert(conn, head, part)]
-        case _:
-            marks = ", ".join("?" * len(columns))
-            conn.exec_driver_sql(f"{head} VALUES ({marks})", list(map(tuple, rows)))
-            # There is one writer at a time, so the ids are consecutive.
-            last: int = conn.exec_driver_sql("SELECT last_insert_rowid()").scalar_one()
-            return list(range(last - len(rows) + 1, last + 1))
+    return WRITERS[conn.dialect.name].insert(conn, table, columns, rows) if rows else []
 
 
 def update_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> None:
     """Each row holds an id, then the new values of `columns`."""
-    if not rows:
-        return
-    names = _quoted(conn, columns)
-    match conn.dialect.name:
-        case "postgresql":
-            source, document = _postgresql_rows(conn, table, ["id", *columns], rows)
-            changes = ", ".join(f"{name} = new.{name}" for name in names)
-            # The second condition tells the planner to use the primary key.
-            conn.exec_driver_sql(
-                f"UPDATE {table.name} old SET {changes} FROM ({source}) new "
-                "WHERE old.id = new.id AND old.id = ANY(%s)",
-                (document, _json_array([row[0] for row in rows], conn.dialect)),
-            )
-        case "mysql":
-            for part in mysql_rows.parts(rows):
-                mysql_rows.update(conn, table, names, part)
-        case _:
-            changes = ", ".join(f"{name} = ?" for name in names)
-            conn.exec_driver_sql(
-                f"UPDATE {table.name} SET {changes} WHERE id = ?",
-                [(*row[1:], row[0]) for row in rows],
-            )
+    if rows:
+        WRITERS[conn.dialect.name].update(conn, table, columns, rows)
 
 
 def upsert(
@@ -189,24 +157,3 @@ def _upsert(database: str, table: Table, key: Names, replace: Names, add: Names)
     else:
         statement = insert.on_conflict_do_nothing(index_elements=key)
     return cast(Insert, statement)
-
-
-def _quoted(conn: Connection, columns: Sequence[str]) -> list[str]:
-    return [conn.dialect.identifier_preparer.quote(name) for name in columns]
-
-
-def _postgresql_rows(
-    conn: Connection, table: Table, columns: Sequence[str], rows: Rows
-) -> tuple[str, str]:
-    """A SELECT that yields the rows in order, and the one JSON document that it takes."""
-    fields = ", ".join(
-        f"CAST(row ->> {index} AS {_postgresql_type(conn, table, name)}) AS {quoted}"
-        for index, (name, quoted) in enumerate(zip(columns, _quoted(conn, columns), strict=True))
-    )
-    source = f"SELECT {fields} FROM jsonb_array_elements(CAST(%s AS jsonb)) AS rows (row)"
-    return source, json.encode(rows).decode()
-
-
-def _postgresql_type(conn: Connection, table: Table, name: str) -> str:
-    # A cast to VARCHAR(n) would cut a long value short, where storing it is an error.
-    return {int: "bigint", bool: "boolean", str: "text"}[table.c[name].type.python_type]

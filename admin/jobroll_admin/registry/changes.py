@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import json
 from sqlalchemy import Connection, insert, select, update
 
+from jobroll_admin.db.sets import fetch_rows
 from jobroll_admin.db.tables.registry import registry_events, registry_state
 from jobroll_admin.registry.members import Key, Member, load_members
 
@@ -24,7 +25,7 @@ STATE = select(*(registry_state.c[name] for name in State._fields))
 
 
 def read_state(conn: Connection) -> State:
-    return State(*conn.execute(STATE).one())
+    return State(*fetch_rows(conn, STATE)[0])
 
 
 def lock_state(conn: Connection) -> State:

@@ -21,7 +21,7 @@ from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import incidents, run_counts, runs
 from jobroll_admin.db.tables.xxl import log_copies
 from jobroll_admin.jobs.rules import RulesCache
-from jobroll_admin.runs.records import FAILURES, OPEN, RETRIED, LockedJob, Run, State
+from jobroll_admin.runs.records import ACTIVE, FAILURES, OPEN, RETRIED, LockedJob, Run, State
 from jobroll_admin.units import HOUR
 
 T = TypeVar("T")
@@ -42,6 +42,11 @@ LOCK_AWAKE = LOCK_FREE.where(jobs.c.wake_at <= bindparam("now"))
 RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids")).with_hint(*force_index(runs))
 RUNS_BY_JOB = RUNS.with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
 OPEN_RUNS = RUNS_BY_JOB.where(among(runs.c.job_id, name="ids"), among(runs.c.state, OPEN))
+ANY_ACTIVE = (
+    RUNS_BY_JOB.with_only_columns(runs.c.id)
+    .where(runs.c.job_id == bindparam("id"), among(runs.c.state, ACTIVE))
+    .limit(1)
+)
 
 
 class Sequel(NamedTuple):
@@ -119,6 +124,10 @@ class Ledger:
 
     def find_open(self, job_ids: Collection[int]) -> list[Run]:
         return self._load(OPEN_RUNS, ids=job_ids) if job_ids else []
+
+    def has_active(self, job: LockedJob) -> bool:
+        """As stored."""
+        return self.conn.scalar(ANY_ACTIVE, {"id": job.id}) is not None
 
     def get(self, ids: Collection[int]) -> dict[int, Run]:
         found = self._load(RUNS_BY_ID, ids=ids) if ids else []

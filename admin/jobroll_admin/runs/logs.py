@@ -58,8 +58,3 @@ def store_progress(conn: Connection, reports: Iterable[Progress]) -> None:
         if 0 <= each.done <= LARGEST_INTEGER and 0 <= each.total <= LARGEST_INTEGER
     }
     upsert(conn, run_progress, list(rows.values()), replace=["done", "total"])
-
-
-def load_progress(conn: Connection, run_id: int) -> Progress | None:
-    row = conn.execute(select(run_progress).where(run_progress.c.run_id == run_id)).first()
-    return Progress(*row) if row else None

@@ -10,11 +10,9 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import force_index
 from jobroll_admin.db.tables.runs import run_counts, runs
-from jobroll_admin.runs.logs import load_progress
 from jobroll_admin.runs.queries import get_runs, runs_of_fire
 from jobroll_admin.runs.records import OPEN, STATES, Run, State
 from jobroll_admin.units import HOUR
-from jobroll_executor.wire import Progress
 
 # Which of its shards speaks for a fire: the one that most needs a person.
 URGENCY: tuple[State, ...] = (
@@ -85,8 +83,3 @@ def last_attempts(some: Iterable[Run]) -> list[Run]:
     in_order = sorted(some, key=lambda run: run.attempt)
     last = {(run.job_id, run.fire_key, run.shard): run for run in in_order}
     return sorted(last.values(), key=lambda run: (URGENCY.index(run.state), run.shard))
-
-
-def progress_of(ctx: Context, run: Run) -> Progress | None:
-    with ctx.db.read() as conn:
-        return load_progress(conn, run.id)
