@@ -1,17 +1,24 @@
 """`jobroll backup`, and the restore that docs/production.md describes."""
 
+import os
+import re
 import shutil
 import sqlite3
 import stat
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from jobroll_executor.cli import main
 from tests.support.admin import JOBROLL
+from tests.support.databases import find_program
 from tests.support.waiting import wait_for
+from tests.support.world import World
+
+GUIDE = Path(__file__).parents[1] / "docs/production.md"
 
 
 def test_a_backup_of_a_busy_admin_restores_into_a_working_one(make_admin, make_stub, tmp_path):
@@ -40,6 +47,35 @@ def test_a_backup_of_a_busy_admin_restores_into_a_working_one(make_admin, make_s
     wait_for(lambda: stub.runs, "the schedule to go on")
     assert new.post(f"/jobs/{job}/trigger")["runs"][0] > after
     assert new.api("GET", f"/runs/{after}").status_code == 404
+
+
+@pytest.mark.parametrize(
+    "database,dump,restore",
+    [("postgres", "pg_dump", "createdb"), ("mariadb", "mysqldump", "mysql")],
+)
+def test_the_guides_commands_restore_a_server_and_move_run_ids_on(
+    world, make_ctx, server, database, dump, restore, tmp_path
+):
+    find_program(dump)
+    running, guide = server(database), GUIDE.read_text()
+    world.join()
+    job = world.job(params="账单 😀 \\ 'quoted'")
+    world.finish(world.start(job))
+    [before] = world.runs(job)
+
+    backing_up = re.search(f"`({dump} .*?)`", guide)[1]
+    restoring = re.search(f"```sh\n({restore} .*?)```", guide, re.DOTALL)[1]
+    script = backing_up.replace(" jobroll ", f" {world.ctx.db.url.database} ") + "\n" + restoring
+    if database == "mariadb":
+        running.execute("CREATE USER IF NOT EXISTS jobroll")
+    (tmp_path / ".my.cnf").write_text(f"[client]\nuser=root\nsocket={running.folder}/s")
+    env = {"PGHOST": "127.0.0.1", "PGPORT": str(running.port), "PGUSER": "jobroll"}
+    env |= {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, check=True)
+
+    restored = World(make_ctx(database_url=running.url("restored")))
+    assert restored.runs(job) == [before]
+    assert restored.trigger(job)[0] >= before.id + 1_000_000_000
 
 
 @pytest.mark.parametrize(

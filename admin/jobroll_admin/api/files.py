@@ -8,7 +8,6 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body, Text
 from jobroll_admin.api.routing import Routes, check
 from jobroll_admin.jobs import files
-from jobroll_admin.jobs.spec import JobSpec
 from jobroll_admin.web import context
 from jobroll_executor.replies import Applied
 
@@ -16,7 +15,7 @@ routes = Routes("Jobs as files")
 
 
 class JobFile(Body):
-    jobs: list[JobSpec]
+    jobs: list[files.FileJob]
 
 
 class UncheckedJobFile(Body):
@@ -35,7 +34,7 @@ def export_jobs(who: Principal, *, app: Text | None = None) -> Exported:
     return Exported(files.export_jobs(context(), who, app))
 
 
-@routes.post("/apply", takes=JobFile | list[JobSpec])
+@routes.post("/apply", takes=JobFile | list[files.FileJob])
 def apply_jobs(who: Principal, body: Any, *, dry_run: bool = False) -> Applied:
     """Make the listed jobs be as given, by app and name: all of them or none."""
     entries = body if isinstance(body, list) else check(UncheckedJobFile, body).jobs

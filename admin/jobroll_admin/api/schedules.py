@@ -7,7 +7,8 @@ from msgspec import Struct
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Limit, Text, Time
 from jobroll_admin.api.routing import Routes
-from jobroll_admin.jobs.schedule import build_schedule, find_zone
+from jobroll_admin.jobs.schedule import build_schedule
+from jobroll_admin.jobs.zones import find_zone
 from jobroll_admin.text import LARGEST_INTEGER, to_datetime, to_millis
 from jobroll_admin.web import context
 from jobroll_executor.replies import Moment
@@ -30,7 +31,7 @@ def preview_schedule(
 ) -> Preview:
     """List the next due times of a cron expression."""
     zone = find_zone(timezone or context().settings.timezone).key
-    schedule = build_schedule(cron=cron, every=None, at=None, timezone=zone)
+    schedule = build_schedule(cron=cron, timezone=zone)
     assert schedule
     start = to_millis(after) if after else context().db.now()
     times = islice(schedule.between(start + 1, LARGEST_INTEGER), count)

@@ -22,8 +22,8 @@ from jobroll_admin.console.words import membership
 from jobroll_admin.errors import Conflict, Forbidden, Invalid, Refusal
 from jobroll_admin.jobs.edit import create_jobs, patch_job
 from jobroll_admin.jobs.queries import Job, get_job, get_jobs
-from jobroll_admin.jobs.schedule import find_zone
 from jobroll_admin.jobs.spec import SCHEDULE_FIELDS, JobSpec, parse_spec
+from jobroll_admin.jobs.zones import find_zone
 from jobroll_admin.registry.apps import list_apps
 from jobroll_admin.registry.overview import offered_handlers
 from jobroll_admin.text import LARGEST_INTEGER, to_datetime
