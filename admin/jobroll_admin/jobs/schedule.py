@@ -10,8 +10,6 @@ from jobroll_admin.jobs.cron import ZonedCron, parse_cron
 from jobroll_admin.jobs.zones import find_zone
 from jobroll_admin.text import to_millis
 
-__all__ = ["Schedule", "build_schedule", "find_zone"]
-
 # Nothing is due past this, which leaves room for any offset before `datetime` overflows.
 _LATEST = to_millis(datetime(9999, 1, 1, tzinfo=UTC))
 # Schedules that pass each other this often without meeting are taken never to meet.

@@ -79,7 +79,8 @@ class Repeats:
         """The root key of the fire that this parent has yet to succeed for, if there is one."""
         if (own := self._newest.get(parent)) is None:
             return otherwise
-        above, edge = set(), {parent}
+        above: set[int] = set()
+        edge = {parent}
         while edge:
             edge = {each for job in edge for each in self._parents[job]} - above
             above |= edge

@@ -136,7 +136,7 @@ def _row(run: Run, job: Job | None, app_ids: Mapping[str, int]) -> Reply:
         "executorFailRetryCount": max(job.spec.retries - run.attempt + 1, 0) if job else 0,
         "triggerTime": time_of(run.started_at or run.due_at),
         "triggerCode": SUCCESS if sent else FAILURE if ended else 0,
-        "triggerMsg": f"Triggered by {run.triggered_by}." if sent else run.message,
+        "triggerMsg": f"Cause: {run.triggered_by}." if sent else run.message,
         "handleTime": time_of(run.finished_at) if sent else None,
         "handleCode": RESULT_CODES.get(run.state, FAILURE) if sent and ended else 0,
         "handleMsg": run.message if sent else None,
