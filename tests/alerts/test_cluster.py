@@ -36,6 +36,17 @@ def test_two_nodes_tell_each_channel_once_and_agree_on_metrics(
     assert recipients == ["ops@example.com"]
     assert link in mail.get_content()
 
+    def scrape():
+        headers = {"Authorization": f"Bearer {API_TOKEN}"}
+        return set(first.http.get(f"{first.url}/metrics", headers=headers).text.splitlines())
+
+    counted = {
+        'jobroll_runs_total{app="billing",state="failed"} 1.0',
+        'jobroll_run_lateness_seconds_count{app="billing"} 1.0',
+    }
+    # The web process sent the run, and killing it would lose a lateness not yet stored.
+    wait_for(lambda: counted <= scrape())
+
     # Losing its web process makes Granian speak.
     port = int(second.url.rpartition(":")[2])
     [web] = [p for p in second.processes()[1:] if _listens(p, port)]
@@ -43,16 +54,7 @@ def test_two_nodes_tell_each_channel_once_and_agree_on_metrics(
     wait_for(lambda: "_granian" in second.log)
     second.wait_until_healthy().stop()
 
-    def counted():
-        headers = {"Authorization": f"Bearer {API_TOKEN}"}
-        lines = first.http.get(f"{first.url}/metrics", headers=headers).text.splitlines()
-        return {
-            'jobroll_runs_total{app="billing",state="failed"} 1.0',
-            'jobroll_run_lateness_seconds_count{app="billing"} 1.0',
-            "jobroll_nodes 1.0",
-        } <= set(lines)
-
-    wait_for(counted)
+    wait_for(lambda: counted | {"jobroll_nodes 1.0"} <= scrape())
     logs = first.log + second.log
     assert SECRET not in logs
     records = [json.loads(line) for line in logs.splitlines() if not line.startswith("Jobroll is")]
