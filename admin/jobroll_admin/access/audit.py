@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, json
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.db.database import Database
-from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
+from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.sets import insert_rows
 from jobroll_admin.db.tables.cluster import audit
 
@@ -46,19 +46,14 @@ def list_entries(
     limit: int = DEFAULT_LIMIT,
 ) -> Page[Entry]:
     """One job's entries, for anyone who may see the job, or all of them for an administrator."""
-    query = select(audit).where(who.sees(audit.c.app)).order_by(audit.c.id.desc()).limit(limit + 1)
+    query = select(audit).where(who.sees(audit.c.app))
     if job_id is None:
         who.require_admin()
     else:
         query = query.where(audit.c.job_id == job_id)
-    if cursor is not None:
-        query = query.where(audit.c.id < cursor)
-    with db.read() as conn:
-        rows = conn.execute(query).all()
-    entries = [
-        Entry(
-            r.id, r.at, r.actor, Deed(r.action, r.subject, r.app, r.job_id, json.decode(r.detail))
-        )
-        for r in rows
-    ]
-    return page_of(entries, limit, lambda entry: entry.id)
+    return read_page(db, query, _entry, cursor, limit)
+
+
+def _entry(row: Row[*tuple[Any, ...]]) -> Entry:
+    deed = Deed(row.action, row.subject, row.app, row.job_id, json.decode(row.detail))
+    return Entry(row.id, row.at, row.actor, deed)

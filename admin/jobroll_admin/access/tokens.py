@@ -31,7 +31,7 @@ from jobroll_admin.access.grants import (
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.access.secrets import digest, new_token
 from jobroll_admin.context import Context
-from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
+from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.tables.access import api_tokens, users
 from jobroll_admin.errors import Forbidden, Invalid, NotFound, Unauthenticated
 from jobroll_admin.text import NAME_LIMIT, clean_name, storable, time_text
@@ -131,12 +131,7 @@ def list_tokens(
     ctx: Context, who: Principal, cursor: int | None = None, limit: int = DEFAULT_LIMIT
 ) -> Page[ApiToken]:
     """One's own tokens, or everyone's for an administrator."""
-    query = WITH_OWNER.where(_managed_by(who)).order_by(api_tokens.c.id.desc()).limit(limit + 1)
-    if cursor is not None:
-        query = query.where(api_tokens.c.id < cursor)
-    with ctx.db.read() as conn:
-        found = [_token_from(row) for row in conn.execute(query)]
-    return page_of(found, limit, lambda token: token.id)
+    return read_page(ctx.db, WITH_OWNER.where(_managed_by(who)), _token_from, cursor, limit)
 
 
 def revoke_token(ctx: Context, who: Principal, token_id: int) -> None:

@@ -20,7 +20,7 @@ from jobroll_admin.access.roster import (
     user_from,
 )
 from jobroll_admin.context import Context
-from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
+from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.tables.access import api_tokens, sessions, users
 
 
@@ -53,10 +53,7 @@ def list_users(
     ctx: Context, who: Principal, cursor: int | None = None, limit: int = DEFAULT_LIMIT
 ) -> Page[User]:
     who.require_admin()
-    query = select(users).order_by(users.c.id.desc()).limit(limit + 1)
-    with ctx.db.read() as conn:
-        rows = conn.execute(query if cursor is None else query.where(users.c.id < cursor)).all()
-    return page_of([user_from(row) for row in rows], limit, lambda user: user.id)
+    return read_page(ctx.db, select(users), user_from, cursor, limit)
 
 
 def get_user(ctx: Context, who: Principal, user_id: int) -> User:

@@ -12,7 +12,7 @@ from jobroll_admin.alerts.messages import trial
 from jobroll_admin.alerts.outbox import in_turn
 from jobroll_admin.alerts.urls import clean_url, is_email, masked, split_emails
 from jobroll_admin.context import Context
-from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
+from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.sets import among, insert_rows
 from jobroll_admin.db.tables.alerts import alerts, channels
 from jobroll_admin.errors import Conflict, Invalid, NotFound
@@ -49,11 +49,7 @@ def list_channels(
     ctx: Context, who: Principal, cursor: int | None = None, limit: int = DEFAULT_LIMIT
 ) -> Page[Channel]:
     who.require_admin()
-    query = select(channels).order_by(channels.c.id.desc()).limit(limit + 1)
-    if cursor is not None:
-        query = query.where(channels.c.id < cursor)
-    with ctx.db.read() as conn:
-        return page_of([_channel(row) for row in conn.execute(query)], limit, lambda c: c.id)
+    return read_page(ctx.db, select(channels), _channel, cursor, limit)
 
 
 def get_channel(ctx: Context, who: Principal, channel_id: int) -> Channel:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
+from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_waits, jobs
 from jobroll_admin.jobs.spec import JobSpec
@@ -101,11 +101,7 @@ def list_jobs(
         where.append(in_name | jobs.c.handler.icontains(search, autoescape=True))
     if status:
         where.append(STATUSES[status])
-    if cursor is not None:
-        where.append(jobs.c.id < cursor)
-    query = select(jobs).where(*where).order_by(jobs.c.id.desc()).limit(limit + 1)
-    with ctx.db.read() as conn:
-        return page_of([_job(row) for row in conn.execute(query)], limit, lambda job: job.id)
+    return read_page(ctx.db, select(jobs).where(*where), _job, cursor, limit)
 
 
 def list_waits(ctx: Context, job: Job, limit: int = 20) -> list[Wait]:
