@@ -65,9 +65,16 @@ def apply(client: Client, file: BinaryIO, dry_run: bool, as_json: bool) -> None:
         _print_difference(applied, dry_run)
 
 
+class _Dumper(yaml.CSafeDumper):
+    """Text of several lines, such as a script, is written as a block that people can edit."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
 def to_yaml(document: object) -> bytes:
     options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": UNFOLDED}
-    text: str = yaml.dump(document, None, yaml.CSafeDumper, **options)
+    text: str = yaml.dump(document, None, _Dumper, **options)
     return text.encode()
 
 
