@@ -6,8 +6,8 @@ from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import run_logs
 from jobroll_admin.engine.pruner import prune
-from jobroll_admin.jobs.edit import delete_jobs
-from jobroll_admin.runs import retention
+from jobroll_admin.jobs.edit import delete_jobs, patch_job
+from jobroll_admin.runs import queries, retention
 from jobroll_admin.runs.queries import list_runs
 from jobroll_executor.wire import LogChunk, Report
 
@@ -19,7 +19,8 @@ def count(world, table):
         return conn.scalar(select(func.count()).select_from(table))
 
 
-def test_every_filter_pages_through_exactly_its_runs(world):
+def test_every_filter_pages_through_exactly_its_runs(world, monkeypatch):
+    monkeypatch.setattr(queries, "LOOK_BACK", 2)
     world.join(app="a"), world.join(app="b")
     some = [world.job(str(n), app="ab"[n % 2], overlap="allow") for n in range(3)]
     for number in range(24):
@@ -30,7 +31,13 @@ def test_every_filter_pages_through_exactly_its_runs(world):
     everything = world.runs()[::-1]
     early, late = everything[18].due_at, everything[5].due_at
     viewer = Principal("viewer", grants={"b": "viewer"})
+    unused = {f"unused-{n}": "viewer" for n in range(queries.FEW_APPS)}
+    patch_job(world.ctx, SYSTEM, some[2], {"app": "b"})
     for who, filters, wanted in [
+        (Principal("busy", grants=unused | {"a": "viewer"}), {}, lambda run: run.app == "a"),
+        (Principal("quiet", grants=unused | {"b": "viewer"}), {}, lambda run: run.app == "b"),
+        (SYSTEM, {"job_id": some[2], "app": "a"}, lambda run: run.job_id == some[2]),
+        (SYSTEM, {"job_id": some[2], "app": "b"}, lambda run: False),
         (SYSTEM, {"job_id": some[0]}, lambda run: run.job_id == some[0]),
         (SYSTEM, {"app": "a", "states": ["failed"]}, lambda r: (r.app, r.state) == ("a", "failed")),
         (SYSTEM, {"states": ["running", "failed"]}, lambda run: run.state != "succeeded"),

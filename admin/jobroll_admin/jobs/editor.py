@@ -173,6 +173,8 @@ class Editor:
         ledger.flush()
         rows = [(id, *_definition(spec), now) for id, spec in specs.items()]
         update_rows(self.conn, jobs, ["spec", *REPEATED, "updated_at"], rows)
+        moved = [(each.id, True) for each in changed if "app" in each.changes]
+        update_rows(self.conn, jobs, ["moved"], moved)
 
     def _link(self, saved: Sequence[Saved], now: int) -> None:
         born = [each for each in saved if each.created and each.spec.parents]

@@ -1,8 +1,18 @@
 """Reading runs, in time that does not grow with the history."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select, true, union_all
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Connection,
+    Select,
+    bindparam,
+    func,
+    select,
+    union_all,
+)
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
@@ -15,8 +25,10 @@ from jobroll_admin.runs.records import STATES, Run, State
 
 # Ids follow creation times, except that a transaction may take this long to insert its runs.
 ID_DISORDER_MS = 60_000
-# Someone who may see only this many apps gets a range for each; past that, one shared range.
-APPS_MERGED = 10
+# Someone who may see more apps than this usually fills a page from the latest runs of all apps.
+FEW_APPS = 10
+# How many of those to look through for each that is wanted, before turning to each app's own.
+LOOK_BACK = 100
 
 
 def get_run(ctx: Context, who: Principal, run_id: int) -> Run:
@@ -54,20 +66,21 @@ def list_runs(
     limit: int = DEFAULT_LIMIT,
 ) -> Page[Run]:
     """`since` and `until` are about when a run fell due, not the time that a trigger named."""
-    where = [who.sees(runs.c.app)]
+    apps = None if who.sees_all else list(who.grants)
     if app is not None:
-        where.append(runs.c.app == app)
-    if cursor is not None:
-        where.append(runs.c.id < cursor)
+        apps = [app] if who.can("viewer", app) else []
     with ctx.db.read() as conn:
+        where, end = [], _end_of_ids(conn) if cursor is None else cursor
         if since is not None:
             where += [
                 runs.c.due_at >= since,
                 runs.c.id >= first_id_at(conn, since - ID_DISORDER_MS),
             ]
         if until is not None:
-            where += [runs.c.due_at < until, runs.c.id < first_id_at(conn, until + ID_DISORDER_MS)]
-        ids = _newest(conn, _ranges(who, job_id, app, states), where, limit + 1)
+            where.append(runs.c.due_at < until)
+            end = min(end, first_id_at(conn, until + ID_DISORDER_MS))
+        search = _Search(conn, states, where, end, limit + 1)
+        ids = search.of_apps(apps) if job_id is None else search.of_job(job_id, apps)
         found = _load(conn, sorted(ids, reverse=True)[: limit + 1])
     page = page_of(found, limit, lambda run: run.id)
     # A run may have moved on between the two queries.
@@ -85,7 +98,7 @@ def job_names(ctx: Context, who: Principal, some: Collection[Run]) -> dict[int, 
 def first_id_at(conn: Connection, moment: int) -> int:
     """Bisect the primary key for the first run created at or after `moment`, to save an index."""
     low = conn.scalar(select(func.min(runs.c.id))) or 0
-    high = (conn.scalar(select(func.max(runs.c.id))) or 0) + 1
+    high = _end_of_ids(conn)
     while low < high:
         middle = (low + high) // 2
         query = select(runs.c.created_at).where(runs.c.id >= middle).order_by(runs.c.id).limit(1)
@@ -97,29 +110,51 @@ def first_id_at(conn: Connection, moment: int) -> int:
     return low
 
 
-def _ranges(
-    who: Principal, job_id: int | None, app: str | None, states: Collection[State]
-) -> list[Select[int]]:
-    """Queries that each read one stretch of one index, within which ids are in order."""
-    if job_id is not None:
-        index, leads = "ix_runs_job_id_state_id", [runs.c.job_id == job_id]
-    elif app is not None or (not who.sees_all and len(who.grants) <= APPS_MERGED):
-        names = [name for name in (who.grants if app is None else [app]) if who.can("viewer", name)]
-        index, leads = "ix_runs_app_state_id", [runs.c.app == name for name in names]
-    elif states or not who.sees_all:
-        index, leads = "ix_runs_state_id", [true()]
-    else:
-        return [select(runs.c.id)]
-    ids = select(runs.c.id).with_hint(*force_index(runs, index))
-    return [ids.where(lead, runs.c.state == s) for lead in leads for s in set(states) or STATES]
+def _end_of_ids(conn: Connection) -> int:
+    return (conn.scalar(select(func.max(runs.c.id))) or 0) + 1
 
 
-def _newest(
-    conn: Connection, ranges: list[Select[int]], where: list[ColumnElement[bool]], limit: int
-) -> set[int]:
-    newest = (each.where(*where).order_by(runs.c.id.desc()).limit(limit) for each in ranges)
-    parts = [select(each.subquery()) for each in newest]
-    return set(conn.scalars(union_all(*parts))) if parts else set()
+@dataclass
+class _Search:
+    """Finds ids below `end` that include the `count` highest. For `apps`, None is all."""
+
+    conn: Connection
+    states: Collection[State]
+    where: list[ColumnElement[bool]]
+    end: int
+    count: int
+
+    def of_job(self, job_id: int, apps: list[str] | None) -> set[int]:
+        where = [runs.c.job_id == job_id]
+        if apps is not None:
+            # Without this, it would take the job's whole history to find that none of it matches.
+            possible = among(jobs.c.app, apps) | jobs.c.moved
+            if not self.conn.scalar(select(jobs.c.id).where(jobs.c.id == job_id, possible)):
+                return set()
+            where.append(among(runs.c.app, apps))
+        return set(self.conn.scalars(self._by_state("ix_runs_job_id_state_id", *where)))
+
+    def of_apps(self, apps: list[str] | None) -> set[int]:
+        if apps is None:
+            query = self._by_state("ix_runs_state_id") if self.states else self._newest()
+            return set(self.conn.scalars(query))
+        if len(apps) > FEW_APPS:
+            latest = among(runs.c.app, apps), runs.c.id >= self.end - LOOK_BACK * self.count
+            found = set(self.conn.scalars(self._by_state("ix_runs_state_id", *latest)))
+            if len(found) >= self.count:
+                return found
+        query = self._by_state("ix_runs_app_state_id", runs.c.app == bindparam("app"))
+        return {id for app in apps for id in self.conn.scalars(query, {"app": app})}
+
+    def _by_state(self, index: str, *where: ColumnElement[bool]) -> CompoundSelect[int]:
+        """Each state is one stretch of the index, within which ids are in order."""
+        newest = self._newest(*where).with_hint(*force_index(runs, index))
+        parts = (newest.where(runs.c.state == state) for state in set(self.states) or STATES)
+        return union_all(*(select(part.subquery()) for part in parts))
+
+    def _newest(self, *where: ColumnElement[bool]) -> Select[int]:
+        ids = select(runs.c.id).where(*where, *self.where, runs.c.id < self.end)
+        return ids.order_by(runs.c.id.desc()).limit(self.count)
 
 
 def _load(conn: Connection, ids: Collection[int]) -> list[Run]:

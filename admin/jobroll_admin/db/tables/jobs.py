@@ -22,6 +22,8 @@ jobs = table(
     required("version", Integer),
     required("created_at", Millis),
     required("updated_at", Millis),
+    # True once it has changed apps. Until then all its runs are in the app that it is in.
+    Column("moved", Boolean),
     # 0, or the job's own id once deleted, which frees its name while its history is kept.
     required("deleted", BigInteger),
     # The engine's state, described in runs.records.LockedJob.
