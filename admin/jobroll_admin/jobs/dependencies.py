@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations, product
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Column, Connection, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.db.sets import among
@@ -19,11 +19,10 @@ Graph = Mapping[int, Collection[int]]
 
 def check_graph(conn: Connection, who: Principal, now: int, changed: Collection[int]) -> None:
     """Check the stored graph, wherever the parents or schedules of these jobs bear on it."""
-    parents, children = defaultdict(list), defaultdict(list)
-    for parent, child in conn.execute(select(job_parents)):
-        parents[child].append(parent)
-        children[parent].append(child)
-    affected = _reach(children, changed) & parents.keys()
+    parent_id, child_id = job_parents.c.parent_id, job_parents.c.job_id
+    downstream = _reach(_load_links(conn, parent_id, child_id, changed), changed)
+    parents = _load_links(conn, child_id, parent_id, downstream)
+    affected = downstream & parents.keys()
     involved = _reach(parents, affected)
     specs = {job.id: job.spec for job in load_jobs(conn, among(jobs.c.id, involved))}
 
@@ -49,6 +48,21 @@ def check_graph(conn: Connection, who: Principal, now: int, changed: Collection[
                     "a common due time (`jobroll apply` changes several jobs at once), or use "
                     "after_any."
                 )
+
+
+def _load_links(
+    conn: Connection, near: Column[int], far: Column[int], start: Collection[int]
+) -> Graph:
+    """Every link that can be reached from `start`, in one direction."""
+    graph: defaultdict[int, list[int]] = defaultdict(list)
+    asked, edge = set(start), set(start)
+    while edge:
+        links = conn.execute(select(near, far).where(among(near, edge))).all()
+        for one, other in links:
+            graph[one].append(other)
+        edge = {other for _, other in links} - asked
+        asked |= edge
+    return graph
 
 
 def _could_meet(specs: Mapping[int, JobSpec], one: set[int], other: set[int], now: int) -> bool:
