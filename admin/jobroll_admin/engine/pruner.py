@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, exists, or_, select, tuple_
+from sqlalchemy import ColumnElement, Table, delete, exists, or_, select, tuple_
 
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.cluster import audit, nodes
@@ -44,7 +43,7 @@ class Pruner:
 def prune(ctx: Context) -> Iterator[int]:
     """One round. Yields after each batch."""
     for table, expired in _expiries(ctx):
-        while ctx.db.write(partial(_delete_some, table, expired)) == BATCH:
+        while _delete_some(ctx, table, expired) == BATCH:
             yield BATCH
     yield from prune_runs(ctx)
 
@@ -80,9 +79,12 @@ def _expiries(ctx: Context) -> list[tuple[Table, ColumnElement[bool]]]:
     ]
 
 
-def _delete_some(table: Table, expired: ColumnElement[bool], conn: Connection) -> int:
+def _delete_some(ctx: Context, table: Table, expired: ColumnElement[bool]) -> int:
     key = list(table.primary_key)
-    found = list(map(tuple, conn.execute(select(*key).where(expired).limit(BATCH))))
+    # Looking may take a whole table, which on SQLite must not hold up the writers.
+    with ctx.db.read() as conn:
+        found = list(map(tuple, conn.execute(select(*key).where(expired).limit(BATCH))))
     if found:
-        conn.execute(delete(table).where(tuple_(*key).in_(found), expired))
+        doomed = delete(table).where(tuple_(*key).in_(found), expired)
+        ctx.db.write(lambda conn: conn.execute(doomed))
     return len(found)
