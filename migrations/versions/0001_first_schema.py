@@ -204,11 +204,28 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
         **OPTIONS,
     )
+    op.create_index(op.f("ix_jobs_app_id"), "jobs", ["app", "id"], unique=False)
     op.create_index(
-        op.f("ix_jobs_expect_success_within"), "jobs", ["expect_success_within"], unique=False
+        op.f("ix_jobs_expect_success_within"),
+        "jobs",
+        ["expect_success_within"],
+        unique=False,
+        postgresql_where=sa.text("expect_success_within IS NOT NULL"),
     )
-    op.create_index(op.f("ix_jobs_failing_run"), "jobs", ["failing_run"], unique=False)
-    op.create_index(op.f("ix_jobs_starved_at"), "jobs", ["starved_at"], unique=False)
+    op.create_index(
+        op.f("ix_jobs_failing_run"),
+        "jobs",
+        ["failing_run"],
+        unique=False,
+        postgresql_where=sa.text("failing_run IS NOT NULL"),
+    )
+    op.create_index(
+        op.f("ix_jobs_starved_at"),
+        "jobs",
+        ["starved_at"],
+        unique=False,
+        postgresql_where=sa.text("starved_at IS NOT NULL"),
+    )
     op.create_index(op.f("ix_jobs_wake_at"), "jobs", ["wake_at"], unique=False)
     op.create_table(
         "locks",
@@ -274,6 +291,12 @@ def upgrade() -> None:
         sa.Column("member", TEXT, nullable=True),
         sa.PrimaryKeyConstraint("revision", name=op.f("pk_registry_events")),
         **OPTIONS,
+    )
+    op.create_index(
+        op.f("ix_registry_events_app_revision"),
+        "registry_events",
+        ["app", "revision"],
+        unique=False,
     )
     op.create_index(op.f("ix_registry_events_at"), "registry_events", ["at"], unique=False)
     op.create_table(
