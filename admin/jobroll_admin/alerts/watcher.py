@@ -88,7 +88,7 @@ def _look_at_jobs(
     """A job that is paused or deleted drops out without a word: it has not recovered."""
     now, found = ctx.db.now(), Findings()
     within = jobs.c.expect_success_within
-    query = select(jobs.c.id, within, LAST_SUCCESS).where(within.is_not(None), STATUSES["enabled"])
+    query = select(jobs.c.id, within, LAST_SUCCESS).where(within > 0, STATUSES["enabled"])
     if subjects is not None:
         query = query.where(among(jobs.c.id, list(map(int, subjects))))
     late, well = {}, {}

@@ -92,6 +92,11 @@ def force_index(table: Table, index: str = "PRIMARY") -> tuple[Table, str, str]:
     return table, f"FORCE INDEX ({index})", "mysql"
 
 
+def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The same value, in a form that keeps the planner from choosing an index for it."""
+    return func.coalesce(column, column)
+
+
 def fetch_rows(
     conn: Connection, query: Select[*tuple[Any, ...]], **values: Any
 ) -> list[tuple[Any, ...]]:

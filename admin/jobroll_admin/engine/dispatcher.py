@@ -11,7 +11,7 @@ import time
 from sqlalchemy import Connection, bindparam, func, select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, force_index, update_rows
+from jobroll_admin.db.sets import among, force_index, unindexed, update_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.engine.admission import Admission
@@ -93,7 +93,8 @@ class Dispatcher:
             return []
         seen = self._membership if recoveries == self._recoveries else Membership()
         changed = [app for app, pool in membership.pools.items() if pool is not seen.pool(app)]
-        starved = select(jobs.c.id).where(jobs.c.starved_at > 0, among(jobs.c.app, changed))
+        of_changed = among(unindexed(jobs.c.app), changed)
+        starved = select(jobs.c.id).where(jobs.c.starved_at > 0, of_changed)
         found = list(conn.scalars(starved))
         self._membership, self._recoveries = membership, recoveries
         return found

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from sqlalchemy import ColumnElement, Table, delete, exists, or_, select, tuple_
+from sqlalchemy import ColumnElement, Table, bindparam, delete, exists, or_, select
 
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.cluster import audit, nodes
@@ -83,8 +83,9 @@ def _delete_some(ctx: Context, table: Table, expired: ColumnElement[bool]) -> in
     key = list(table.primary_key)
     # Looking may take a whole table, which on SQLite must not hold up the writers.
     with ctx.db.read() as conn:
-        found = list(map(tuple, conn.execute(select(*key).where(expired).limit(BATCH))))
+        found = [row._asdict() for row in conn.execute(select(*key).where(expired).limit(BATCH))]
     if found:
-        doomed = delete(table).where(tuple_(*key).in_(found), expired)
-        ctx.db.write(lambda conn: conn.execute(doomed))
+        # Row by row, because a list of composite keys makes the planners scan the table.
+        one = delete(table).where(*(column == bindparam(column.name) for column in key), expired)
+        ctx.db.write(lambda conn: conn.execute(one, found))
     return len(found)

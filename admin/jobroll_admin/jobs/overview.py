@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among
+from jobroll_admin.db.sets import among, unindexed
 from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.jobs.queries import LIVE, Job, load_jobs
@@ -99,7 +99,8 @@ def _overdue(ctx: Context) -> ColumnElement[bool]:
 def _some(
     ctx: Context, who: Principal, which: ColumnElement[bool], order: ColumnElement[Any], limit: int
 ) -> Some:
-    query = select(jobs.c.id, func.count().over()).where(LIVE, which, who.sees(jobs.c.app))
+    visible = who.sees(unindexed(jobs.c.app))
+    query = select(jobs.c.id, func.count().over()).where(LIVE, which, visible)
     with ctx.db.read() as conn:
         rows = conn.execute(query.order_by(order).limit(limit)).all()
         return Some(rows[0][1] if rows else 0, _load(conn, [row.id for row in rows]))

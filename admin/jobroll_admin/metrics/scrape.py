@@ -18,6 +18,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.alerts.channels import list_stuck
 from jobroll_admin.context import Context
+from jobroll_admin.db.sets import unindexed
 from jobroll_admin.db.tables.alerts import metric_totals
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps
@@ -73,8 +74,7 @@ class Scrape(Collector):
 
     def _gauges(self, conn: Connection, names: list[str]) -> Iterator[Metric]:
         for name, meaning, app, condition in COUNTED:
-            # Grouping by an expression keeps the planner from walking an index of all rows by app.
-            key = func.coalesce(app, app)
+            key = unindexed(app)
             query = select(key, func.count()).where(condition).group_by(key)
             counts = Counter({of: count for of, count in conn.execute(query)})  # noqa: C416
             yield _gauge(name, meaning, ["app"], {(each,): counts[each] for each in names})

@@ -1,6 +1,6 @@
 """Jobs and what links them."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Integer, String, UniqueConstraint
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, String, UniqueConstraint, text
 
 from jobroll_admin.db.tables.base import LongText, Millis, Name, required, serial, table
 
@@ -14,7 +14,7 @@ jobs = table(
     required("handler", Name),
     required("enabled", Boolean),
     Column("retention_days", Integer),
-    Column("expect_success_within", Integer, index=True),
+    Column("expect_success_within", Integer),
     Column("script_id", BigInteger),
     # For a job declared in code: the fields it names, as JSON, and when that worker started.
     Column("code_fields", LongText),
@@ -30,13 +30,19 @@ jobs = table(
     Column("next_at", Millis),
     required("last_due", Millis),
     Column("wake_at", Millis, index=True),
-    Column("starved_at", Millis, index=True),
+    Column("starved_at", Millis),
     required("queued", Integer),
     required("retrying", Integer),
     required("turn", BigInteger),
-    Column("failing_run", BigInteger, index=True),
+    Column("failing_run", BigInteger),
     required("failing_shard", Integer),
     UniqueConstraint("app", "name", "deleted"),
+    Index(None, "app", "id"),
+    # Each fire makes PostgreSQL write the job anew to every index that holds it.
+    *(
+        Index(None, name, postgresql_where=text(f"{name} IS NOT NULL"))
+        for name in ("expect_success_within", "starved_at", "failing_run")
+    ),
 )
 
 job_parents = table(

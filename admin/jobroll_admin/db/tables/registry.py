@@ -1,6 +1,6 @@
 """Apps, their executors, and the record of changes to them."""
 
-from sqlalchemy import BigInteger, Column, Integer, String, UniqueConstraint
+from sqlalchemy import BigInteger, Column, Index, Integer, String, UniqueConstraint
 
 from jobroll_admin.db.tables.base import LongText, Millis, Name, required, serial, table
 
@@ -77,4 +77,5 @@ registry_events = table(
     Column("action", String(8)),
     # The member afterwards, as JSON, unless it is gone.
     Column("member", LongText),
+    Index(None, "app", "revision"),
 )
