@@ -21,6 +21,7 @@ from sqlalchemy import (
     TypeDecorator,
     bindparam,
     func,
+    select,
 )
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -95,6 +96,14 @@ def force_index(table: Table, index: str = "PRIMARY") -> tuple[Table, str, str]:
 def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
     """The same value, in a form that keeps the planner from choosing an index for it."""
     return func.coalesce(column, column)
+
+
+def unforeseen(value: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The same value, in a form that PostgreSQL plans for as it would for an average one.
+
+    For a common value it walks the primary key, sure of an early match, however far off that is.
+    """
+    return select(value).scalar_subquery()
 
 
 def fetch_rows(

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Select,
     bindparam,
     func,
+    literal,
     select,
     union_all,
 )
@@ -17,7 +18,7 @@ from sqlalchemy import (
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
-from jobroll_admin.db.sets import among, force_index
+from jobroll_admin.db.sets import among, force_index, unforeseen
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs.ledger import RUNS
@@ -125,7 +126,7 @@ class _Search:
     count: int
 
     def of_job(self, job_id: int, apps: list[str] | None) -> set[int]:
-        where = [runs.c.job_id == job_id]
+        where = [runs.c.job_id == unforeseen(literal(job_id))]
         if apps is not None:
             # Without this, it would take the job's whole history to find that none of it matches.
             possible = among(jobs.c.app, apps) | jobs.c.moved
@@ -143,7 +144,8 @@ class _Search:
             found = set(self.conn.scalars(self._by_state("ix_runs_state_id", *latest)))
             if len(found) >= self.count:
                 return found
-        query = self._by_state("ix_runs_app_state_id", runs.c.app == bindparam("app"))
+        of_app = runs.c.app == unforeseen(bindparam("app", type_=runs.c.app.type))
+        query = self._by_state("ix_runs_app_state_id", of_app)
         return {id for app in apps for id in self.conn.scalars(query, {"app": app})}
 
     def _by_state(self, index: str, *where: ColumnElement[bool]) -> CompoundSelect[int]:

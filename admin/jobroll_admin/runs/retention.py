@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, select
+from sqlalchemy import ColumnElement, Connection, Row, delete, literal, select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among
+from jobroll_admin.db.sets import among, unforeseen
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import run_logs, run_progress, runs
 from jobroll_admin.runs.queries import first_id_at
@@ -31,7 +31,7 @@ def prune_runs(ctx: Context) -> Iterator[int]:
     yield from _walk(ctx, runs.c.id < ends[default])
     for job_id, its_days in hasty:
         for state in ENDED:
-            of_job = runs.c.job_id == job_id, runs.c.state == state
+            of_job = runs.c.job_id == unforeseen(literal(job_id)), runs.c.state == state
             yield from _walk(ctx, *of_job, runs.c.id < ends[its_days])
 
 
