@@ -36,7 +36,8 @@ def _loopback(context: click.Context, option: click.Option, url: str | None) -> 
 
 @click.command(
     context_settings={"show_default": True},
-    epilog="\n\n".join(f"{group}: {', '.join(names)}" for group, names in GROUPS.items()),
+    epilog="\n\n".join(f"{group}: {', '.join(names)}" for group, names in GROUPS.items())
+    + "\n\nIn no group: plans",
 )
 @click.argument(
     "measures",

@@ -10,6 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlencode
 
+import requests
+
 from bench.admin import HANDLER, Admin, Job, wait_until_serving
 from bench.net import Client
 from bench.processes import Program, output_of
@@ -105,6 +107,12 @@ class Jobroll(Admin):
             if not page["next"]:
                 return runs
             query["cursor"] = page["next"]
+
+    def browser(self) -> requests.Session:
+        """For calls that need forms and cookies."""
+        session = requests.Session()
+        session.trust_env = False
+        return session
 
     async def cli(self, *arguments: str) -> str:
         return await output_of([JOBROLL, *arguments], self.env, self.folder)

@@ -121,6 +121,12 @@ class Client:
         self._idle.append(connection)
         return reply
 
+    async def get(self, path: str) -> None:
+        """Fetch something that must be there, and drop it."""
+        status, _ = await self.send(self.prepare("GET", path))
+        if status != 200:
+            raise BenchError(f"GET {self.url}{path} gave HTTP {status}")
+
     async def call(self, method: str, path: str, body: object = None) -> Any:
         """The decoded reply to a call that must succeed."""
         status, reply = await self.send(self.prepare(method, path, body))

@@ -1,14 +1,17 @@
 """Twenty days of finished runs, written straight into the tables."""
 
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import product
 
-from sqlalchemy import Connection, String, case, cast, insert, literal, select, update
+from sqlalchemy import Connection, String, Table, case, cast, insert, literal, null, select, update
 
 from jobroll_admin.db.connect import open_engine, parse_url
-from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.db.tables.registry import apps
-from jobroll_admin.db.tables.runs import run_counts, runs
+from jobroll_admin.db.tables.cluster import audit
+from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
+from jobroll_admin.db.tables.registry import apps, departures, job_registry, registry_events
+from jobroll_admin.db.tables.runs import run_counts, run_logs, run_progress, runs, trigger_keys
 
 HOUR = 3_600_000
 HOURS = 20 * 24
@@ -36,8 +39,39 @@ def write_past(database_url: str, job_count: int) -> None:
         _write_counts(conn, now)
         _mark_failing(conn)
         conn.commit()
-    _settle(engine.execution_options(isolation_level="AUTOCOMMIT").connect())
     engine.dispose()
+    with connect(database_url) as conn:
+        _settle(conn, [runs, jobs, run_counts])
+
+
+def write_side_tables(conn: Connection) -> None:
+    """Rows in the tables that grow beside jobs and runs, so that a scan of one shows."""
+    id = jobs.c.id
+    text, some = cast(id, String), id % 5 == 0
+    # A few have expired, for the pruner to find.
+    at = case((id % 500 == 0, 0), else_=int(time.time() * 1000))
+    rows = {
+        run_logs: select(id, literal(0), text),
+        run_progress: select(id, literal(1), literal(1)),
+        trigger_keys: select(id, text, literal("[]"), at),
+        job_parents: select(id - 1, id).where(some),
+        job_waits: select(id, text, at, at, literal("[]")).where(some),
+        departures: select(jobs.c.app, text, literal(""), literal("left"), at, null()).where(some),
+    }
+    for table, query in rows.items():
+        conn.execute(insert(table).from_select(list(table.c), query))
+    _settle(conn, [*rows, job_registry, registry_events, audit])
+
+
+@contextmanager
+def connect(database_url: str) -> Iterator[Connection]:
+    """Each statement commits, and may take any time."""
+    engine = open_engine(parse_url(database_url), patient=True)
+    try:
+        with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as conn:
+            yield conn
+    finally:
+        engine.dispose()
 
 
 def _write_round(conn: Connection, start: int, step: int, number: int) -> None:
@@ -81,10 +115,7 @@ def _mark_failing(conn: Connection) -> None:
     conn.execute(update(jobs).where(jobs.c.id % 100 == 2).values(failing_run=newest))
 
 
-def _settle(conn: Connection) -> None:
+def _settle(conn: Connection, tables: Iterable[Table]) -> None:
     """What the servers would have done by themselves over twenty days."""
-    with conn:
-        if conn.dialect.name == "postgresql":
-            conn.exec_driver_sql("VACUUM ANALYZE")
-        elif conn.dialect.name == "mysql":
-            conn.exec_driver_sql("ANALYZE TABLE runs, jobs, run_counts")
+    if command := {"postgresql": "VACUUM ANALYZE", "mysql": "ANALYZE TABLE"}.get(conn.dialect.name):
+        conn.exec_driver_sql(f"{command} {', '.join(table.name for table in tables)}")

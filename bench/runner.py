@@ -12,7 +12,7 @@ import psutil
 from bench.admin import Admin
 from bench.errors import BenchError
 from bench.jobroll import Jobroll, database_server
-from bench.measures import fires, history, latency, registry, tools, worker
+from bench.measures import fires, history, latency, plans, registry, tools, worker
 from bench.options import Figures, Options, say
 from bench.peer import Peer, PeerSettings
 from bench.report import PEER
@@ -41,11 +41,16 @@ JOBROLL_ONLY: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
     "old-fires": history.old_fires,
     "pruning": history.pruning,
 }
-MEASURES: dict[str, Callable[[Any, Options], Awaitable[Figures]]] = SIDE_BY_SIDE | JOBROLL_ONLY
+MEASURES: dict[str, Callable[[Any, Options], Awaitable[Figures]]] = {
+    **SIDE_BY_SIDE,
+    **JOBROLL_ONLY,
+    "plans": plans.plans,
+}
 GROUPS = {"speed": list(SIDE_BY_SIDE), "wide": list(JOBROLL_ONLY)}
 
 # No load goes on for ever, whatever an admin fails to answer.
 _LONGEST_MEASURE = 30 * 60
+_USUAL_SIZE = 10_000
 
 
 class Runner:
@@ -73,8 +78,9 @@ class Runner:
         self, side: str, name: str, open_admin: Callable[[AsyncExitStack], Awaitable[Admin]]
     ) -> None:
         figures = self.sides.setdefault(side, {})
+        longest = _LONGEST_MEASURE * max(self._options.size / _USUAL_SIZE, 1)
         try:
-            async with AsyncExitStack() as cleanup, asyncio.timeout(_LONGEST_MEASURE):
+            async with AsyncExitStack() as cleanup, asyncio.timeout(longest):
                 admin = await open_admin(cleanup)
                 say(f"{name} on {side}" + "".join(f" (pid {pid})" for pid in admin.pids))
                 figures |= await MEASURES[name](admin, self._options)

@@ -8,10 +8,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-import requests
 from sqlalchemy import func, select
 
-from bench.errors import BenchError
 from bench.jobroll import Jobroll
 from bench.measures.fires import fires
 from bench.net import Client
@@ -21,53 +19,34 @@ from bench.stubs import register
 from bench.timing import each, percentile, seconds_for
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.tables.runs import runs as run_table
+from jobroll_admin.jobs.queries import STATUSES
 
-_APPS = [f"app-{number}" for number in range(100)]
+APPS = [f"app-{number}" for number in range(100)]
 _JOBS_PER_EXECUTOR = 5
 _REQUESTS = 20
 _ADMINISTRATION = ["/apps", "/users", "/tokens", "/channels", "/nodes", "/audit"]
 
 
 async def history(admin: Jobroll, options: Options) -> Figures:
-    runs = await _grow_old(admin, options)
-    password = secrets.token_hex()
-    sessions = {"administrator": _sign_in(admin, "admin", admin.env["JOBROLL_ADMIN_PASSWORD"])}
-    # Lists are read one way for someone with a few apps, and another for someone with many.
-    for count in (3, 30):
-        name, grants = f"editor of {count} apps", dict.fromkeys(_APPS[:count], "editor")
-        await admin.api.call(
-            "POST", "/users", {"name": name, "password": password, "grants": grants}
-        )
-        sessions[name] = _sign_in(admin, name, password)
-
-    [run] = (await admin.api.call("GET", f"/runs?job={BUSIEST}&limit=1"))["items"]
-    lists = _lists(runs)
-    pages = ["/", *lists, "/jobs?q=absent", "/executors?q=absent", f"/jobs?cursor={BUSIEST + 1}"]
-    pages += [f"/jobs/{BUSIEST}", f"/jobs/{BUSIEST}/edit", f"/runs/{run['id']}"]
-    readers = [("API lists", admin.api, [*lists, "/jobs?search=absent", "/apps", "/audit"])]
-    for name, client in sessions.items():
-        more = _ADMINISTRATION if name == "administrator" else []
-        readers.append((f"pages, {name}", client, pages + more))
-
+    runs = await grow_old(admin, options)
     figures = {}
-    for name, client, paths in readers:
-        await _beat(admin, options.size)
+    for name, (client, paths) in (await readers(admin, runs)).items():
+        await beat(admin, options.size)
         say(f"  {name}, p95:")
-        figures[f"{runs:,} runs stored: slowest of the {name}, p95 ms"] = await _slowest(
-            client, paths
-        )
+        slowest = await _slowest(client, paths)
+        figures[f"{runs:,} runs stored: slowest of the {name}, p95 ms"] = slowest
     return figures
 
 
 async def old_fires(admin: Jobroll, options: Options) -> Figures:
-    runs = await _grow_old(admin, options)
+    runs = await grow_old(admin, options)
     return {f"{runs:,} runs stored: {name}": n for name, n in (await fires(admin, options)).items()}
 
 
 async def pruning(admin: Jobroll, options: Options) -> Figures:
     """Half of the history has expired, so the pruner is at work throughout."""
     admin.env["JOBROLL_RETENTION_DAYS"] = str(HOURS // 24 // 2)
-    await _grow_old(admin, options)
+    await grow_old(admin, options)
     with closing(Database(admin.env["JOBROLL_DATABASE_URL"])) as db:
         began, stored = time.monotonic(), _count_past(db)
         figures = {f"while pruning: {k}": n for k, n in (await fires(admin, options)).items()}
@@ -77,10 +56,10 @@ async def pruning(admin: Jobroll, options: Options) -> Figures:
 
 def _count_past(db: Database) -> int:
     with db.read() as conn:
-        return conn.execute(select(func.count()).where(run_table.c.app.in_(_APPS))).scalar_one()
+        return conn.execute(select(func.count()).where(run_table.c.app.in_(APPS))).scalar_one()
 
 
-async def _grow_old(admin: Jobroll, options: Options) -> int:
+async def grow_old(admin: Jobroll, options: Options) -> int:
     """Returns how many runs there now are. None of the jobs falls due for years."""
     year = datetime.now(UTC).year + 2
     jobs = [
@@ -88,10 +67,10 @@ async def _grow_old(admin: Jobroll, options: Options) -> int:
             "cron": f"0 {n % 60} {n % 24} * * ? {year}",
             "expect_success_within": None if n % 50 else 3600,
         }
-        for n in range(options.size * _JOBS_PER_EXECUTOR // len(_APPS))
+        for n in range(options.size * _JOBS_PER_EXECUTOR // len(APPS))
     ]
-    began, count = time.monotonic(), len(jobs) * len(_APPS)
-    for app in _APPS:
+    began, count = time.monotonic(), len(jobs) * len(APPS)
+    for app in APPS:
         await admin.add_jobs(app, jobs)
     await admin.stop_node()
     await asyncio.to_thread(write_past, admin.env["JOBROLL_DATABASE_URL"], count)
@@ -100,46 +79,65 @@ async def _grow_old(admin: Jobroll, options: Options) -> int:
     return count * ROUNDS
 
 
+async def readers(admin: Jobroll, runs: int) -> dict[str, tuple[Client, list[str]]]:
+    """For each kind of user, a client that is signed in and the paths to read."""
+    [run] = (await admin.api.call("GET", f"/runs?job={BUSIEST}&limit=1"))["items"]
+    lists = _lists(runs)
+    pages = ["/", *lists, "/jobs?q=absent", "/executors?q=absent", f"/jobs?cursor={BUSIEST + 1}"]
+    details = [f"/jobs/{BUSIEST}", f"/jobs/{BUSIEST}/edit", f"/runs/{run['id']}"]
+    console = _sign_in(admin, "admin", admin.env["JOBROLL_ADMIN_PASSWORD"])
+    found = {
+        "API lists": (admin.api, [*lists, "/jobs?search=absent", "/apps", "/audit"]),
+        "pages, administrator": (console, pages + details + _ADMINISTRATION),
+    }
+    # Lists are read one way for someone with a few apps, and another for someone with many.
+    for name, apps, paths in (
+        ("editor of 3 apps", APPS[:3], pages + details),
+        ("editor of 30 apps", APPS[:30], pages + details),
+        ("editor of 30 unused apps", [f"unused-{app}" for app in APPS[:30]], pages),
+    ):
+        password, grants = secrets.token_hex(), dict.fromkeys(apps, "editor")
+        user = {"name": name, "password": password, "grants": grants}
+        await admin.api.call("POST", "/users", user)
+        found[f"pages, {name}"] = _sign_in(admin, name, password), paths
+    return found
+
+
 def _lists(runs: int) -> list[str]:
     """The console and the API spell these alike."""
-    app, then = _APPS[0], f"{datetime.now(UTC) - timedelta(days=10):%Y-%m-%dT%H:%M:%SZ}"
+    app, then = APPS[0], f"{datetime.now(UTC) - timedelta(days=10):%Y-%m-%dT%H:%M:%SZ}"
     scopes = ["", f"app={app}&", f"job={BUSIEST}&"]
     filters = ["", "state=failed", "state=lost", f"since={then}", f"until={then}"]
     return [
         *(f"/runs?{scope}{rest}".rstrip("?&") for scope in scopes for rest in filters),
-        f"/runs?cursor={runs // 2}",
-        *("/jobs", f"/jobs?app={app}", "/jobs?status=failing", "/jobs?status=paused"),
+        *(f"/runs?cursor={runs // 2}", f"/runs?job={BUSIEST}&app={APPS[1]}"),
+        *("/jobs", f"/jobs?app={app}", *(f"/jobs?status={status}" for status in STATUSES)),
         *("/executors", f"/executors?app={app}"),
     ]
 
 
-async def _beat(admin: Jobroll, executors: int) -> None:
+async def beat(admin: Jobroll, executors: int) -> None:
     """Nothing is ever sent to these addresses, since no job is due."""
     wire = admin.wire()
 
-    async def beat(number: int) -> None:
-        await register(wire, _APPS[number % len(_APPS)], f"http://127.0.0.1:9999/{number}")
+    async def one(number: int) -> None:
+        await register(wire, APPS[number % len(APPS)], f"http://127.0.0.1:9999/{number}")
 
-    await each(range(executors), beat, lanes=64)
+    await each(range(executors), one, lanes=64)
 
 
 async def _slowest(client: Client, paths: Sequence[str]) -> float:
-    async def get(path: str) -> None:
-        status, _ = await client.send(client.prepare("GET", path))
-        if status != 200:
-            raise BenchError(f"GET {client.url}{path} gave HTTP {status}")
-
     found = []
     for path in paths:
-        await get(path)  # The first also compiles its templates and queries.
-        found.append(percentile([await seconds_for(get(path)) for _ in range(_REQUESTS)], 95) * 1e3)
+        await client.get(path)  # The first also compiles its templates and queries.
+        times = [await seconds_for(client.get(path)) for _ in range(_REQUESTS)]
+        found.append(percentile(times, 95) * 1e3)
         say(f"  {found[-1]:7.1f} ms  {path}")
     return max(found)
 
 
 def _sign_in(admin: Jobroll, name: str, password: str) -> Client:
-    with requests.Session() as browser:
-        browser.trust_env = False
+    with admin.browser() as browser:
         url = f"{admin.urls[0]}/sign-in"
         [token] = re.findall('csrf_token" value="(.*?)"', browser.get(url).text)
         browser.post(url, {"username": name, "password": password, "csrf_token": token})

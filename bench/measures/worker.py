@@ -64,7 +64,7 @@ async def footprint(admin: Jobroll, options: Options) -> Figures:
     timed = [sys.executable, "-c", _TIME_IMPORT]
     imports = [float(await output_of(timed, {}, admin.folder)) for _ in range(5)]
     command = [sys.executable, str(_SCRIPTS / "with_jobroll.py"), "def"]
-    async with _joined(admin, command, new_app()) as program:
+    async with joined(admin, command, new_app()) as program:
         await asyncio.sleep(1)
         memory = Usage([program.pid]).rss_mb()
     return {"executor import, median ms": median(imports) * 1000, "executor idle RSS, MB": memory}
@@ -73,7 +73,7 @@ async def footprint(admin: Jobroll, options: Options) -> Figures:
 async def _under_the_admin(admin: Jobroll, command: list[str], options: Options) -> float:
     """Runs a second through a backlog, each executor speaking its own protocol."""
     app, runs = new_app(), options.size // 2
-    async with _joined(admin, command, app):
+    async with joined(admin, command, app):
         due = await add_jobs_due_together(admin, app, runs)
         return runs / await seconds_until_stored(admin, app, runs, due)
 
@@ -144,7 +144,7 @@ def _start(admin: Jobroll, command: list[str], app: str, admin_url: str) -> Prog
 
 
 @asynccontextmanager
-async def _joined(admin: Jobroll, command: list[str], app: str) -> AsyncIterator[Program]:
+async def joined(admin: Jobroll, command: list[str], app: str) -> AsyncIterator[Program]:
     async def listed() -> object:
         return (await admin.api.call("GET", f"/executors?app={app}"))["items"]
 
