@@ -34,7 +34,8 @@ def write_past(database_url: str, job_count: int) -> None:
         for left in range(ROUNDS, 0, -1):
             _write_round(conn, now - left * job_count * step, step, left)
             conn.commit()
-        for index in runs.indexes:
+        # In the migration's order, which is how SQLite chooses between equals.
+        for index in sorted(runs.indexes, key=lambda index: str(index.name)):
             index.create(conn)
         _write_counts(conn, now)
         _mark_failing(conn)

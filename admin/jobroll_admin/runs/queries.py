@@ -1,7 +1,7 @@
 """Reading runs, in time that does not grow with the history."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import (
     ColumnElement,
@@ -71,16 +71,14 @@ def list_runs(
     if app is not None:
         apps = [app] if who.can("viewer", app) else []
     with ctx.db.read() as conn:
-        where, end = [], _end_of_ids(conn) if cursor is None else cursor
+        where, start, end = [], 0, _end_of_ids(conn) if cursor is None else cursor
         if since is not None:
-            where += [
-                runs.c.due_at >= since,
-                runs.c.id >= first_id_at(conn, since - ID_DISORDER_MS),
-            ]
+            where.append(runs.c.due_at >= since)
+            start = first_id_at(conn, since - ID_DISORDER_MS)
         if until is not None:
             where.append(runs.c.due_at < until)
             end = min(end, first_id_at(conn, until + ID_DISORDER_MS))
-        search = _Search(conn, states, where, end, limit + 1)
+        search = _Search(conn, states, where, start, end, limit + 1)
         ids = search.of_apps(apps) if job_id is None else search.of_job(job_id, apps)
         found = _load(conn, sorted(ids, reverse=True)[: limit + 1])
     page = page_of(found, limit, lambda run: run.id)
@@ -117,11 +115,15 @@ def _end_of_ids(conn: Connection) -> int:
 
 @dataclass
 class _Search:
-    """Finds ids below `end` that include the `count` highest. For `apps`, None is all."""
+    """Finds ids from `start` to below `end` that include the `count` highest. `apps=None` is all.
+
+    Each bound is given once: of two, SQLite may use the looser.
+    """
 
     conn: Connection
     states: Collection[State]
     where: list[ColumnElement[bool]]
+    start: int
     end: int
     count: int
 
@@ -140,8 +142,9 @@ class _Search:
             query = self._by_state("ix_runs_state_id") if self.states else self._newest()
             return set(self.conn.scalars(query))
         if len(apps) > FEW_APPS:
-            latest = among(runs.c.app, apps), runs.c.id >= self.end - LOOK_BACK * self.count
-            found = set(self.conn.scalars(self._by_state("ix_runs_state_id", *latest)))
+            latest = replace(self, start=max(self.start, self.end - LOOK_BACK * self.count))
+            query = latest._by_state("ix_runs_state_id", among(runs.c.app, apps))
+            found = set(self.conn.scalars(query))
             if len(found) >= self.count:
                 return found
         of_app = runs.c.app == unforeseen(bindparam("app", type_=runs.c.app.type))
@@ -155,7 +158,9 @@ class _Search:
         return union_all(*(select(part.subquery()) for part in parts))
 
     def _newest(self, *where: ColumnElement[bool]) -> Select[int]:
-        ids = select(runs.c.id).where(*where, *self.where, runs.c.id < self.end)
+        ids = select(runs.c.id).where(
+            *where, *self.where, runs.c.id.between(self.start, self.end - 1)
+        )
         return ids.order_by(runs.c.id.desc()).limit(self.count)
 
 
