@@ -65,7 +65,10 @@ def _loopback(context: click.Context, option: click.Option, url: str | None) -> 
     help="Take just this step of fires a second; repeat for several.",
 )
 @click.option(
-    "--size", default=10_000, type=click.IntRange(100, 100_000), help="Executors or jobs."
+    "--size",
+    default=10_000,
+    type=click.IntRange(100, 100_000),
+    help="Executors or jobs. A history has 5 jobs and 500 runs for each.",
 )
 @click.option("--pyxxl-python", default=sys.executable, help="An interpreter that has pyxxl.")
 @click.option("--peer", callback=_loopback, help="URL of a running XXL-JOB 3.4 admin.")

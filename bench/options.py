@@ -1,6 +1,6 @@
-from dataclasses import dataclass
+"""What a measure is given, and what it gives back."""
 
-import click
+from dataclasses import dataclass
 
 Figures = dict[str, float]
 """What a measure found, by a label that includes the unit."""
@@ -13,7 +13,3 @@ class Options:
     rates: tuple[int, ...]
     size: int
     pyxxl_python: str
-
-
-def say(progress: str) -> None:
-    click.echo(progress, err=True)

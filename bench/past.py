@@ -12,8 +12,8 @@ from jobroll_admin.db.tables.cluster import audit
 from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
 from jobroll_admin.db.tables.registry import apps, departures, job_registry, registry_events
 from jobroll_admin.db.tables.runs import run_counts, run_logs, run_progress, runs, trigger_keys
+from jobroll_admin.times import HOUR
 
-HOUR = 3_600_000
 HOURS = 20 * 24
 ROUNDS = 100
 """Runs for each job, on average."""

@@ -2,12 +2,9 @@
 
 from collections.abc import Mapping
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
 from bench.measures.fires import HELD, MIXED_HELD
 from bench.options import Figures
+from bench.output import print_table
 
 PEER = "XXL-JOB"
 
@@ -22,13 +19,9 @@ def print_report(sides: Mapping[str, Figures]) -> None:
                 if peer.get(label)
             }
 
-    table = Table("Measure", box=box.MARKDOWN)
-    for name in columns:
-        table.add_column(name, justify="right")
-    for label in dict.fromkeys(label for figures in columns.values() for label in figures):
-        table.add_row(label, *(_format(figures.get(label)) for figures in columns.values()))
-    # Wide enough never to wrap, so that the table can be pasted as Markdown.
-    Console(width=240).print(table)
+    labels = dict.fromkeys(label for figures in columns.values() for label in figures)
+    rows = ([label, *(_format(each.get(label)) for each in columns.values())] for label in labels)
+    print_table(["Measure", *columns], rows)
 
 
 def _with_mixed_share(figures: Figures) -> Figures:

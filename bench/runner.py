@@ -13,7 +13,8 @@ from bench.admin import Admin
 from bench.errors import BenchError
 from bench.jobroll import Jobroll, database_server
 from bench.measures import fires, history, latency, plans, registry, tools, worker
-from bench.options import Figures, Options, say
+from bench.options import Figures, Options
+from bench.output import say
 from bench.peer import Peer, PeerSettings
 from bench.report import PEER
 

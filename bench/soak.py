@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 import psutil
 
-from bench.options import say
+from bench.output import print_table, say
 from tests.faults.chaos import Chaos
 from tests.faults.checker import check
 from tests.faults.cluster import Cluster
@@ -63,8 +63,7 @@ def main(database: str, fires: int, faults: int, rate: int, seed: int | None) ->
         "RSS of the node never killed, MB, over time": " ".join(f"{mb:.0f}" for mb in samples),
         "Its growth, second quarter to last": f"{last / warm - 1:+.1%}",
     }
-    click.echo(f"| Soak on {database}, seed {seed} | |\n|---|--:|")
-    click.echo("\n".join(f"| {label} | {figure} |" for label, figure in rows.items()))
+    print_table([f"Soak on {database}, seed {seed}", ""], rows.items())
     if verdict.violations or last > warm * (1 + GROWTH):
         raise click.ClickException(verdict.summary() or "Memory is not flat.")
     shutil.rmtree(folder)

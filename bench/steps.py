@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from bench.admin import Admin
 from bench.errors import BenchError
-from bench.options import Options, say
+from bench.options import Options
+from bench.output import say
 from bench.processes import Usage
 from bench.stubs import Arrival, Fleet
 from bench.timing import percentile, sleep_until

@@ -1,14 +1,11 @@
-"""Text from outside, made fit to store, and values made fit to put in a sentence."""
+"""Text from outside: made fit to store, or refused with the reason."""
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 
 from jobroll_admin.errors import Invalid
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MILLISECOND = timedelta(milliseconds=1)
 NAME_LIMIT = 255
 # The most that a column for an id or a count can hold.
 LARGEST_INTEGER = 2**63 - 1
@@ -38,15 +35,3 @@ def clean_name(value: str, what: str) -> str:
 def suggestion(word: str, known: Iterable[str]) -> str:
     matches = get_close_matches(word, list(known), n=1)
     return f" Did you mean {matches[0]}?" if matches else ""
-
-
-def to_millis(moment: datetime) -> int:
-    return (moment - EPOCH) // MILLISECOND
-
-
-def to_datetime(millis: int) -> datetime:
-    return EPOCH + millis * MILLISECOND
-
-
-def time_text(millis: int) -> str:
-    return f"{to_datetime(millis):%Y-%m-%d %H:%M:%S} UTC"

@@ -9,7 +9,8 @@ from zoneinfo import available_timezones
 from bench.admin import Admin, Job
 from bench.errors import BenchError
 from bench.jobroll import Jobroll
-from bench.options import Figures, Options, say
+from bench.options import Figures, Options
+from bench.output import say
 from bench.steps import PERIOD, Expected, climb, held
 from bench.stubs import FLAKY, Fleet
 from bench.timing import percentile, sleep_until, until

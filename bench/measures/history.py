@@ -13,7 +13,8 @@ from sqlalchemy import func, select
 from bench.jobroll import Jobroll
 from bench.measures.fires import fires
 from bench.net import Client
-from bench.options import Figures, Options, say
+from bench.options import Figures, Options
+from bench.output import say
 from bench.past import BUSIEST, HOURS, ROUNDS, write_past
 from bench.stubs import register
 from bench.timing import each, percentile, seconds_for

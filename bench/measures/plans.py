@@ -7,7 +7,8 @@ from sqlalchemy import Connection, func, select, update
 from bench.jobroll import Jobroll
 from bench.measures.history import APPS, beat, grow_old, readers
 from bench.net import Client
-from bench.options import Figures, Options, say
+from bench.options import Figures, Options
+from bench.output import say
 from bench.past import BUSIEST, connect, write_side_tables
 from bench.statements import most_read, start_log
 from bench.timing import until

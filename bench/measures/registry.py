@@ -11,7 +11,8 @@ from bench.admin import Admin
 from bench.errors import BenchError
 from bench.jobroll import Jobroll
 from bench.net import Client, serve
-from bench.options import Figures, Options, say
+from bench.options import Figures, Options
+from bench.output import say
 from bench.stubs import OK, accepted, new_app, register, registration
 from bench.timing import each, percentile, seconds_for, sleep_until
 from jobroll_executor import Registry

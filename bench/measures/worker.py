@@ -16,7 +16,8 @@ from bench.errors import BenchError
 from bench.jobroll import Jobroll
 from bench.measures.fires import add_jobs_due_together, seconds_until_stored
 from bench.net import Client, serve
-from bench.options import Figures, Options, say
+from bench.options import Figures, Options
+from bench.output import say
 from bench.processes import Program, Usage, output_of
 from bench.stubs import OK, accepted, new_app
 from bench.timing import each

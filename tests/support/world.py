@@ -19,7 +19,7 @@ from jobroll_admin.runs.deliveries import record_deliveries
 from jobroll_admin.runs.ledger import in_ledger
 from jobroll_admin.runs.queries import get_run, list_runs
 from jobroll_admin.runs.results import Submission, store_reports
-from jobroll_admin.text import to_millis
+from jobroll_admin.times import to_millis
 from jobroll_executor.wire import Report, Result
 from tests.support.admin import ACCESS_TOKEN
 

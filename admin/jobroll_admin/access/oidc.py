@@ -23,7 +23,7 @@ from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.access import sessions, users
 from jobroll_admin.errors import Forbidden, Invalid
-from jobroll_admin.units import HOUR
+from jobroll_admin.times import HOUR
 
 # Someone whom the provider has shut out is out of the console within this time.
 SESSION_MS = 12 * HOUR

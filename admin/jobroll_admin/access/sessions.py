@@ -22,7 +22,7 @@ from jobroll_admin.access.secrets import digest, new_token
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.access import sessions, users
 from jobroll_admin.errors import Unauthenticated
-from jobroll_admin.units import DAY
+from jobroll_admin.times import DAY
 
 Door = Literal["console", "xxl"]
 """A session works only at the edge that began it: XXL-JOB's API has no CSRF protection."""

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select
 from jobroll_admin.db.tables.access import sign_in_failures as failures
 from jobroll_admin.errors import TooMany
 from jobroll_admin.text import NAME_LIMIT, storable
-from jobroll_admin.units import MINUTE
+from jobroll_admin.times import MINUTE
 
 WINDOW_MS = 10 * MINUTE
 TIGHT_LIMIT = 10

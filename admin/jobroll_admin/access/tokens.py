@@ -34,8 +34,8 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.tables.access import api_tokens, users
 from jobroll_admin.errors import Forbidden, Invalid, NotFound, Unauthenticated
-from jobroll_admin.text import NAME_LIMIT, clean_name, storable, time_text
-from jobroll_admin.units import MINUTE
+from jobroll_admin.text import NAME_LIMIT, clean_name, storable
+from jobroll_admin.times import MINUTE, time_text
 from jobroll_executor.credentials import Credentials
 
 # Lets a secret scanner, or a person, tell what a stray token is for.

@@ -13,7 +13,7 @@ from jobroll_admin.alerts.outbox import Alert, in_turn, load_alerts, store_alert
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.alerts import alerts, channels
-from jobroll_admin.units import MINUTE, SECOND
+from jobroll_admin.times import MINUTE, SECOND
 
 POLL_SECONDS = 1
 BUSY_SECONDS = 0.1

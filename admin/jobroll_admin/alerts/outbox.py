@@ -15,7 +15,7 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.locks import take_lock
 from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.alerts import alerts
-from jobroll_admin.units import HOUR, MINUTE
+from jobroll_admin.times import HOUR, MINUTE
 
 T = TypeVar("T")
 Kind = Literal["runs", "overdue", "executors"]

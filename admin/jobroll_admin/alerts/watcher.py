@@ -24,8 +24,7 @@ from jobroll_admin.jobs.overview import LAST_SUCCESS
 from jobroll_admin.jobs.queries import STATUSES
 from jobroll_admin.registry.changes import read_state
 from jobroll_admin.registry.sweep import in_grace
-from jobroll_admin.text import time_text
-from jobroll_admin.units import DAY
+from jobroll_admin.times import DAY, time_text
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Cursor, Limit, present, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
-from jobroll_admin.text import to_datetime
+from jobroll_admin.times import to_datetime
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_executor.replies import Moment, Page

@@ -11,7 +11,8 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 
 from jobroll_admin.db import paging
 from jobroll_admin.errors import Invalid
-from jobroll_admin.text import LARGEST_INTEGER, UNSTORABLE, to_datetime, to_millis
+from jobroll_admin.text import LARGEST_INTEGER, UNSTORABLE
+from jobroll_admin.times import to_datetime, to_millis
 from jobroll_executor.replies import Page
 
 T = TypeVar("T")

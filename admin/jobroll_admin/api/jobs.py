@@ -14,7 +14,7 @@ from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs import edit, files, queries
 from jobroll_admin.jobs.spec import JobSpec, parse_spec
-from jobroll_admin.text import to_datetime
+from jobroll_admin.times import to_datetime
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_executor.replies import Page

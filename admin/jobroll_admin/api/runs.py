@@ -13,7 +13,7 @@ from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.runs import actions, queries
 from jobroll_admin.runs.outcomes import deciding_runs, progress_of
 from jobroll_admin.runs.records import OPEN, Run, State
-from jobroll_admin.text import to_datetime, to_millis
+from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context, log_reader
 from jobroll_executor.replies import Fired, LogPart, Outcome, Page, Progress, RunRecord

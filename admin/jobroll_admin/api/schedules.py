@@ -9,7 +9,8 @@ from jobroll_admin.api.fields import Limit, Text, Time
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.jobs.schedule import build_schedule
 from jobroll_admin.jobs.zones import find_zone
-from jobroll_admin.text import LARGEST_INTEGER, to_datetime, to_millis
+from jobroll_admin.text import LARGEST_INTEGER
+from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.web import context
 from jobroll_executor.replies import Moment
 

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Generic, TypeVar
 
 from jobroll_admin.runs.records import FAILURES, Run, State
-from jobroll_admin.units import MINUTE
+from jobroll_admin.times import MINUTE
 
 T = TypeVar("T")
 

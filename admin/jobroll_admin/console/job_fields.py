@@ -12,7 +12,7 @@ from jobroll_admin.console.times import local, parse_moment
 from jobroll_admin.errors import Invalid
 from jobroll_admin.jobs.queries import Job
 from jobroll_admin.jobs.spec import SCHEDULE_KINDS, JobSpec
-from jobroll_admin.text import to_datetime, to_millis
+from jobroll_admin.times import to_datetime, to_millis
 
 Inputs = dict[str, str]
 

@@ -26,7 +26,8 @@ from jobroll_admin.jobs.spec import SCHEDULE_FIELDS, JobSpec, parse_spec
 from jobroll_admin.jobs.zones import find_zone
 from jobroll_admin.registry.apps import list_apps
 from jobroll_admin.registry.overview import offered_handlers
-from jobroll_admin.text import LARGEST_INTEGER, to_datetime
+from jobroll_admin.text import LARGEST_INTEGER
+from jobroll_admin.times import to_datetime
 from jobroll_admin.web import context
 
 PREVIEWED = 5

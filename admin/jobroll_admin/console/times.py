@@ -9,8 +9,7 @@ from flask_babel import get_locale, gettext
 
 from jobroll_admin.console.language import viewer_zone
 from jobroll_admin.errors import Invalid
-from jobroll_admin.text import to_datetime, to_millis
-from jobroll_admin.units import HOUR, SECOND
+from jobroll_admin.times import HOUR, SECOND, to_datetime, to_millis
 from jobroll_admin.web import context
 
 

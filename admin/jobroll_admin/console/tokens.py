@@ -10,7 +10,7 @@ from jobroll_admin.console.rights import RightsForm
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import now
 from jobroll_admin.errors import Forbidden, Invalid, Refusal
-from jobroll_admin.units import DAY
+from jobroll_admin.times import DAY
 from jobroll_admin.web import context
 
 LIFETIMES = {"7": 7, "30": 30, "90": 90, "365": 365, "never": None}

@@ -12,8 +12,7 @@ from jobroll_admin.console.times import duration, local
 from jobroll_admin.jobs.spec import JobSpec
 from jobroll_admin.registry.mirror import Membership
 from jobroll_admin.runs.records import Run
-from jobroll_admin.text import to_millis
-from jobroll_admin.units import SECOND
+from jobroll_admin.times import SECOND, to_millis
 from jobroll_admin.web import context
 
 DESCRIPTOR_LOCALES = {"en": "en_US", "zh_Hans": "zh_CN"}

@@ -18,7 +18,7 @@ from jobroll_admin.db.tables.registry import (
 )
 from jobroll_admin.db.tables.runs import run_counts, runs, trigger_keys
 from jobroll_admin.runs.retention import BATCH, prune_runs
-from jobroll_admin.units import DAY
+from jobroll_admin.times import DAY
 
 ROUND_SECONDS = 600
 # It rests this many times as long as it works, so a backlog takes a bounded share of the database.

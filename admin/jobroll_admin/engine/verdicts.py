@@ -13,7 +13,7 @@ from msgspec import json
 from jobroll_admin.registry.leases import Departure, Lease
 from jobroll_admin.registry.members import Key
 from jobroll_admin.runs.records import Doubt, Run
-from jobroll_admin.text import time_text
+from jobroll_admin.times import time_text
 
 # A heartbeat or probe this soon after the send may have set out before the run arrived.
 SETTLE_MS = 1000

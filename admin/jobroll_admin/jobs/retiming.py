@@ -7,7 +7,7 @@ from jobroll_admin.runs.ledger import Ledger
 from jobroll_admin.runs.planner import plan_all
 from jobroll_admin.runs.records import LockedJob
 from jobroll_admin.runs.transitions import JOB_DELETED, end
-from jobroll_admin.text import time_text
+from jobroll_admin.times import time_text
 
 
 def first_times(spec: JobSpec, now: int) -> tuple[int | None, int | None]:

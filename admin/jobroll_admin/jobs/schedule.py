@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from jobroll_admin.jobs.cron import ZonedCron, parse_cron
 from jobroll_admin.jobs.zones import find_zone
-from jobroll_admin.text import to_millis
+from jobroll_admin.times import to_millis
 
 # Nothing is due past this, which leaves room for any offset before `datetime` overflows.
 _LATEST = to_millis(datetime(9999, 1, 1, tzinfo=UTC))

@@ -12,7 +12,7 @@ from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.alerts import metric_marks, metric_totals
 from jobroll_admin.db.tables.runs import run_counts
 from jobroll_admin.metrics.lateness import LATENESS
-from jobroll_admin.units import HOUR
+from jobroll_admin.times import HOUR
 
 # A crash loses this much of the lateness histogram, and nothing of the outcomes.
 PASS_SECONDS = 5

@@ -22,7 +22,7 @@ from jobroll_admin.db.tables.runs import incidents, run_counts, runs
 from jobroll_admin.db.tables.xxl import log_copies
 from jobroll_admin.jobs.rules import RulesCache
 from jobroll_admin.runs.records import ACTIVE, FAILURES, OPEN, RETRIED, LockedJob, Run, State
-from jobroll_admin.units import HOUR
+from jobroll_admin.times import HOUR
 
 T = TypeVar("T")
 Values = tuple[Any, ...]

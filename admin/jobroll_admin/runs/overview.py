@@ -12,7 +12,7 @@ from jobroll_admin.db.sets import force_index
 from jobroll_admin.db.tables.runs import run_counts, runs
 from jobroll_admin.runs.queries import get_runs, runs_of_fire
 from jobroll_admin.runs.records import OPEN, STATES, Run, State
-from jobroll_admin.units import HOUR
+from jobroll_admin.times import HOUR
 
 # Which of its shards speaks for a fire: the one that most needs a person.
 URGENCY: tuple[State, ...] = (

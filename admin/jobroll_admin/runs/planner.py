@@ -9,7 +9,7 @@ from jobroll_admin.runs.fires import new_fire, skip_if_overfull
 from jobroll_admin.runs.ledger import Ledger
 from jobroll_admin.runs.records import Cause, LockedJob, Run
 from jobroll_admin.runs.transitions import end
-from jobroll_admin.text import time_text
+from jobroll_admin.times import time_text
 
 # How many of the newest late fires each misfire policy still runs.
 CAUGHT_UP: dict[Misfire, int] = {"skip": 0, "once": 1, "all": 100}

@@ -12,8 +12,8 @@ from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import run_logs, run_progress, runs
 from jobroll_admin.runs.queries import first_id_at
 from jobroll_admin.runs.records import OPEN, RETRIED, STATES, State
+from jobroll_admin.times import DAY
 
-DAY = 86_400_000
 BATCH = 500
 ENDED = [state for state in STATES if state not in OPEN]
 RESULTS: tuple[State, ...] = ("succeeded", *RETRIED, "killed")

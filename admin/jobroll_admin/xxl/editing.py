@@ -22,7 +22,7 @@ from jobroll_admin.jobs.editor import Editor, edit_jobs
 from jobroll_admin.jobs.queries import Job, load_jobs
 from jobroll_admin.jobs.scripts import add_versions, clean_script, current_scripts
 from jobroll_admin.jobs.spec import JobSpec, parse_spec, patch_spec
-from jobroll_admin.text import to_datetime, to_millis
+from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.xxl.jobinfo import JobInfo, info_of, split_ids, with_id
 
 

@@ -11,7 +11,8 @@ from jobroll_admin.jobs.zones import find_zone
 from jobroll_admin.runs.actions import kill
 from jobroll_admin.runs.queries import list_runs
 from jobroll_admin.runs.records import FAILURES, OPEN, Run, State
-from jobroll_admin.text import LARGEST_INTEGER, to_millis
+from jobroll_admin.text import LARGEST_INTEGER
+from jobroll_admin.times import to_millis
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context, log_reader
 from jobroll_admin.xxl.automation.calls import (

@@ -6,7 +6,7 @@ from functools import lru_cache
 from jobroll_admin.jobs.schedule import build_schedule
 from jobroll_admin.jobs.spec import JobSpec
 from jobroll_admin.jobs.zones import DAY_SECONDS, find_zone, span_at
-from jobroll_admin.units import DAY, SECOND
+from jobroll_admin.times import DAY, SECOND
 
 # Long enough for a yearly date to fall on each weekday, and so on the night that clocks change.
 HORIZON_DAYS = 12 * 366

@@ -1,22 +1,18 @@
-"""Measure what each kind of failure costs, beside its target."""
+"""Each scenario inflicts one kind of failure, and yields its rows of the table."""
 
 import itertools
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
-from typing import Any, NamedTuple
+from contextlib import closing
+from typing import NamedTuple
 
 import click
 
-from bench.options import say
-from tests.faults.checker import check
+from bench.failures.stage import Stage
+from tests.faults.checker import History, check
 from tests.faults.cluster import Cluster
 from tests.faults.journal import HOLD
 from tests.faults.mistakes import find_dropped
-from tests.support.databases import SERVERS
 from tests.support.stub import Stub
 from tests.support.waiting import wait_for
 
@@ -28,31 +24,6 @@ class Row(NamedTuple):
     figure: str
     target: str
     met: bool
-
-
-class Stage(ExitStack):
-    """A scenario's cluster. `scale` shortens its times, the admin's settings included."""
-
-    def __init__(self, server: Any, scale: float) -> None:
-        super().__init__()
-        self._server, self.scale = server, scale
-
-    def cluster(self, nodes: int = 1) -> Cluster:
-        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="jobroll-failures-")))
-        lease, beat = 90 * self.scale, 30 * self.scale
-        made = Cluster(folder, self._server, nodes=nodes, lease=lease, sweep=beat, heartbeat=beat)
-        return self.enter_context(made).start()
-
-    def seconds(self, full: int) -> int:
-        return max(round(full * self.scale), 2)
-
-    def add_daily_jobs(self, cluster: Cluster, app: str, count: int, seconds: int) -> None:
-        """Due evenly over `seconds`. Returns as the first falls due."""
-        start = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=3)
-        for second in range(seconds):
-            at = start + timedelta(seconds=second)
-            cluster.add_jobs(app, count // seconds, every=86400, starts_at=at)
-        time.sleep(max(start.timestamp() - time.time(), 0))
 
 
 def membership(stage: Stage) -> Iterator[Row]:
@@ -194,7 +165,7 @@ def mistakes(stage: Stage) -> Iterator[Row]:
     yield Row(scenario, ", ".join([f"{len(dropped)}", *dropped]), "0", not dropped)
 
 
-def _kill_amid_daily_jobs(stage: Stage, nodes: int) -> Any:
+def _kill_amid_daily_jobs(stage: Stage, nodes: int) -> History:
     cluster, seconds = stage.cluster(nodes), stage.seconds(20)
     for _ in range(3):
         cluster.xxl_executor()
@@ -208,14 +179,14 @@ def _kill_amid_daily_jobs(stage: Stage, nodes: int) -> Any:
     return _settled(cluster)
 
 
-def _settled(cluster: Cluster) -> Any:
+def _settled(cluster: Cluster) -> History:
     history = cluster.settle(seconds=300)
     if (verdict := check(history)).violations:
         raise click.ClickException(verdict.summary())
     return history
 
 
-def _worst_lateness(history: Any) -> float:
+def _worst_lateness(history: History) -> float:
     starts = (entry for entry in history.journal if entry.kind == "start")
     return float(max(entry.at - history.runs[entry.run].due_at / 1000 for entry in starts))
 
@@ -234,25 +205,3 @@ SCENARIOS: dict[str, Callable[[Stage], Iterator[Row]]] = {
         mistakes,
     )
 }
-
-
-@click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(SCENARIOS)))
-@click.option("--database", type=click.Choice(list(SERVERS)), default="mariadb", show_default=True)
-@click.option("--scale", default=1.0, help="Shorten every time by this factor, to try it out.")
-def main(names: tuple[str, ...], database: str, scale: float) -> None:
-    rows: list[Row] = []
-    with SERVERS[database](durable=True) as server:
-        for name in names or SCENARIOS:
-            say(name)
-            with Stage(server, scale) as stage:
-                rows += SCENARIOS[name](stage)
-    click.echo(f"| Scenario | Jobroll on {database} | Target | Met |\n|---|--:|--:|---|")
-    for scenario, figure, target, met in rows:
-        click.echo(f"| {scenario} | {figure} | {target} | {'yes' if met else 'NO'} |")
-    if not all(row.met for row in rows):
-        raise SystemExit(1)
-
-
-if __name__ == "__main__":
-    main()

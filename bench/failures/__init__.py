@@ -1,0 +1,1 @@
+"""What each kind of failure costs, beside its target."""
