@@ -1,9 +1,12 @@
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 from sqlalchemy import select, update
 
+from jobroll_admin.db.database import Database
 from jobroll_admin.db.group_commit import GroupCommit
 from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.cluster import audit, secrets
@@ -98,6 +101,34 @@ def test_a_deadlock_is_retried(ctx, database):
             "xx",
             "xx",
         ]
+
+
+def test_on_sqlite_a_process_that_writes_back_to_back_does_not_keep_another_out(make_ctx):
+    ctx, done = make_ctx(), threading.Event()
+
+    def hog():
+        with closing(Database(ctx.settings.database)) as other:
+            while not done.wait(0.0003):
+                other.write(lambda _: done.wait(0.02))
+
+    with ThreadPoolExecutor() as pool:
+        hogging = pool.submit(hog)
+        try:
+            for _ in range(10):
+                ctx.db.write(lambda conn: insert_rows(conn, audit, COLUMNS, [(0, *"abcde")]))
+                wait_for(lambda: is_locked(ctx.db.url.database))
+        finally:
+            done.set()
+        hogging.result()
+    with ctx.db.read() as conn:
+        assert len(entries(conn)) == 10
+
+
+def is_locked(path):
+    with closing(sqlite3.connect(path, timeout=0)) as probe, suppress(sqlite3.OperationalError):
+        probe.execute("BEGIN IMMEDIATE")
+        return False
+    return True
 
 
 def test_calls_that_wait_together_are_stored_together_and_one_fault_stays_alone():

@@ -11,6 +11,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from jobroll_admin.db.clock import Clock
 from jobroll_admin.db.connect import LOCK_SECONDS, error_codes, open_engine, parse_url
+from jobroll_admin.db.drivers.sqlite import begin_writing
 from jobroll_admin.errors import Unavailable
 
 T = TypeVar("T")
@@ -74,8 +75,7 @@ class Database:
     def _transact(self, work: Callable[[Connection], T]) -> T:
         with self.engine.connect() as conn:
             if self._is_sqlite:
-                # A plain BEGIN that reads and then writes fails at once if another has written.
-                conn.exec_driver_sql("BEGIN IMMEDIATE")
+                begin_writing(conn, LOCK_SECONDS)
             self.clock.sync(conn)
             result = work(conn)
             try:
@@ -86,7 +86,7 @@ class Database:
 
     @contextmanager
     def _turn_to_write(self) -> Iterator[None]:
-        """SQLite's own waiting is by sleeping, so this process's threads queue here instead."""
+        """Waiting for SQLite's lock means polling, so this process's threads queue here instead."""
         if not self._is_sqlite:
             yield
             return

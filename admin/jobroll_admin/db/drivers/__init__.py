@@ -1,1 +1,1 @@
-"""What each driver needs mending. A module here is imported only if its database is used."""
+"""What each driver needs mending. The servers' drivers are imported only if they are used."""
