@@ -371,6 +371,10 @@ def upgrade() -> None:
     op.create_index(
         op.f("ix_runs_job_id_state_id"), "runs", ["job_id", "state", "id"], unique=False
     )
+    if op.get_bind().dialect.name == "postgresql":
+        op.create_index(
+            "ix_runs_open", "runs", ["job_id"], postgresql_where=sa.text("finished_at IS NULL")
+        )
     op.create_index(op.f("ix_runs_state_id"), "runs", ["state", "id"], unique=False)
     op.create_table(
         "scripts",

@@ -21,7 +21,6 @@ from sqlalchemy import (
     TypeDecorator,
     bindparam,
     func,
-    select,
 )
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -83,27 +82,6 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> st
             return f"{column} = ANY({values})"
         case _:
             return f"{column} IN (SELECT value FROM json_each({values}))"
-
-
-def force_index(table: Table, index: str = "PRIMARY") -> tuple[Table, str, str]:
-    """Arguments for `with_hint`.
-
-    MySQL's statistics lag behind a table that grows fast, and it then reads the whole of it.
-    """
-    return table, f"FORCE INDEX ({index})", "mysql"
-
-
-def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    """The same value, in a form that keeps the planner from choosing an index for it."""
-    return func.coalesce(column, column)
-
-
-def unforeseen(value: ColumnElement[Any]) -> ColumnElement[Any]:
-    """The same value, in a form that PostgreSQL plans for as it would for an average one.
-
-    For a common value it walks the primary key, sure of an early match, however far off that is.
-    """
-    return select(value).scalar_subquery()
 
 
 def fetch_rows(

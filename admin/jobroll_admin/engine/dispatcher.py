@@ -11,7 +11,8 @@ import time
 from sqlalchemy import Connection, bindparam, func, select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, force_index, unindexed, update_rows
+from jobroll_admin.db.planning import force_index, unindexed
+from jobroll_admin.db.sets import among, update_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.engine.admission import Admission

@@ -17,7 +17,7 @@ def start_at_once(post: Post, ledger: Ledger, run: Run) -> None:
     # Only the dispatcher knows what it has sent where.
     if job.queued > 1 or job.rules.route in BY_USAGE:
         return
-    if job.rules.overlap != "allow" and ledger.has_active(job):
+    if job.rules.overlap != "allow" and ledger.has_open(job):
         return
     membership = ledger.ctx.mirror.current(ledger.conn)
     member = Router(membership, post.obstacles(), Usage()).route(job, run)

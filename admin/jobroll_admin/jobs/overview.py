@@ -8,7 +8,8 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, unindexed
+from jobroll_admin.db.planning import unindexed
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.jobs.queries import LIVE, Job, load_jobs

@@ -18,7 +18,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.alerts.channels import list_stuck
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import unindexed
+from jobroll_admin.db.planning import unindexed
 from jobroll_admin.db.tables.alerts import metric_totals
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps

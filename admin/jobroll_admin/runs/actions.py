@@ -10,7 +10,8 @@ from sqlalchemy import insert, select
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, force_index
+from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.runs import runs, trigger_keys
 from jobroll_admin.errors import Conflict, Invalid, NotFound, TooMany
 from jobroll_admin.jobs.spec import clean_params

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from sqlalchemy import select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, force_index
+from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.ledger import Ledger, in_ledger

@@ -16,12 +16,13 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, sele
 
 from jobroll_admin.context import Context
 from jobroll_admin.db.database import CommitInDoubt
-from jobroll_admin.db.sets import among, fetch_rows, force_index, insert_rows, update_rows, upsert
+from jobroll_admin.db.planning import force_index, on_postgresql
+from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import incidents, run_counts, runs
 from jobroll_admin.db.tables.xxl import log_copies
 from jobroll_admin.jobs.rules import RulesCache
-from jobroll_admin.runs.records import ACTIVE, FAILURES, OPEN, RETRIED, LockedJob, Run, State
+from jobroll_admin.runs.records import FAILURES, OPEN, RETRIED, LockedJob, Run, State
 from jobroll_admin.times import HOUR
 
 T = TypeVar("T")
@@ -41,12 +42,12 @@ LOCK_FREE = JOBS_BY_ID.with_for_update(skip_locked=True)
 LOCK_AWAKE = LOCK_FREE.where(jobs.c.wake_at <= bindparam("now"))
 RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids")).with_hint(*force_index(runs))
 RUNS_BY_JOB = RUNS.with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
-OPEN_RUNS = RUNS_BY_JOB.where(among(runs.c.job_id, name="ids"), among(runs.c.state, OPEN))
-ANY_ACTIVE = (
-    RUNS_BY_JOB.with_only_columns(runs.c.id)
-    .where(runs.c.job_id == bindparam("id"), among(runs.c.state, ACTIVE))
-    .limit(1)
+# No other state sorts between the open ones, so this takes one look into an index for each job.
+IS_OPEN = on_postgresql(
+    runs.c.finished_at.is_(None), otherwise=runs.c.state.between(min(OPEN), max(OPEN))
 )
+OPEN_RUNS = RUNS_BY_JOB.where(among(runs.c.job_id, name="ids"), IS_OPEN)
+ANY_OPEN = OPEN_RUNS.with_only_columns(runs.c.id).limit(1)
 
 
 class Sequel(NamedTuple):
@@ -125,9 +126,9 @@ class Ledger:
     def find_open(self, job_ids: Collection[int]) -> list[Run]:
         return self._load(OPEN_RUNS, ids=job_ids) if job_ids else []
 
-    def has_active(self, job: LockedJob) -> bool:
-        """As stored."""
-        return self.conn.scalar(ANY_ACTIVE, {"id": job.id}) is not None
+    def has_open(self, job: LockedJob) -> bool:
+        """As stored, before anything added here."""
+        return self.conn.scalar(ANY_OPEN, {"ids": [job.id]}) is not None
 
     def get(self, ids: Collection[int]) -> dict[int, Run]:
         found = self._load(RUNS_BY_ID, ids=ids) if ids else []

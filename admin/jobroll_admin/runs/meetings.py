@@ -11,7 +11,8 @@ from itertools import count
 from msgspec import Struct
 from sqlalchemy import Connection, select
 
-from jobroll_admin.db.sets import among, force_index
+from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_parents
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs.records import INHERITED

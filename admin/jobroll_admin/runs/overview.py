@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, select, union_all
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import force_index
+from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.tables.runs import run_counts, runs
 from jobroll_admin.runs.queries import get_runs, runs_of_fire
 from jobroll_admin.runs.records import OPEN, STATES, Run, State

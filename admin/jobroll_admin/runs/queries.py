@@ -18,7 +18,8 @@ from sqlalchemy import (
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
-from jobroll_admin.db.sets import among, force_index, unforeseen
+from jobroll_admin.db.planning import force_index, unforeseen
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs.ledger import RUNS

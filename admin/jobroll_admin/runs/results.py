@@ -11,7 +11,8 @@ from sqlalchemy import select
 
 from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, fetch_rows, force_index
+from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.sets import among, fetch_rows
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.dependants import children_of, fire_children

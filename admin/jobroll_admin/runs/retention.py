@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, delete, literal, select
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.sets import among, unforeseen
+from jobroll_admin.db.planning import unforeseen
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import run_logs, run_progress, runs
 from jobroll_admin.runs.queries import first_id_at

@@ -1,6 +1,6 @@
 """Runs, their logs, and what is derived from them."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, String, UniqueConstraint
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, String, UniqueConstraint, text
 
 from jobroll_admin.db.tables.base import LongText, Millis, Name, required, serial, table
 
@@ -39,6 +39,10 @@ runs = table(
     Index(None, "job_id", "state", "id"),
     Index(None, "app", "state", "id"),
     Index(None, "state", "id"),
+    # Asked for a job's open runs by state, PostgreSQL would read those of all jobs.
+    Index("ix_runs_open", "job_id", postgresql_where=text("finished_at IS NULL")).ddl_if(
+        dialect="postgresql"
+    ),
 )
 
 run_logs = table(
