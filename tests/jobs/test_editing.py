@@ -149,3 +149,13 @@ def test_a_job_that_left_the_code_is_flagged_and_can_be_edited(world):
     world.join(boot="new")
     assert job.left_code(world.ctx.mirror.current())
     assert patch_job(world.ctx, SYSTEM, job.id, {"every": 9}).spec.every == 9
+
+
+def test_someone_with_several_apps_pages_through_their_jobs_newest_first(ctx):
+    specs = [spec(f"job{n}", app="abc"[n % 3], enabled=n != 6) for n in range(9)]
+    create_jobs(ctx, SYSTEM, specs)
+    who = Principal("li", grants={"a": "viewer", "b": "viewer"})
+    first = list_jobs(ctx, who, status="enabled", limit=3)
+    rest = list_jobs(ctx, who, status="enabled", limit=3, cursor=first.next)
+    assert [job.spec.name for job in first.items] == ["job7", "job4", "job3"]
+    assert ([job.spec.name for job in rest.items], rest.next) == (["job1", "job0"], None)

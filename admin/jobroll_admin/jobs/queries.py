@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct, json
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
+from jobroll_admin.db.planning import force_index, unforeseen
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_waits, jobs
 from jobroll_admin.jobs.spec import JobSpec
 from jobroll_admin.registry.mirror import Membership
 
 Status = Literal["enabled", "paused", "failing", "starved"]
+
+# For someone who may see more apps than this, a query for each costs more than a walk of all jobs.
+MANY_APPS = 50
 
 LIVE = jobs.c.deleted == 0
 STATUSES: dict[Status, ColumnElement[bool]] = {
@@ -91,7 +95,7 @@ def list_jobs(
     limit: int = DEFAULT_LIMIT,
 ) -> Page[Job]:
     """`search` is part of a name or a handler, in any letter case."""
-    where = [LIVE, who.sees(jobs.c.app)]
+    where = [LIVE]
     if app is not None:
         where.append(jobs.c.app == app)
     if name is not None:
@@ -101,7 +105,9 @@ def list_jobs(
         where.append(in_name | jobs.c.handler.icontains(search, autoescape=True))
     if status:
         where.append(STATUSES[status])
-    return read_page(ctx.db, select(jobs).where(*where), _job, cursor, limit)
+    if app is None and not who.sees_all and len(who.grants) <= MANY_APPS:
+        where = [among(jobs.c.id, _newest_of_apps(ctx, who.grants, where, cursor, limit + 1))]
+    return read_page(ctx.db, select(jobs).where(who.sees(jobs.c.app), *where), _job, cursor, limit)
 
 
 def list_waits(ctx: Context, job: Job, limit: int = 20) -> list[Wait]:
@@ -109,6 +115,24 @@ def list_waits(ctx: Context, job: Job, limit: int = 20) -> list[Wait]:
     with ctx.db.read() as conn:
         rows = conn.execute(query.order_by(job_waits.c.since.desc()).limit(limit))
         return [Wait(r.scheduled_at, r.since, r.root_key, json.decode(r.parents)) for r in rows]
+
+
+def _newest_of_apps(
+    ctx: Context,
+    apps: Collection[str],
+    where: list[ColumnElement[bool]],
+    cursor: int | None,
+    count: int,
+) -> list[int]:
+    """Asked about several apps at once, a planner walks every newer job of the other apps."""
+    of_app = jobs.c.app == unforeseen(bindparam("app", type_=jobs.c.app.type))
+    query = select(jobs.c.id).where(of_app, *where).order_by(jobs.c.id.desc()).limit(count)
+    query = query.with_hint(*force_index(jobs, "ix_jobs_app_id"))
+    if cursor is not None:
+        query = query.where(jobs.c.id < cursor)
+    with ctx.db.read() as conn:
+        ids = [id for app in apps for id in conn.scalars(query, {"app": app})]
+    return sorted(ids)[-count:]
 
 
 def _job(row: Row[*tuple[Any, ...]]) -> Job:
