@@ -213,6 +213,15 @@ def test_a_second_import_reports_a_job_that_was_stopped_but_not_one_that_only_fi
     assert under(move.run(), "has changed") == [1]
 
 
+def test_a_second_import_counts_every_job_that_is_left_to_resume(move, old):
+    old.jobs({"id": 1}, {"id": 2}, {"id": 3, "trigger_status": 0})
+    assert "resume the 2 that" in move.run()
+    old.jobs({"id": 4})
+    assert "resume the 3 that" in move.run()
+    assert move.resume() == "Resumed 3 jobs.\n"
+    assert "resume-imported" not in move.run()
+
+
 def test_a_clash_of_ids_imports_nothing(move, old):
     mine = World(move.ctx).job("mine", app="here")
     old.jobs({"id": mine}, {"id": mine + 1})

@@ -107,9 +107,9 @@ def _summary(plan: "Plan", where: str, *, dry_run: bool) -> list[str]:
         lines.append(f"Left out: {counted(len(plan.report.refused), 'row')}, listed above.")
     if dry_run:
         lines.append("This was a dry run: nothing was imported.")
-    elif running := sum(job.to_resume for job in plan.jobs):
+    elif plan.to_resume:
         lines.append(
-            f"The jobs are paused. Stop XXL-JOB, then resume the {running:,} that were in use "
-            "with: jobroll resume-imported"
+            f"The jobs are paused. Stop XXL-JOB, then resume the {plan.to_resume:,} "
+            "that were in use with: jobroll resume-imported"
         )
     return lines

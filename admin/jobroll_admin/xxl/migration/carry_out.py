@@ -19,11 +19,10 @@ from jobroll_admin.db.tables.registry import apps
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.db.tables.xxl import imported_jobs
 from jobroll_admin.jobs.editor import Editor, edit_jobs
-from jobroll_admin.jobs.queries import LIVE
 from jobroll_admin.jobs.scripts import add_versions
 from jobroll_admin.xxl.migration.groups import write_groups
 from jobroll_admin.xxl.migration.jobs import NewJob
-from jobroll_admin.xxl.migration.plan import Plan
+from jobroll_admin.xxl.migration.plan import TO_RESUME, Plan
 
 BATCH = 500
 # XXL-JOB goes on giving out ids until it is switched off, so ours start at least this far ahead.
@@ -53,10 +52,7 @@ def carry_out(ctx: Context, who: Principal, plan: Plan) -> Iterator[int]:
 def resume_imported(ctx: Context, who: Principal, app: str | None = None) -> int:
     """Resume, once, the jobs that were running in XXL-JOB. Returns how many there were."""
     who.require_admin()
-    waiting = select(jobs.c.id).join(imported_jobs, imported_jobs.c.job_id == jobs.c.id)
-    waiting = waiting.where(LIVE, imported_jobs.c.to_resume)
-    if app is not None:
-        waiting = waiting.where(jobs.c.app == app)
+    waiting = TO_RESUME if app is None else TO_RESUME.where(jobs.c.app == app)
 
     def resume(editor: Editor) -> int:
         # Children go first, or one could miss the first success of its parent.

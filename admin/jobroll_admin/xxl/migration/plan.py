@@ -23,6 +23,11 @@ from jobroll_admin.xxl.migration.source import Row, Source
 from jobroll_admin.xxl.migration.users import NewUser, plan_users
 
 CLASHES_SHOWN = 10
+TO_RESUME = (
+    select(jobs.c.id)
+    .join(imported_jobs, imported_jobs.c.job_id == jobs.c.id)
+    .where(LIVE, imported_jobs.c.to_resume)
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Plan:
     """Parents first."""
     users: list[NewUser]
     imported_before: int
+    to_resume: int
+    """Including the jobs of earlier imports that have not been resumed yet."""
     report: Report
 
 
@@ -43,6 +50,7 @@ def plan_import(ctx: Context, who: Principal, source: Source, zone: str) -> Plan
         before = _imported_before(conn, source.jobs, report)
         _refuse_clashes(conn, [row["id"] for row in source.jobs if row["id"] not in before])
         live = conn.execute(select(jobs.c.id, jobs.c.app, jobs.c.name).where(LIVE)).all()
+        waiting = conn.scalars(TO_RESUME).all()
     groups = plan_groups(ctx, source.groups, report)
     new = _convert(source, before, groups, zone, report)
     _make_names_unique(new.values(), {(job.app, job.name) for job in live})
@@ -60,7 +68,8 @@ def plan_import(ctx: Context, who: Principal, source: Source, zone: str) -> Plan
             report.note(job.subject, note)
     users = plan_users(ctx, who, source.users, groups, report)
     own = [group for id, group in groups.items() if id == group.id]
-    return Plan(source, own, ordered, users, len(before), report)
+    to_resume = len(waiting) + sum(job.to_resume for job in ordered)
+    return Plan(source, own, ordered, users, len(before), to_resume, report)
 
 
 def _imported_before(conn: Connection, rows: list[Row], report: Report) -> dict[int, Row]:
