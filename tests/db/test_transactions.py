@@ -4,9 +4,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
+import pytest
 from sqlalchemy import select, update
 
-from jobroll_admin.db.database import Database
+from jobroll_admin.db.database import CommitInDoubt, Database
 from jobroll_admin.db.group_commit import GroupCommit
 from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.cluster import audit, secrets
@@ -160,3 +161,16 @@ def test_calls_that_wait_together_are_stored_together_and_one_fault_stays_alone(
     assert round_of("a", "bad", "c") == ["NoneType", "ValueError", "NoneType"]
     assert round_of("a", "away") == ["Unavailable"] * 2
     commits.close()
+
+
+def test_a_commit_that_fails_leaves_no_transaction_open(tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path}/db")) as db:
+        with db.read() as conn:
+            conn.exec_driver_sql("PRAGMA foreign_keys = ON")
+            conn.exec_driver_sql(
+                "CREATE TABLE t (id PRIMARY KEY, up REFERENCES t DEFERRABLE INITIALLY DEFERRED)"
+            )
+        with pytest.raises(CommitInDoubt):
+            db.write(lambda conn: conn.exec_driver_sql("INSERT INTO t VALUES (1, 2)"))
+        with db.read() as conn:
+            assert conn.exec_driver_sql("SELECT * FROM t").all() == []

@@ -81,6 +81,8 @@ class Database:
             try:
                 conn.commit()
             except DBAPIError as error:
+                # Its transaction may still be open, and nothing would roll that back.
+                conn.invalidate()
                 raise CommitInDoubt(_describe(error)) from error
             return result
 
