@@ -1,6 +1,8 @@
 """Each node's word that its engine is working, which /healthz and the other nodes read."""
 
+import re
 import socket
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from hashlib import blake2b
 from importlib.metadata import version
@@ -71,6 +73,8 @@ class Health:
     """Answers in bounded time even when the database hangs, and ties up one thread at most."""
 
     def __init__(self, ctx: Context) -> None:
+        self.own_problem: Callable[[], str | None] = lambda: None
+        """What is wrong in this process. The engine says its own through the database."""
         self._ctx = ctx
         self._id = node_id(ctx.settings)
         self._thread = ThreadPoolExecutor(1, "health")
@@ -80,12 +84,13 @@ class Health:
         if self._asking is None or self._asking.done():
             self._asking = self._thread.submit(self._look)
         try:
-            return self._asking.result(ANSWER_SECONDS)
+            problem = self._asking.result(ANSWER_SECONDS) or self.own_problem()
         except TimeoutError:
             return f"The database has not answered in {ANSWER_SECONDS} s."
         except Unavailable:
-            # The details name hosts and users, and /healthz needs no token.
             return "The database is unavailable."
+        # The details after a colon may name hosts and users, and /healthz needs no token.
+        return problem and re.sub(":.*", ". The log has the cause.", problem)
 
     def _look(self) -> str | None:
         found = [node for node in _load(self._ctx) if node.node_id == self._id]

@@ -9,6 +9,7 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.nodes import list_nodes
 from jobroll_admin.runs import actions
 from jobroll_admin.runs.queries import get_run
+from jobroll_admin.xxl import go
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import wait_for
 
@@ -163,16 +164,20 @@ def test_a_run_that_was_waiting_for_a_restart_is_sent_only_once_its_result_can_b
     assert len(stub.runs) == 1
 
 
-def test_a_node_that_is_stopped_first_records_what_became_of_a_trigger(make_admin, make_stub):
+def test_a_node_that_is_stopped_first_sends_a_trigger_and_records_the_answer(make_admin, make_stub):
     admin = make_admin().start()
     stub = make_stub(admin, auto=False).register()
-    engine_gone = threading.Event()
-    stub.replies["/run"] = lambda _: engine_gone.wait(30) and {"code": 500, "msg": "not now"}
-    job = admin.post("/jobs", {"app": stub.app, "name": "job", "handler": "work"})
-    [run] = admin.post(f"/jobs/{job['id']}/trigger")["runs"]
-    wait_for(lambda: stub.runs)
+    exiting = threading.Event()
+    # Worded as Go words it, so that the send goes on to need a thread and the database.
+    stub.replies["/beat"] = lambda _: exiting.wait(30) and go.SUCCESS
+    stub.replies["/run"] = lambda _: {"code": 500, "msg": "not now"}
+    fields = {"app": stub.app, "name": "job", "handler": "work", "route": "failover"}
+    [run] = admin.post(f"/jobs/{admin.post('/jobs', fields)['id']}/trigger")["runs"]
+    wait_for(lambda: stub.calls)
+    admin.http.close()
     admin.process.terminate()
     wait_for(lambda: not list_nodes(admin.ctx, SYSTEM))
-    engine_gone.set()
+    # Nothing shows when the web process begins to exit. Answering too soon only weakens the test.
+    threading.Timer(1, exiting.set).start()
     assert admin.process.wait(30) == 0
     assert "not now" in get_run(admin.ctx, SYSTEM, run).message

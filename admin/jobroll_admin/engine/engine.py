@@ -10,7 +10,7 @@ from jobroll_admin.alerts.notifier import Notifier
 from jobroll_admin.alerts.watcher import watch
 from jobroll_admin.context import Context
 from jobroll_admin.engine.dispatcher import Dispatcher
-from jobroll_admin.engine.loop import Loop
+from jobroll_admin.engine.loop import Loop, first_problem
 from jobroll_admin.engine.post_office import PostOffice
 from jobroll_admin.engine.pruner import Pruner
 from jobroll_admin.engine.rescuer import Rescuer
@@ -58,5 +58,4 @@ class Engine:
             self._check_in.check_out()
 
     def _problem(self) -> str | None:
-        loops = self._loops + self._office.loops
-        return next((loop.problem for loop in loops if loop.problem), None)
+        return first_problem(self._loops + self._office.loops)

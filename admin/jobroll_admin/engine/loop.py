@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from jobroll_admin.errors import Unavailable
 
@@ -72,3 +72,7 @@ class Loop:
         if problem != self._error:
             log.error("%s", problem, exc_info=None if expected else error)
         self._error = problem
+
+
+def first_problem(loops: Iterable[Loop]) -> str | None:
+    return next(filter(None, (loop.problem for loop in loops)), None)

@@ -12,7 +12,6 @@ import sys
 import threading
 from functools import partial
 from multiprocessing.connection import Connection
-from multiprocessing.util import Finalize
 from wsgiref.types import WSGIApplication
 
 from jobroll_admin.errors import Unavailable
@@ -69,6 +68,7 @@ def load_web(links: Links, prepared: Connection) -> WSGIApplication:
     from jobroll_admin.app import create_app
     from jobroll_admin.context import Context
     from jobroll_admin.engine.express import start_at_once
+    from jobroll_admin.engine.loop import first_problem
     from jobroll_admin.engine.post_office import PostOffice
     from jobroll_admin.intake import Intake
     from jobroll_admin.xxl.courier import XxlCourier
@@ -78,8 +78,9 @@ def load_web(links: Links, prepared: Connection) -> WSGIApplication:
     intake = Intake(ctx)
     office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=intake.poke)
     ctx.express = partial(start_at_once, office.sender)
-    # After the server's last request. By the time of `atexit`, thread pools take no more work.
-    Finalize(None, office.close, exitpriority=0)
+    intake.health.own_problem = partial(first_problem, office.loops)
+    # After the server's last request. Every public hook comes once thread pools take no more work.
+    threading._register_atexit(office.close)  # type: ignore[attr-defined]
     app = create_app(intake)
     links.listen(intake.poke)
     # The server waits for every request in hand, long polls included.
