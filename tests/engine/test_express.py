@@ -3,6 +3,7 @@
 import pytest
 
 from jobroll_admin.engine.routing import Obstacles
+from jobroll_admin.registry.mirror import Membership
 from tests.support.world import address
 
 
@@ -64,3 +65,13 @@ def test_an_executor_that_only_the_web_process_cannot_reach_is_tried_by_the_disp
     assert world.mail == []
     world.blocked = Obstacles()
     assert [run.id for run in world.step()] == ids
+
+
+def test_a_broadcast_is_not_sent_whole_to_an_executor_that_joins_mid_trigger(world, monkeypatch):
+    world.join(1, 2)
+    job, mirror = world.job(route="broadcast"), world.ctx.mirror
+    with monkeypatch.context() as patch:
+        views = iter([Membership(), mirror.current()])
+        patch.setattr(mirror, "current", lambda conn: next(views))
+        trigger(world, job)
+    assert [(run.shard, run.shard_total) for run in world.step()] == [(0, 2), (1, 2)]

@@ -9,13 +9,16 @@ from jobroll_admin.engine.parcels import Claim, Post, post_on_commit
 from jobroll_admin.engine.routing import BY_USAGE, NoRoute, Router, Usage
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.ledger import Ledger
-from jobroll_admin.runs.records import Run
+from jobroll_admin.runs.records import UNSPLIT, Run
 
 
 def start_at_once(post: Post, ledger: Ledger, run: Run) -> None:
     job = ledger.jobs[run.job_id]
+    # A broadcast that found nobody is still whole, even if an executor has joined since.
+    if job.queued > 1 or run.shard_total == UNSPLIT:
+        return
     # Only the dispatcher knows what it has sent where.
-    if job.queued > 1 or job.rules.route in BY_USAGE:
+    if job.rules.route in BY_USAGE:
         return
     if job.rules.overlap != "allow" and ledger.has_open(job):
         return
