@@ -19,6 +19,7 @@ from jobroll_admin.registry.mirror import Pool
 from jobroll_admin.runs import transitions
 from jobroll_admin.runs.fires import WAITING_LIMIT, has_room, new_fire, split
 from jobroll_admin.runs.ledger import Ledger, in_ledger
+from jobroll_admin.runs.meetings import repeat_key
 from jobroll_admin.runs.records import OPEN, UNSPLIT, LockedJob, Run
 
 # The years 1970 to 9998, which every executor's date type can hold in any zone.
@@ -177,7 +178,7 @@ def _unused_keys(ledger: Ledger, job: LockedJob, times: Sequence[int], first: in
     keys: dict[int, str] = {}
     repeats = range(first, first + 1)
     while wanted := [time for time in times if time not in keys]:
-        offers = {time: [f"{time}.{n}" if n else str(time) for n in repeats] for time in wanted}
+        offers = {time: [repeat_key(time, n) for n in repeats] for time in wanted}
         asked = among(runs.c.fire_key, [key for some in offers.values() for key in some])
         query = select(runs.c.fire_key).where(asked, runs.c.job_id == job.id)
         query = query.with_hint(*force_index(runs, "uq_runs_fire"))

@@ -1,4 +1,4 @@
-"""Every change of a run's state, and what follows from it."""
+"""The changes of an open run's state, and what follows from each."""
 
 from msgspec.structs import replace
 
