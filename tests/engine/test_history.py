@@ -93,3 +93,15 @@ def test_a_deleted_job_keeps_its_history_until_that_expires(world):
     world.time += 31 * DAY * 1000
     list(prune(world.ctx)), list(prune(world.ctx))
     assert (world.runs(), count(world, jobs)) == ([], 0)
+
+
+def test_periods_that_adjoin_list_every_run_once_however_far_off_it_was_due(world):
+    world.join()
+    world.job("hourly", every=3600, misfire="skip")
+    began = world.time
+    world.finish(world.start(world.job("flaky", retries=1, retry_delay=7200)), outcome="failed")
+    world.step(5 * 3600 + 1800)
+    starts = range(began, world.time + 1, 600_000)
+    pages = [list_runs(world.ctx, SYSTEM, since=at, until=at + 600_000) for at in starts]
+    assert [run for page in pages for run in page.items[::-1]] == world.runs()
+    assert world.states() == ["failed", "running", "missed"]

@@ -67,17 +67,17 @@ def list_runs(
     cursor: int | None = None,
     limit: int = DEFAULT_LIMIT,
 ) -> Page[Run]:
-    """`since` and `until` are about when a run fell due, not the time that a trigger named."""
+    """`since` and `until` are about when a run was recorded, the one time that ids follow."""
     apps = None if who.sees_all else list(who.grants)
     if app is not None:
         apps = [app] if who.can("viewer", app) else []
     with ctx.db.read() as conn:
         where, start, end = [], 0, _end_of_ids(conn) if cursor is None else cursor
         if since is not None:
-            where.append(runs.c.due_at >= since)
+            where.append(runs.c.created_at >= since)
             start = first_id_at(conn, since - ID_DISORDER_MS)
         if until is not None:
-            where.append(runs.c.due_at < until)
+            where.append(runs.c.created_at < until)
             end = min(end, first_id_at(conn, until + ID_DISORDER_MS))
         search = _Search(conn, states, where, start, end, limit + 1)
         ids = search.of_apps(apps) if job_id is None else search.of_job(job_id, apps)
