@@ -41,7 +41,5 @@ async def trigger(admin: Admin, options: Options) -> Figures:
             await asyncio.sleep(0.02)  # Let the result be stored, so that the next does not queue.
         return latencies
 
-    await latencies_over(options.warmup / 3)
-    return {
-        "trigger to arrival, median ms": median(await latencies_over(options.seconds / 3)) * 1e3
-    }
+    await latencies_over(options.warmup)
+    return {"trigger to arrival, median ms": median(await latencies_over(options.seconds)) * 1e3}

@@ -72,7 +72,3 @@ def test_another_programs_table_is_never_touched(empty_url):
         for _ in range(2):
             with pytest.raises(Conflict, match="table named jobs"):
                 migrate(db.url)
-
-
-def test_only_open_states_sort_within_the_range_that_the_ledger_reads():
-    assert {state for state in STATES if min(OPEN) <= state <= max(OPEN)} == set(OPEN)

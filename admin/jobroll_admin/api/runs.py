@@ -77,8 +77,8 @@ def list_runs(
     job: Id | None = None,
     app: Text | None = None,
     state: States = (),
-    since: Annotated[Time | None, Field(description="Due at or after this.")] = None,
-    until: Annotated[Time | None, Field(description="Due before this.")] = None,
+    since: Annotated[Time | None, Field(description="Recorded at or after this.")] = None,
+    until: Annotated[Time | None, Field(description="Recorded before this.")] = None,
     cursor: Cursor | None = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunRecord]:

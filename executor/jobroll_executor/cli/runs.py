@@ -32,7 +32,7 @@ HEADINGS = ["ID", "JOB", "STATE", "SCHEDULED", "TOOK", "TRY", "SHARD", "MESSAGE"
 @click.argument("job", type=job_reference, required=False)
 @app_option
 @click.option("--state", multiple=True, help="Only those in this state. May be repeated.")
-@click.option("--since", metavar="TIME", help="Only those due since this time, or span such as 2h.")
+@click.option("--since", metavar="TIME", help="Only those since this time, or span such as 2h.")
 @click.option("--limit", "-n", type=click.IntRange(min=1), default=20, show_default=True)
 @json_option
 @pass_client
