@@ -29,10 +29,10 @@ from jobroll_admin.runs.records import ACTIVE, LockedJob
 # Jobs in a transaction. A crash leaves no more than about twice this many runs in doubt.
 BATCH = 200
 LOOKAHEAD = 10 * BATCH
-POLL_SECONDS = 0.2
+# Whoever makes work nudges a dispatcher, so polling finds only what a dead node or a command left.
+POLL_SECONDS = 0.5
 BREATH_SECONDS = 0.002
 LOCKED_SECONDS = 0.01
-OVERDUE_SECONDS = 0.5
 QUARANTINE_MS = 10_000
 
 AWAKE = (
@@ -62,29 +62,26 @@ class Dispatcher:
         self._overdue_at = 0.0
 
     def run_once(self) -> float:
-        ctx = self._ctx
-        ctx.tokens.refresh()
-        # Found without locks, and many batches' worth at once: each look must step over the index
-        # entries of all the jobs just done, until the database has cleaned those up.
-        with ctx.db.read() as conn:
-            awake = list(conn.scalars(AWAKE, {"now": ctx.db.now()}))
-        taken = self._dispatch_all(awake, if_awake=True)
-        if taken and time.monotonic() < self._overdue_at:
+        db = self._ctx.db
+        with db.read() as conn:
+            # Found without locks, and many batches' worth at once: each look must step over the
+            # index entries of all the jobs just done, until the database has cleaned those up.
+            awake = list(conn.scalars(AWAKE, {"now": db.now()}))
+            hurried = bool(awake) and time.monotonic() < self._overdue_at
+            unblocked = [] if hurried else self._overdue(conn) + self._no_longer_starved(conn)
+            wake_at = None if awake else conn.scalar(NEXT_WAKE)
+        if self._dispatch_all(awake, if_awake=True) + self._dispatch_all(unblocked):
             # The sender needs the interpreter now more than the next look does.
-            return 0 if len(awake) == LOOKAHEAD else BREATH_SECONDS
-        with ctx.db.read() as conn:
-            unblocked = self._overdue(conn) + self._no_longer_starved(conn)
-            wake_at = conn.scalar(NEXT_WAKE)
-        if self._dispatch_all(unblocked):
-            return 0
-        pause = POLL_SECONDS if wake_at is None else (wake_at - ctx.db.now()) / 1000
-        # Jobs that are awake but were not to be had are in another's hands: do not spin on them.
-        return min(max(pause, LOCKED_SECONDS if awake and not taken else 0), POLL_SECONDS)
+            return BREATH_SECONDS if hurried and len(awake) < LOOKAHEAD else 0
+        if awake:
+            return LOCKED_SECONDS  # They are in another's hands: do not spin on them.
+        pause = POLL_SECONDS if wake_at is None else (wake_at - db.now()) / 1000
+        return min(max(pause, 0), POLL_SECONDS)
 
     def _overdue(self, conn: Connection) -> list[int]:
         if time.monotonic() < self._overdue_at:
             return []
-        self._overdue_at = time.monotonic() + OVERDUE_SECONDS
+        self._overdue_at = time.monotonic() + POLL_SECONDS
         return list(set(conn.scalars(OVERDUE, {"now": self._ctx.db.now()})))
 
     def _no_longer_starved(self, conn: Connection) -> list[int]:
@@ -107,6 +104,7 @@ class Dispatcher:
 
     def _dispatch(self, ids: list[int], *, if_awake: bool = False) -> int:
         self._post.wait_for_room()
+        self._ctx.tokens.refresh()
         locked: list[LockedJob] = []
 
         def advance(ledger: Ledger) -> None:

@@ -16,6 +16,7 @@ from jobroll_admin.registry.mirror import Mirror
 AVOID_SECONDS = 0.3
 PROBE_SECONDS = 0.5
 LOOK_SECONDS = 0.05
+STALE_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Lookout:
         while self._probes:
             await asyncio.sleep(LOOK_SECONDS)
             # The dispatcher keeps the engine's mirror current, but the web process has none.
-            if self._mirror.age > PROBE_SECONDS:
+            if self._mirror.age > STALE_SECONDS:
                 with suppress(Unavailable):
                     await asyncio.to_thread(self._mirror.current)
             for member, probe in list(self._probes.values()):

@@ -53,6 +53,7 @@ class Transport:
         self._networks = ctx.settings.executor_networks
         self._open: set[Connection] = set()
         self._idle: defaultdict[_Origin, list[Connection]] = defaultdict(list)
+        self._any_open = asyncio.Event()
         self._reaper = asyncio.create_task(self._reap())
 
     async def post(self, member: Member, path: str, message: object) -> Reply:
@@ -110,10 +111,11 @@ class Transport:
         if not connection.is_open:
             raise ConnectionError("it hung up at once")
         self._open.add(connection)
+        self._any_open.set()
         return connection
 
     async def _reap(self) -> None:
-        while True:
+        while await self._any_open.wait():
             await asyncio.sleep(REAP_SECONDS)
             now = time.monotonic()
             for connection in [each for each in self._open if each.deadline < now]:
@@ -123,6 +125,8 @@ class Transport:
                 idle[:] = [each for each in idle if each.is_open]
                 if not idle:
                     del self._idle[origin]
+            if not self._open:
+                self._any_open.clear()
 
 
 def with_transport(ctx: Context, call: Callable[[Transport], Awaitable[T]]) -> T:

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.context import Context
@@ -29,19 +29,23 @@ POLL_SECONDS = 0.5
 AGAIN_MS = 20_000
 # Enough for an executor to restart, with its log files still on its disk.
 GIVE_UP_MS = 600_000
+DUE = (
+    select(log_copies.c.run_id)
+    .where(log_copies.c.due_at <= bindparam("now"))
+    .order_by(log_copies.c.due_at)
+    .limit(BATCH)
+)
 
 
 def copy_logs(ctx: Context) -> float:
     """One pass. Returns the seconds to wait before the next."""
     now = ctx.db.now()
-    due = select(log_copies.c.run_id).where(log_copies.c.due_at <= now)
-    due = due.order_by(log_copies.c.due_at).limit(BATCH)
     with ctx.db.read() as conn:
-        if conn.execute(due).first() is None:
+        if conn.execute(DUE, {"now": now}).first() is None:
             return POLL_SECONDS
 
     def take(conn: Connection) -> Sequence[int]:
-        ids = conn.scalars(due.with_for_update(skip_locked=True)).all()
+        ids = conn.scalars(DUE.with_for_update(skip_locked=True), {"now": now}).all()
         taken = among(log_copies.c.run_id, ids)
         conn.execute(update(log_copies).where(taken).values(due_at=now + AGAIN_MS))
         return ids
