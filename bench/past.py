@@ -23,7 +23,7 @@ BUSIEST = 1
 
 def write_past(database_url: str, job_count: int) -> None:
     """The jobs' ids must be 1 to `job_count`, and no admin may be running."""
-    engine = open_engine(parse_url(database_url), patient=True)
+    engine = open_engine(parse_url(database_url), unlimited=True)
     now = int(time.time() * 1000)
     step = HOURS * HOUR // (ROUNDS * job_count)
     with engine.connect() as conn:
@@ -67,7 +67,7 @@ def write_side_tables(conn: Connection) -> None:
 @contextmanager
 def connect(database_url: str) -> Iterator[Connection]:
     """Each statement commits, and may take any time."""
-    engine = open_engine(parse_url(database_url), patient=True)
+    engine = open_engine(parse_url(database_url), unlimited=True)
     try:
         with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as conn:
             yield conn

@@ -7,15 +7,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import delete
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.access.tokens import create_token
-from jobroll_admin.alerts.collector import collect
 from jobroll_admin.app import create_app
 from jobroll_admin.db.tables.runs import run_counts
 from jobroll_admin.intake import Intake
-from jobroll_admin.metrics.lateness import LATENESS
-from jobroll_admin.metrics.totals import Totals
-from jobroll_admin.runs import transitions
-from jobroll_admin.runs.ledger import in_ledger
+from jobroll_admin.runs import state_machine as transitions
+from jobroll_admin.runs.totals import LATENESS, Totals
+from jobroll_admin.runs.unit_of_work import in_ledger
+from jobroll_admin.services.accounts.tokens import create_token
+from jobroll_admin.services.alerts.collector import collect
 from tests.support.admin import ACCESS_TOKEN, API_TOKEN
 from tests.support.world import World
 

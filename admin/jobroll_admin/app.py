@@ -7,7 +7,7 @@ from jobroll_admin.api import metrics, v1, workers
 from jobroll_admin.console.mount import init_console
 from jobroll_admin.intake import Intake
 from jobroll_admin.proxy import behind_proxy
-from jobroll_admin.runs.log_reader import LogReader
+from jobroll_admin.services.runs.log_reader import LogReader
 from jobroll_admin.xxl.automation.mount import init_automation
 from jobroll_admin.xxl.gateway import PREFIXES, Gateway
 from jobroll_admin.xxl.live_logs import LiveLogs

@@ -22,10 +22,10 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from jobroll_admin.access.options import Issuer, OidcRoles, PublicUrl
-from jobroll_admin.alerts.urls import check_smtp_url
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.zones import find_zone
+from jobroll_admin.model.access_options import Issuer, OidcRoles, PublicUrl
+from jobroll_admin.model.channel_urls import check_smtp_url
+from jobroll_admin.model.zones import find_zone
 from jobroll_admin.text import NAME_LIMIT
 from jobroll_admin.validation import explain
 from jobroll_executor.credentials import DEFAULT_DATA_DIR

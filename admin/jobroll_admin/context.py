@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 from jobroll_admin.access.executor_tokens import ExecutorTokens
 from jobroll_admin.config import Settings
 from jobroll_admin.db.database import Database
-from jobroll_admin.jobs.rules import RulesCache
+from jobroll_admin.model.rules import RulesCache
 from jobroll_admin.registry.mirror import Mirror
 
 if TYPE_CHECKING:
-    from jobroll_admin.runs.ledger import Ledger
-    from jobroll_admin.runs.records import Run
+    from jobroll_admin.model.records import Run
+    from jobroll_admin.runs.unit_of_work import Ledger
 
 
 @dataclass
 class Context:
     settings: Settings
-    nudge: Callable[[], None] = lambda: None
+    wake: Callable[[], None] = lambda: None
     """Tells this node's dispatcher of work that it would otherwise find by polling."""
     express: Callable[["Ledger", "Run"], None] = lambda ledger, run: None
     """In a process that can send, starts a triggered run without waiting for the dispatcher."""

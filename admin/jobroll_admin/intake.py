@@ -6,11 +6,11 @@ from functools import partial
 from jobroll_admin.config import POLL_PLACES
 from jobroll_admin.context import Context
 from jobroll_admin.db.group_commit import GroupCommit
-from jobroll_admin.nodes import Health
+from jobroll_admin.delivery.pull import PullDesk
 from jobroll_admin.registry.feed import Feed
 from jobroll_admin.registry.heartbeats import Beat, store_beats
-from jobroll_admin.runs.pull import PullDesk
 from jobroll_admin.runs.results import store_reports
+from jobroll_admin.services.nodes import Health
 
 REGISTRY_THREADS = 2
 # In a burst, fewer and larger commits leave the CPU to the calls and the runs still to come.
@@ -31,9 +31,9 @@ class Intake:
         )
         self.health = Health(ctx)
 
-    def poke(self) -> None:
-        self.feed.watch.poke()
-        self.pulls.watch.poke()
+    def wake(self) -> None:
+        self.feed.watch.wake()
+        self.pulls.watch.wake()
 
     def end_polls(self) -> None:
         self.feed.watch.close()
@@ -46,4 +46,4 @@ class Intake:
 
     def _store_beats(self, beats: Sequence[Beat]) -> None:
         if store_beats(self.ctx, beats):
-            self.feed.watch.poke()
+            self.feed.watch.wake()

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jobroll_admin.access.executor_tokens import SHARED_TOKEN
-from jobroll_admin.access.first_admin import FIRST_ADMIN, ensure_first_admin, still_works
 from jobroll_admin.access.secrets import ensure_secret, new_token
 from jobroll_admin.context import Context
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.registry import registry_state
 from jobroll_admin.errors import Invalid, Unavailable
+from jobroll_admin.services.accounts.first_admin import FIRST_ADMIN, ensure_first_admin, still_works
 from jobroll_executor.credentials import Credentials
 
 

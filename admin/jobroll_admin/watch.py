@@ -29,7 +29,7 @@ class Watch(Generic[S]):
         self._waiters = 0
         self._closed = False
         self._changed = threading.Condition()
-        self._poked = threading.Event()
+        self._woken = threading.Event()
         threading.Thread(target=self._keep_looking, name=name, daemon=True).start()
 
     def wait(self, ready: Callable[[S], bool], seconds: float) -> bool:
@@ -44,7 +44,7 @@ class Watch(Generic[S]):
             self._waiters += 1
             if self._waiters == 1:
                 self._seen = None
-                self._poked.set()
+                self._woken.set()
             try:
                 self._changed.wait_for(
                     lambda: self._closed or (self._seen is not None and ready(self._seen)),
@@ -54,21 +54,21 @@ class Watch(Generic[S]):
                 self._waiters -= 1
         return True
 
-    def poke(self) -> None:
+    def wake(self) -> None:
         """Look now."""
         if self._waiters:
-            self._poked.set()
+            self._woken.set()
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        self._poked.set()
+        self._woken.set()
 
     def _keep_looking(self) -> None:
         while not self._closed:
-            self._poked.wait(self._every if self._waiters else None)
-            self._poked.clear()
+            self._woken.wait(self._every if self._waiters else None)
+            self._woken.clear()
             try:
                 seen = self._look()
             except Exception as error:

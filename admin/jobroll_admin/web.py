@@ -4,7 +4,7 @@ from flask import current_app
 
 from jobroll_admin.context import Context
 from jobroll_admin.intake import Intake
-from jobroll_admin.runs.log_reader import LogReader
+from jobroll_admin.services.runs.log_reader import LogReader
 
 
 def intake() -> Intake:

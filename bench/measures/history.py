@@ -20,7 +20,7 @@ from bench.stubs import register
 from bench.timing import each, percentile, seconds_for
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.tables.runs import runs as run_table
-from jobroll_admin.jobs.queries import STATUSES
+from jobroll_admin.services.jobs.queries import STATUSES
 
 APPS = [f"app-{number}" for number in range(100)]
 _JOBS_PER_EXECUTOR = 5

@@ -12,10 +12,10 @@ from urllib.parse import quote
 
 import msgspec
 
+from jobroll_executor.calls.rest import Rest
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.handlers.arguments import as_params
-from jobroll_executor.plumbing.rest import Rest
 from jobroll_executor.replies import Fired, LogPart, Outcome, RunRecord
 
 T = TypeVar("T")

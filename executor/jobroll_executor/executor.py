@@ -25,7 +25,7 @@ class Executor:
     """A worker for one app. Creating it starts nothing.
 
     Args:
-        app: The pool of executors that this one joins.
+        app: The group of executors that this one joins.
         admin: The admin's URL, or one for each node. Default: JOBROLL_ADMIN_URL.
         token: Default: JOBROLL_ACCESS_TOKEN.
         host: The interface to listen on. Default: the one that routes to the admin.

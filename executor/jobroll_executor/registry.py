@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
+from jobroll_executor.background import LoopThread
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.discovery.picker import Picker
 from jobroll_executor.discovery.replica import Change, Replica
 from jobroll_executor.errors import JobrollError, NoExecutor
-from jobroll_executor.plumbing.background import LoopThread
 
 if TYPE_CHECKING:
     from jobroll_executor.discovery.follower import Follower

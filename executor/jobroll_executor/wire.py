@@ -31,6 +31,7 @@ PROTOCOL = "1"
 
 BODY_LIMIT = 16 * 1024 * 1024
 MESSAGE_LIMIT = 50_000
+RESULT_LIMIT = 1024 * 1024
 # A log keeps this many characters from its start, and of the rest only the last LOG_TAIL.
 LOG_HEAD = 1_000_000
 LOG_TAIL = 100_000
@@ -56,6 +57,8 @@ class Presence(Message):
     """Names of the jobs that its code declares."""
     metadata: dict[str, str] = {}
     scripts: bool = False
+    slots: int = 0
+    """How many runs it can execute at once. 0 if it does not say."""
     runs: list[int] = []
     """Every run it has taken whose result the admin has not yet acknowledged."""
     leaving: bool = False
@@ -89,7 +92,11 @@ class Assignment(Message):
 
     id: int
     claim: int
-    """Names this routing of the run; a declined run comes back with a higher one."""
+    """Names this routing of the run; a declined run comes back with a higher one.
+
+    It is no earlier than the time at which the run was recorded. A restored database gives old ids
+    to new runs, so only the id and the claim together identify a run.
+    """
     job_id: int
     handler: str
     scheduled_at: int
@@ -100,6 +107,11 @@ class Assignment(Message):
     shard_total: int = 1
     timeout: int = 0
     script: Script | None = None
+    job_name: str = ""
+    ahead: bool = False
+    """It may wait briefly for a slot. Any other run is declined if no slot is free."""
+    trace: str = ""
+    """The W3C `traceparent` of the trigger that began its fire."""
 
 
 class Stop(Message):
@@ -110,6 +122,7 @@ class Stop(Message):
 
     id: int
     outcome: Literal["killed", "timed_out"]
+    claim: int = 0
 
 
 class Work(Message):
@@ -151,6 +164,8 @@ class Result(Message):
     """False if the handler asked not to be retried."""
     retry_after: float | None = None
     """Seconds, if the handler chose its own retry delay."""
+    value: str | None = None
+    """What the handler returned, as JSON text of at most RESULT_LIMIT bytes."""
 
 
 class LogChunk(Message):
@@ -164,12 +179,14 @@ class LogChunk(Message):
     offset: int
     """In characters."""
     text: str
+    claim: int = 0
 
 
 class Progress(Message):
     id: int
     done: int
     total: int
+    claim: int = 0
 
 
 class Report(Message):
@@ -178,6 +195,8 @@ class Report(Message):
     results: list[Result] = []
     logs: list[LogChunk] = []
     progress: list[Progress] = []
+    ahead: int = 0
+    """How many runs beyond its slots the executor wants, to cover the time that a refill takes."""
 
 
 class Declaration(Message):

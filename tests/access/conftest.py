@@ -4,10 +4,10 @@ from functools import partial
 import pytest
 from werkzeug import security
 
-from jobroll_admin.access import users
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.intake import Intake
+from jobroll_admin.services.accounts import users
 from tests.support.admin import PASSWORD
 
 

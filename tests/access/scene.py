@@ -6,15 +6,15 @@ and every secret, has the word payroll in it.
 
 import sqlite3
 
-from jobroll_admin.access import sessions, tokens, users
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.alerts.channels import create_channel
-from jobroll_admin.jobs.rules import RulesCache
-from jobroll_admin.jobs.scripts import Script, create_script_job
-from jobroll_admin.jobs.spec import parse_spec
-from jobroll_admin.metrics.totals import Totals
-from jobroll_admin.nodes import CheckIn
-from jobroll_admin.registry import apps
+from jobroll_admin.model.rules import RulesCache
+from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.runs.totals import Totals
+from jobroll_admin.services import apps
+from jobroll_admin.services.accounts import sessions, tokens, users
+from jobroll_admin.services.alerts.channels import create_channel
+from jobroll_admin.services.jobs.scripts import Script, create_script_job
+from jobroll_admin.services.nodes import CheckIn
 from jobroll_executor.wire import LogChunk, Report, Result
 from tests.access.routes import ANYONE, USER
 from tests.access.visitors import sign_in, take_csrf_token
@@ -105,7 +105,7 @@ class Scene:
             "child": child,
             "spare": world.job("spare"),
             "script": create_script_job(ctx, SYSTEM, spec, Script("GLUE_SHELL", "echo payroll")),
-            "executor": next(iter(ctx.mirror.current().pool("billing").members.values())).id,
+            "executor": next(iter(ctx.mirror.current().of("billing").by_address.values())).id,
             "other_app": "payroll",
             "other_job": other["job"],
             "other_child": other_child,

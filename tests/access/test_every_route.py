@@ -10,7 +10,7 @@ from jobroll_admin.app import create_app
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
 from jobroll_admin.intake import Intake
-from jobroll_admin.jobs.edit import patch_job
+from jobroll_admin.services.jobs.editor import patch_job
 from jobroll_admin.startup import prepare
 from tests.access.routes import ANYONE, CONSOLE, ROUTES, VIEWER, Route
 from tests.access.scene import Scene

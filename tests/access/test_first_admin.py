@@ -6,11 +6,11 @@ from contextlib import ExitStack, closing
 import pytest
 from click.testing import CliRunner
 
-from jobroll_admin.access import first_admin, passwords, sessions, users
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
 from jobroll_admin.errors import Unauthenticated
+from jobroll_admin.services.accounts import first_admin, passwords, sessions, users
 from jobroll_admin.startup import prepare, prepare_database
 from jobroll_executor.cli import main
 from tests.access.test_users import sign_in

@@ -3,8 +3,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
-from jobroll_admin.access import oidc, tokens, users
 from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.services.accounts import oidc, tokens, users
 from tests.access.provider import running_provider
 from tests.access.visitors import is_signed_in, sign_in, skip_ahead, try_sign_in
 from tests.support.waiting import free_port

@@ -1,8 +1,8 @@
 import pytest
 
-from jobroll_admin.access import sessions, users
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.errors import Unauthenticated
+from jobroll_admin.services.accounts import sessions, users
 from tests.access.visitors import is_signed_in, sign_in, skip_ahead, take_csrf_token, try_sign_in
 from tests.support.admin import API_TOKEN, PASSWORD
 

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jobroll_admin.access import passwords, sessions, throttle
 from jobroll_admin.errors import Refusal, TooMany
+from jobroll_admin.services.accounts import passwords, sessions, throttle
 from tests.access.visitors import skip_ahead
 from tests.support.admin import PASSWORD
 from tests.support.waiting import wait_for

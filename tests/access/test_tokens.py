@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import select
 
-from jobroll_admin.access import tokens, users
-from jobroll_admin.access.grants import ROLES, greater, lesser, principal_with
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.access.tokens import create_token, principal_for_token
 from jobroll_admin.db.tables.access import api_tokens
 from jobroll_admin.errors import Forbidden, Invalid, NotFound, Unauthenticated
+from jobroll_admin.services.accounts import tokens, users
+from jobroll_admin.services.accounts.grants import ROLES, greater, lesser, principal_with
+from jobroll_admin.services.accounts.tokens import create_token, principal_for_token
 from jobroll_executor.credentials import Credentials
 from tests.access.visitors import skip_ahead
 from tests.support.admin import ACCESS_TOKEN, API_TOKEN

@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select
 
-from jobroll_admin.access import audit, sessions, users
+from jobroll_admin.access import audit
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.access import users as table
 from jobroll_admin.errors import Conflict, Invalid, Unauthenticated
+from jobroll_admin.services.accounts import sessions, users
 from tests.support.admin import PASSWORD
 
 
@@ -97,7 +98,7 @@ def test_changes_to_a_user_are_audited_without_the_password(ctx, add_user):
     users.update_user(ctx, SYSTEM, user.id, grants={"*": "editor"}, password="a new password")
     users.delete_user(ctx, SYSTEM, user.id)
     entries = audit.list_entries(ctx.db, SYSTEM, limit=4).items
-    assert [(entry.deed.action, entry.deed.detail) for entry in reversed(entries)] == [
+    assert [(entry.action.kind, entry.action.detail) for entry in reversed(entries)] == [
         ("user.create", {"is_admin": False, "grants": {"billing": "viewer"}}),
         ("user.edit", {"grants": [{"billing": "viewer"}, {"*": "editor"}]}),
         ("user.password", {}),

@@ -3,17 +3,17 @@ from contextlib import ExitStack, closing
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.alerts import notifier
-from jobroll_admin.alerts.channels import create_channel
-from jobroll_admin.alerts.collector import collect
-from jobroll_admin.alerts.watcher import watch
 from jobroll_admin.registry.sweep import mark_awake
+from jobroll_admin.services.alerts import notifier
+from jobroll_admin.services.alerts.channels import create_channel
+from jobroll_admin.services.alerts.collector import collect
+from jobroll_admin.services.alerts.watcher import watch
 from tests.alerts.receivers import MailServer, Webhook
 from tests.support.world import World
 
 
 class Desk(World):
-    """The alert services on the test's clock. It stands in for the envoy, to keep messages here."""
+    """The alert services on the test's clock. It stands in for Apprise, and keeps the messages."""
 
     def __init__(self, ctx):
         super().__init__(ctx)
@@ -71,7 +71,7 @@ class Desk(World):
 def desk(ctx, monkeypatch):
     """With one executor, and one channel named ops."""
     made = Desk(ctx)
-    monkeypatch.setattr(notifier, "Envoy", lambda settings: made)
+    monkeypatch.setattr(notifier, "AppriseClient", lambda settings: made)
     made.join()
     made.channel()
     return made

@@ -1,10 +1,11 @@
 import pytest
 
-from jobroll_admin.access import audit, tokens
+from jobroll_admin.access import audit
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.alerts import channels
 from jobroll_admin.app import create_app
 from jobroll_admin.intake import Intake
+from jobroll_admin.services.accounts import tokens
+from jobroll_admin.services.alerts import channels
 from tests.access.visitors import sign_in
 from tests.alerts.receivers import SECRET
 from tests.support.admin import API_TOKEN, PASSWORD
@@ -48,9 +49,11 @@ def test_a_url_goes_in_and_never_comes_out(site, make_webhook):
 
     assert call("DELETE", path).status_code == 204
     assert call("GET", path).status_code == 404
-    deeds = [entry.deed for entry in audit.list_entries(ctx.db, SYSTEM).items]
-    assert {"channel.create", "channel.test", "channel.delete"} <= {deed.action for deed in deeds}
-    assert SECRET not in repr(deeds)
+    actions = [entry.action for entry in audit.list_entries(ctx.db, SYSTEM).items]
+    assert {"channel.create", "channel.test", "channel.delete"} <= {
+        action.kind for action in actions
+    }
+    assert SECRET not in repr(actions)
 
 
 def test_bad_channels_are_refused_with_the_cause(site):

@@ -4,12 +4,17 @@ import socket
 from contextlib import closing
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.alerts import notifier
-from jobroll_admin.alerts.channels import create_channel, list_channels
-from jobroll_admin.alerts.collector import collect
-from jobroll_admin.alerts.envoy import DIED, NO_ANSWER, NO_MAIL_SERVER, Envoy
-from jobroll_admin.alerts.messages import Message
 from jobroll_admin.config import Settings
+from jobroll_admin.services.alerts import notifier
+from jobroll_admin.services.alerts.apprise_client import (
+    DIED,
+    NO_ANSWER,
+    NO_MAIL_SERVER,
+    AppriseClient,
+)
+from jobroll_admin.services.alerts.channels import create_channel, list_channels
+from jobroll_admin.services.alerts.collector import collect
+from jobroll_admin.services.alerts.messages import Message
 from tests.alerts.receivers import SECRET
 from tests.support.waiting import wait_for
 from tests.support.world import World
@@ -19,9 +24,9 @@ MESSAGE = Message("账单 <b>is failing</b>", "<script>x</script> & more", "fail
 
 def send(urls, **settings):
     """Returns each URL's error."""
-    with closing(Envoy(Settings(**settings))) as envoy:
-        numbers, answers = [envoy.ask(url, MESSAGE) for url in urls], {}
-        wait_for(lambda: answers.update(envoy.answers(1)) or len(answers) == len(urls))
+    with closing(AppriseClient(Settings(**settings))) as client:
+        numbers, answers = [client.ask(url, MESSAGE) for url in urls], {}
+        wait_for(lambda: answers.update(client.answers(1)) or len(answers) == len(urls))
     return [answers[number] for number in numbers]
 
 
@@ -58,16 +63,16 @@ def test_errors_are_real_and_no_redirect_or_proxy_is_used(make_webhook, monkeypa
 def test_channels_that_hang_delay_no_other(make_webhook):
     hanging, healthy = make_webhook(), make_webhook()
     hanging.gate.clear()
-    with closing(Envoy(Settings())) as envoy:
+    with closing(AppriseClient(Settings())) as client:
         stuck = []
         for _ in range(40):
-            stuck.append(envoy.ask(hanging.url, MESSAGE))
+            stuck.append(client.ask(hanging.url, MESSAGE))
             wait_for(lambda: len(hanging.calls) == len(stuck))
-        number = envoy.ask(healthy.url, MESSAGE)
-        assert wait_for(lambda: envoy.answers(1)) == {number: None}
+        number = client.ask(healthy.url, MESSAGE)
+        assert wait_for(lambda: client.answers(1)) == {number: None}
 
-        envoy._process.kill()
-        assert wait_for(lambda: envoy.answers(1)) == dict.fromkeys(stuck, DIED)
+        client._process.kill()
+        assert wait_for(lambda: client.answers(1)) == dict.fromkeys(stuck, DIED)
 
 
 def test_a_channel_that_never_answers_is_given_up_on(make_ctx, make_webhook, monkeypatch):

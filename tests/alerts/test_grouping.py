@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from jobroll_admin.alerts.messages import compose
-from jobroll_admin.alerts.outbox import Alert, News
+from jobroll_admin.services.alerts.messages import compose
+from jobroll_admin.services.alerts.outbox import Alert, Event
 
 DAY = 86400
 
@@ -15,7 +15,7 @@ def messages_for(results):
         tell_due(alert, second - 1, told)
         succeeded = results[second]
         if failing or not succeeded:
-            news = News(["ops"], "runs", "1", "app", "job", "", "", int(not succeeded), succeeded)
+            news = Event(["ops"], "runs", "1", "app", "job", "", "", int(not succeeded), succeeded)
             alert.hear(news, second * 1000)
         failing = not succeeded
     tell_due(alert, 2 * DAY, told)
@@ -25,7 +25,7 @@ def messages_for(results):
 def tell_due(alert, until, told):
     while alert.due_at is not None and alert.due_at <= until * 1000:
         now = max(alert.due_at, alert.at)
-        assert alert.has_news(now)
+        assert alert.has_update(now)
         told.append((now // 1000, replace(alert)))
         alert.mark_told(told[-1][1], now)
 

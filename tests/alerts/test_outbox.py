@@ -1,12 +1,12 @@
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM, Principal
-from jobroll_admin.alerts import channels
-from jobroll_admin.alerts.collector import collect
-from jobroll_admin.alerts.notifier import BURST, LEASE_MS, Notifier
-from jobroll_admin.engine.rescuer import Rescuer
-from jobroll_admin.jobs.edit import create_jobs
-from jobroll_admin.jobs.spec import parse_spec
+from jobroll_admin.maintenance.rescuer import Rescuer
+from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.services.alerts import channels
+from jobroll_admin.services.alerts.collector import collect
+from jobroll_admin.services.alerts.notifier import BURST, LEASE_MS, Notifier
+from jobroll_admin.services.jobs.editor import create_jobs
 from tests.support.world import address
 
 only_sqlite = pytest.mark.parametrize("database", ["sqlite"])

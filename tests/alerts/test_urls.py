@@ -2,10 +2,10 @@ from ipaddress import ip_network
 
 import pytest
 
-from jobroll_admin.alerts.errands import check_target
-from jobroll_admin.alerts.urls import clean_url, masked, scrub, split_emails
 from jobroll_admin.config import load_settings
 from jobroll_admin.errors import Invalid
+from jobroll_admin.model.channel_urls import clean_url, masked, scrub, split_emails
+from jobroll_admin.services.alerts.apprise_process import check_target
 
 
 @pytest.mark.parametrize("url", ["syslog://", " DBus:// ", "macosx://", "cups://printer"])

@@ -2,7 +2,7 @@ from sqlalchemy import select
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.alerts import alerts
-from jobroll_admin.jobs.edit import patch_job
+from jobroll_admin.services.jobs.editor import patch_job
 
 
 def test_a_job_is_overdue_once_and_recovers_only_by_succeeding(desk):

@@ -110,7 +110,7 @@ def test_an_unknown_certificate_is_refused_with_the_fix(relay, connect, tmp_path
 
 
 def test_a_long_list_is_read_page_by_page(admin, app, make_job, connect, monkeypatch):
-    monkeypatch.setattr("jobroll_executor.plumbing.rest.PAGE_SIZE", 2)
+    monkeypatch.setattr("jobroll_executor.calls.rest.PAGE_SIZE", 2)
     ids = [make_job(name) for name in "abcde"][::-1]
     rest = connect(admin.url).rest
     assert [job["id"] for job in rest.items("/jobs", dict, app=app)] == ids

@@ -1,9 +1,14 @@
 """The queries behind the pages, on every database."""
 
 from jobroll_admin.access.principal import SYSTEM, Principal
-from jobroll_admin.jobs import overview
-from jobroll_admin.registry.overview import count_executors, executors_by_app, offered_handlers
-from jobroll_admin.runs.overview import count_open, counts_by_hour, latest_fires, latest_marks
+from jobroll_admin.services.executors import count_executors, executors_by_app, offered_handlers
+from jobroll_admin.services.jobs import overview
+from jobroll_admin.services.runs.overview import (
+    count_open,
+    counts_by_hour,
+    latest_fires,
+    latest_marks,
+)
 from tests.support.world import APP, address
 
 MEMBER = Principal("member", grants={APP: "viewer"})

@@ -11,10 +11,10 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.console.charts import hourly_chart
 from jobroll_admin.console.graph import draw
-from jobroll_admin.engine.rescuer import Rescuer
 from jobroll_admin.intake import Intake
-from jobroll_admin.registry.apps import save_app
-from jobroll_admin.runs import actions
+from jobroll_admin.maintenance.rescuer import Rescuer
+from jobroll_admin.services.apps import save_app
+from jobroll_admin.services.runs import actions
 from tests.access.visitors import sign_in
 from tests.support.world import APP, World, address
 

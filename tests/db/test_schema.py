@@ -11,7 +11,7 @@ from jobroll_admin.db.database import Database
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.tables import metadata
 from jobroll_admin.errors import Conflict
-from jobroll_admin.runs.records import OPEN, STATES
+from jobroll_admin.model.records import OPEN, STATES
 from tests.support.admin import JOBROLL
 
 

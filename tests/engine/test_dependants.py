@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.jobs.edit import set_enabled
-from jobroll_admin.jobs.queries import list_waits
-from jobroll_admin.runs import actions
+from jobroll_admin.services.jobs.editor import set_enabled
+from jobroll_admin.services.jobs.queries import list_waits
+from jobroll_admin.services.runs import actions
 
 
 @pytest.fixture(autouse=True)

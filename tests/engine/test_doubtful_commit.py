@@ -1,10 +1,10 @@
 from contextlib import closing
 from functools import partial
 
-from jobroll_admin.engine.sender import Sender
+from jobroll_admin.delivery.sender import Sender
+from jobroll_admin.delivery.xxl_client import XxlCourier
 from jobroll_admin.registry.heartbeats import make_beat, store_beats
 from jobroll_admin.registry.members import Details
-from jobroll_admin.xxl.courier import XxlCourier
 from tests.support.world import World
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobroll_admin.engine.routing import Obstacles
+from jobroll_admin.dispatch.routing import Obstacles
 from jobroll_admin.registry.mirror import Membership
 from tests.support.world import address
 
@@ -14,15 +14,15 @@ def trigger(world, job, **options):
 
 def test_an_idle_job_is_sent_with_no_help_from_the_dispatcher(world):
     world.join(1, 2)
-    job, nudges = world.job(every=60, overlap="allow"), []
-    world.ctx.nudge = lambda: nudges.append(1)
+    job, wakes = world.job(every=60, overlap="allow"), []
+    world.ctx.wake = lambda: wakes.append(1)
     ids = trigger(world, job, params="x") + trigger(world, job, params="y")
     assert [(p.assignment.id, p.assignment.params) for p in world.mail] == [
         (ids[0], "x"),
         (ids[1], "y"),
     ]
     assert {p.member.address for p in world.mail} == {address(1), address(2)}
-    assert (world.states(job), nudges) == (["sending", "sending"], [])
+    assert (world.states(job), wakes) == (["sending", "sending"], [])
     world.deliver("taken", *world.runs(job))
     assert [run.triggered_by for run in world.step(60)] == ["schedule"]
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobroll_admin.xxl import go
+from jobroll_admin.delivery import go_executors as go
 
 
 class GoTransport:

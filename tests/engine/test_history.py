@@ -5,10 +5,11 @@ from sqlalchemy import func, select
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import run_logs
-from jobroll_admin.engine.pruner import prune
-from jobroll_admin.jobs.edit import delete_jobs, patch_job
-from jobroll_admin.runs import queries, retention
-from jobroll_admin.runs.queries import list_runs
+from jobroll_admin.maintenance import pruner as retention
+from jobroll_admin.maintenance.pruner import prune
+from jobroll_admin.services.jobs.editor import delete_jobs, patch_job
+from jobroll_admin.services.runs import queries
+from jobroll_admin.services.runs.queries import list_runs
 from jobroll_executor.wire import LogChunk, Report
 
 DAY = 86400

@@ -11,9 +11,9 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.engine import backlog
 from jobroll_admin.errors import Conflict, Invalid
-from jobroll_admin.jobs.edit import patch_job
-from jobroll_admin.runs import actions
-from jobroll_admin.runs.records import ACTIVE, OPEN
+from jobroll_admin.model.records import ACTIVE, OPEN
+from jobroll_admin.services.jobs.editor import patch_job
+from jobroll_admin.services.runs import actions
 
 EVERY = 10
 STEPS = 80

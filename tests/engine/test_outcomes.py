@@ -6,10 +6,10 @@ from sqlalchemy import select
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.runs import run_counts
 from jobroll_admin.errors import Conflict
-from jobroll_admin.jobs.edit import delete_jobs
-from jobroll_admin.registry.apps import set_app_token
-from jobroll_admin.runs import actions
 from jobroll_admin.runs.logs import load_log
+from jobroll_admin.services.apps import set_app_token
+from jobroll_admin.services.jobs.editor import delete_jobs
+from jobroll_admin.services.runs import actions
 from jobroll_executor.wire import LOG_HEAD, LogChunk, Report, Result
 from tests.support.world import APP, World, millis
 

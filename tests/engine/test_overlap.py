@@ -2,7 +2,8 @@ import pytest
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.errors import TooMany
-from jobroll_admin.runs import actions, fires
+from jobroll_admin.runs import fires
+from jobroll_admin.services.runs import actions
 from tests.support.world import address
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.edit import delete_jobs, patch_job, set_enabled
 from jobroll_admin.runs import planner
+from jobroll_admin.services.jobs.editor import delete_jobs, patch_job, set_enabled
 from jobroll_admin.times import time_text
 from tests.support.world import World, millis
 

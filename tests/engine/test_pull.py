@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
+from jobroll_admin.delivery.pull import PullDesk
 from jobroll_admin.registry.heartbeats import make_beat, store_beats
 from jobroll_admin.registry.members import Details
-from jobroll_admin.runs.pull import PullDesk
 from jobroll_executor.wire import Pull
 from tests.support.world import APP
 

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from jobroll_admin.engine.routing import Obstacles
+from jobroll_admin.dispatch.routing import Obstacles
 from jobroll_admin.errors import Invalid
 from tests.support.world import address
 

@@ -8,9 +8,8 @@ from contextlib import suppress
 import pytest
 import trustme
 
-from jobroll_admin.engine import transport
-from jobroll_admin.engine.connection import REPLY_LIMIT
-from jobroll_admin.engine.transport import NoAnswer, NotSent, with_transport
+from jobroll_admin.delivery import transport
+from jobroll_admin.delivery.transport import REPLY_LIMIT, NoAnswer, NotSent, with_transport
 from jobroll_admin.registry.members import Member
 
 PLAIN = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"

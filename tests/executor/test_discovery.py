@@ -6,8 +6,8 @@ import socket
 import pytest
 
 from jobroll_executor import JobrollError, NoExecutor, Registry
+from jobroll_executor.calls import link
 from jobroll_executor.discovery import follower
-from jobroll_executor.plumbing import link
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import free_port, wait_for
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jobroll_admin.runs.records import OPEN, RETRIED, Run
+from jobroll_admin.model.records import OPEN, RETRIED, Run
 from tests.faults.journal import Entry, message_of
 
 

@@ -12,11 +12,11 @@ from jobroll_admin.db.connect import open_engine
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.jobs.edit import create_jobs, set_enabled
-from jobroll_admin.jobs.spec import parse_spec
-from jobroll_admin.runs import actions
-from jobroll_admin.runs.ledger import RUNS
-from jobroll_admin.runs.records import OPEN, Run
+from jobroll_admin.model.records import OPEN, Run
+from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.runs.unit_of_work import RUNS
+from jobroll_admin.services.jobs.editor import create_jobs, set_enabled
+from jobroll_admin.services.runs import actions
 from tests.faults.checker import History, Plan, check
 from tests.faults.journal import HOLD, Journal
 from tests.faults.processes import Executor, Node
@@ -77,8 +77,8 @@ class Cluster(ExitStack):
         return self._executor("xxl_executor", app, habits, env)
 
     def addresses(self):
-        pools = self.ctx.mirror.current().pools.values()
-        return {address for pool in pools for address in pool.members}
+        apps = self.ctx.mirror.current().apps.values()
+        return {address for members in apps for address in members.by_address}
 
     def wait_for_executors(self):
         listed = [e for e in self.executors if e.process and "unlisted" not in e.habits]

@@ -4,7 +4,7 @@ import time
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.registry.apps import save_app
+from jobroll_admin.services.apps import save_app
 from tests.support.waiting import wait_for
 
 ENDS = {

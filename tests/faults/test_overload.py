@@ -1,7 +1,7 @@
 """More is due than can be sent."""
 
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.engine.admission import SCHEDULED_BEHIND
+from jobroll_admin.dispatch.admission import SCHEDULED_BEHIND
 from tests.support.waiting import wait_for
 
 JOBS = 100

@@ -2,9 +2,9 @@
 
 import pytest
 
-from jobroll_admin.engine.verdicts import Evidence, judge
+from jobroll_admin.maintenance.lost_runs import Evidence, judge
+from jobroll_admin.model.records import Run
 from jobroll_admin.registry.leases import Departure, Lease
-from jobroll_admin.runs.records import Run
 
 KEY = ("billing", "http://127.0.0.1:9001/")
 SWEEP, LEASE, CLAIM = 30_000, 90_000, 1_000_000

@@ -5,10 +5,10 @@ import pytest
 from jobroll_admin.access.audit import list_entries
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.errors import Conflict, Invalid, NotFound
-from jobroll_admin.jobs.declared import declare_jobs
-from jobroll_admin.jobs.edit import create_jobs, delete_jobs, patch_job, set_enabled
-from jobroll_admin.jobs.queries import list_jobs
-from jobroll_admin.jobs.spec import parse_spec
+from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.services.jobs.declared import declare_jobs
+from jobroll_admin.services.jobs.editor import create_jobs, delete_jobs, patch_job, set_enabled
+from jobroll_admin.services.jobs.queries import list_jobs
 from jobroll_executor.wire import Declaration
 from tests.support.world import APP
 
@@ -74,7 +74,7 @@ def test_of_two_people_editing_the_same_version_one_is_told(world):
         patch_job(world.ctx, SYSTEM, job, {"timeout": 9}, version=1)
     assert (edited.version, edited.spec.cron, world.get_job(job)) == (2, None, edited)
     entry = list_entries(world.ctx.db, SYSTEM, job).items[0]
-    assert entry.deed.detail == {"cron": ["0 2 * * *", None], "every": [None, 5]}
+    assert entry.action.detail == {"cron": ["0 2 * * *", None], "every": [None, 5]}
 
 
 def test_deleting_frees_the_name_but_not_a_parent_in_use(world):

@@ -6,10 +6,10 @@ from secrets import token_hex
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.nodes import list_nodes
-from jobroll_admin.runs import actions
-from jobroll_admin.runs.queries import get_run
-from jobroll_admin.xxl import go
+from jobroll_admin.delivery import go_executors as go
+from jobroll_admin.services.nodes import list_nodes
+from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs.queries import get_run
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import wait_for
 

@@ -126,7 +126,7 @@ def test_the_demo_runs_real_jobs_and_ctrl_c_leaves_nothing_behind(make_admin):
     admin.signal_all(signal.SIGINT)
     assert admin.process.wait(60) == 0
     wait_for(lambda: gone(processes))
-    assert admin.ctx.mirror.current().pools == {}
+    assert admin.ctx.mirror.current().apps == {}
     assert "Traceback" not in admin.log
 
 

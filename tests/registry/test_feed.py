@@ -9,13 +9,13 @@ import pytest
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables import metadata
-from jobroll_admin.engine.pruner import prune
 from jobroll_admin.errors import Gone
-from jobroll_admin.registry.apps import save_app
-from jobroll_admin.registry.executors import list_executors, set_draining
+from jobroll_admin.maintenance.pruner import prune
 from jobroll_admin.registry.feed import Feed
 from jobroll_admin.registry.members import load_members
 from jobroll_admin.registry.sweep import mark_awake, sweep
+from jobroll_admin.services.apps import save_app
+from jobroll_admin.services.executors import list_executors, set_draining
 from jobroll_executor.digest import entry_digest, format_digest
 from tests.support.waiting import wait_for
 from tests.support.world import APP, World, address

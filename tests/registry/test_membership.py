@@ -6,11 +6,11 @@ from sqlalchemy import select
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.registry import job_registry
 from jobroll_admin.errors import Conflict
-from jobroll_admin.registry import apps
-from jobroll_admin.registry.executors import list_executors, recent_changes, set_draining
 from jobroll_admin.registry.heartbeats import make_beat, store_beats
 from jobroll_admin.registry.members import Details
 from jobroll_admin.registry.sweep import mark_awake, sweep
+from jobroll_admin.services import apps
+from jobroll_admin.services.executors import list_executors, recent_changes, set_draining
 from tests.support.world import APP, address
 
 
@@ -20,7 +20,7 @@ def rows(world):
 
 
 def working(world, app=APP):
-    return [m.address for m in world.ctx.mirror.current().pool(app).in_order if m.takes_work]
+    return [m.address for m in world.ctx.mirror.current().of(app).in_order if m.takes_work]
 
 
 def stay_awake(world, seconds):

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from jobroll_admin.access.sessions import sign_in
 from jobroll_admin.intake import Intake
+from jobroll_admin.services.accounts.sessions import sign_in
 from tests.releases.record import FOLDER, call
 from tests.support.admin import PASSWORD
 from tests.support.world import World

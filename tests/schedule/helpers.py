@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 from itertools import islice
 
-from jobroll_admin.jobs.schedule import build_schedule
+from jobroll_admin.model.schedule import build_schedule
 
 FOR_EVER = 2**62
 

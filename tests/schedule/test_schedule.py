@@ -3,8 +3,8 @@ from datetime import date, datetime
 import pytest
 
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.spec import parse_spec
-from jobroll_admin.jobs.zones import find_zone
+from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.model.zones import find_zone
 from tests.schedule.helpers import FOR_EVER, assert_due, moment, ms, schedule, upcoming
 
 

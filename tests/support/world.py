@@ -5,20 +5,21 @@ from datetime import datetime
 from functools import partial
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.engine.dispatcher import Dispatcher
+from jobroll_admin.dispatch.dispatcher import Dispatcher
+from jobroll_admin.dispatch.routing import Obstacles
 from jobroll_admin.engine.express import start_at_once
 from jobroll_admin.engine.parcels import Parcel, Recall, news_of
-from jobroll_admin.engine.routing import Obstacles
-from jobroll_admin.jobs.edit import create_jobs
-from jobroll_admin.jobs.queries import get_job
-from jobroll_admin.jobs.spec import parse_spec
+from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.registry.heartbeats import make_beat, store_beats
 from jobroll_admin.registry.members import Details
-from jobroll_admin.runs import actions, transitions
+from jobroll_admin.runs import state_machine as transitions
 from jobroll_admin.runs.deliveries import record_deliveries
-from jobroll_admin.runs.ledger import in_ledger
-from jobroll_admin.runs.queries import get_run, list_runs
 from jobroll_admin.runs.results import Submission, store_reports
+from jobroll_admin.runs.unit_of_work import in_ledger
+from jobroll_admin.services.jobs.editor import create_jobs
+from jobroll_admin.services.jobs.queries import get_job
+from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs.queries import get_run, list_runs
 from jobroll_admin.times import to_millis
 from jobroll_executor.wire import Report, Result
 from tests.support.admin import ACCESS_TOKEN

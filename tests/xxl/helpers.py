@@ -3,11 +3,11 @@
 import itertools
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.jobs.edit import create_jobs
-from jobroll_admin.jobs.spec import parse_spec
-from jobroll_admin.runs import actions
-from jobroll_admin.runs.log_reader import LogReader
-from jobroll_admin.runs.queries import get_run
+from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.services.jobs.editor import create_jobs
+from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs.log_reader import LogReader
+from jobroll_admin.services.runs.queries import get_run
 from jobroll_admin.xxl.live_logs import LiveLogs
 from tests.support.waiting import wait_for
 

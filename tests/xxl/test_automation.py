@@ -3,13 +3,13 @@
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.access.users import create_user
 from jobroll_admin.app import create_app
 from jobroll_admin.intake import Intake
-from jobroll_admin.jobs.edit import patch_job
-from jobroll_admin.jobs.queries import get_job
-from jobroll_admin.registry.apps import list_apps, save_app, set_app_token
-from jobroll_admin.runs.queries import list_runs
+from jobroll_admin.services.accounts.users import create_user
+from jobroll_admin.services.apps import list_apps, save_app, set_app_token
+from jobroll_admin.services.jobs.editor import patch_job
+from jobroll_admin.services.jobs.queries import get_job
+from jobroll_admin.services.runs.queries import list_runs
 from tests.access.visitors import is_signed_in, sign_in
 from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 

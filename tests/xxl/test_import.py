@@ -6,13 +6,13 @@ import pytest
 from click.testing import CliRunner
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.access.sessions import principal_for_session, sign_in
-from jobroll_admin.access.users import delete_user, find_user
 from jobroll_admin.errors import Unauthenticated
-from jobroll_admin.jobs.edit import delete_jobs, set_enabled
-from jobroll_admin.jobs.queries import list_jobs
-from jobroll_admin.jobs.scripts import get_script, list_versions
-from jobroll_admin.registry.apps import list_apps
+from jobroll_admin.services.accounts.sessions import principal_for_session, sign_in
+from jobroll_admin.services.accounts.users import delete_user, find_user
+from jobroll_admin.services.apps import list_apps
+from jobroll_admin.services.jobs.editor import delete_jobs, set_enabled
+from jobroll_admin.services.jobs.queries import list_jobs
+from jobroll_admin.services.jobs.scripts import get_script, list_versions
 from jobroll_executor.cli import main
 from tests.support.admin import PASSWORD
 from tests.support.world import World

@@ -5,10 +5,10 @@ from sqlalchemy import select
 
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.db.tables.xxl import log_copies
-from jobroll_admin.engine import connection
+from jobroll_admin.delivery import transport as connection
 from jobroll_admin.errors import NotFound
-from jobroll_admin.registry.apps import save_app
 from jobroll_admin.runs.logs import load_log
+from jobroll_admin.services.apps import save_app
 from jobroll_admin.xxl.log_copier import AGAIN_MS, GIVE_UP_MS, copy_logs
 from jobroll_admin.xxl.remote_log import CUT
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL

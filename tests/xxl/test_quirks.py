@@ -3,7 +3,7 @@
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.registry.apps import save_app
+from jobroll_admin.services.apps import save_app
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import wait_for
 from tests.xxl.helpers import Jobs

@@ -9,8 +9,8 @@ from secrets import token_hex
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.jobs.scripts import Script, save_script
 from jobroll_admin.runs.logs import load_log
+from jobroll_admin.services.jobs.scripts import Script, save_script
 from tests.support.databases import find_program
 from tests.support.waiting import free_port, wait_for
 from tests.xxl.helpers import Jobs
@@ -59,7 +59,7 @@ def jobs(request, admin, tmp_path_factory):
     command = [*BUILDS[app](folder), admin.url, app, str(free_port()), TOKEN]
     with subprocess.Popen(command, cwd=folder) as process:
         try:
-            wait_for(lambda: admin.ctx.mirror.current().pool(app).members, f"{app} to register")
+            wait_for(lambda: admin.ctx.mirror.current().of(app).by_address, f"{app} to register")
             yield Jobs(admin, app)
         finally:
             process.kill()

@@ -3,13 +3,13 @@
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM, Principal
-from jobroll_admin.access.users import create_user
 from jobroll_admin.app import create_app
 from jobroll_admin.errors import Forbidden, Invalid
 from jobroll_admin.intake import Intake
-from jobroll_admin.jobs.edit import delete_jobs
-from jobroll_admin.jobs.files import apply_jobs, export_jobs
-from jobroll_admin.jobs.scripts import (
+from jobroll_admin.services.accounts.users import create_user
+from jobroll_admin.services.jobs.editor import delete_jobs
+from jobroll_admin.services.jobs.files import apply_jobs, export_jobs
+from jobroll_admin.services.jobs.scripts import (
     SOURCE_LIMIT,
     Script,
     clean_script,

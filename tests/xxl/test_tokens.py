@@ -1,7 +1,7 @@
 """Moving a fleet off XXL-JOB's shipped token."""
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.registry.apps import save_app
+from jobroll_admin.services.apps import save_app
 from tests.support.stub import OK
 from tests.support.waiting import wait_for
 from tests.xxl.helpers import Jobs

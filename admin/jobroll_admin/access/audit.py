@@ -13,8 +13,8 @@ from jobroll_admin.db.sets import insert_rows
 from jobroll_admin.db.tables.cluster import audit
 
 
-class Deed(Struct):
-    action: str
+class Action(Struct):
+    kind: str
     """A stable key, such as `job.pause`."""
     subject: str
     app: str | None = None
@@ -27,15 +27,15 @@ class Entry(Struct):
     id: int
     at: int
     actor: str
-    deed: Deed
+    action: Action
 
 
-def record(conn: Connection, now: int, who: Principal, deeds: Iterable[Deed]) -> None:
+def record(conn: Connection, now: int, who: Principal, actions: Iterable[Action]) -> None:
     rows = [
-        (now, who.name, d.action, d.subject, d.app, d.job_id, json.encode(d.detail).decode())
-        for d in deeds
+        (now, who.name, a.kind, a.subject, a.app, a.job_id, json.encode(a.detail).decode())
+        for a in actions
     ]
-    insert_rows(conn, audit, ["at", "actor", *Deed.__struct_fields__], rows)
+    insert_rows(conn, audit, audit.c.keys()[1:], rows)
 
 
 def list_entries(
@@ -55,5 +55,5 @@ def list_entries(
 
 
 def _entry(row: Row[*tuple[Any, ...]]) -> Entry:
-    deed = Deed(row.action, row.subject, row.app, row.job_id, json.decode(row.detail))
-    return Entry(row.id, row.at, row.actor, deed)
+    action = Action(row.action, row.subject, row.app, row.job_id, json.decode(row.detail))
+    return Entry(row.id, row.at, row.actor, action)

@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, true
 
-from jobroll_admin.access.options import Role as Role
 from jobroll_admin.db.sets import among
 from jobroll_admin.errors import Forbidden, NotFound
+from jobroll_admin.model.access_options import Role as Role
 
 RANK: dict[Role | None, int] = {None: 0, "viewer": 1, "operator": 2, "editor": 3}
 

@@ -7,8 +7,8 @@ from jobroll_admin.access.secrets import new_token
 from jobroll_admin.api.fields import Body, Cursor, Limit, Text, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT, page_of
-from jobroll_admin.registry import apps
-from jobroll_admin.registry.apps import App
+from jobroll_admin.services import apps
+from jobroll_admin.services.apps import App
 from jobroll_admin.web import context
 from jobroll_executor.replies import Page
 

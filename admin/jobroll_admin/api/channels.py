@@ -5,10 +5,10 @@ from datetime import datetime
 from msgspec import Struct
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.alerts import channels
 from jobroll_admin.api.fields import Body, Cursor, Limit, Text, present, present_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
+from jobroll_admin.services.alerts import channels
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_executor.replies import Page

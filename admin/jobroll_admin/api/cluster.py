@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 
-from jobroll_admin import nodes
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Cursor, Limit, present, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
+from jobroll_admin.services import nodes
 from jobroll_admin.times import to_datetime
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context
@@ -62,4 +62,4 @@ def list_audit_entries(
 
 
 def _entries(found: Sequence[audit.Entry]) -> list[AuditEntry]:
-    return [AuditEntry(e.id, to_datetime(e.at), e.actor, **asdict(e.deed)) for e in found]
+    return [AuditEntry(e.id, to_datetime(e.at), e.actor, *astuple(e.action)) for e in found]

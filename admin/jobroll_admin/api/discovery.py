@@ -7,11 +7,11 @@ from typing import Annotated
 from flask import after_this_request, request
 from pydantic import Field
 
-from jobroll_admin.access.tokens import principal_for_token
 from jobroll_admin.api.fields import Text
 from jobroll_admin.api.routing import Routes, bearer_token, retry_soon
 from jobroll_admin.errors import Unauthenticated
 from jobroll_admin.registry.feed import Delta, Listing, Wanted
+from jobroll_admin.services.accounts.tokens import principal_for_token
 from jobroll_admin.watch import LONGEST_WAIT_SECONDS
 from jobroll_admin.web import context, intake
 from jobroll_executor.wire import TOKEN_HEADER

@@ -8,7 +8,7 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Limit, Text, moment, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
-from jobroll_admin.registry import executors
+from jobroll_admin.services import executors
 from jobroll_admin.times import to_datetime
 from jobroll_admin.web import context
 from jobroll_executor.replies import ExecutorRecord, Page

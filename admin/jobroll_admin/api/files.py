@@ -7,7 +7,7 @@ from msgspec import Struct
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body, Text
 from jobroll_admin.api.routing import Routes, check
-from jobroll_admin.jobs import files
+from jobroll_admin.services.jobs import files
 from jobroll_admin.web import context
 from jobroll_executor.replies import Applied
 

@@ -12,8 +12,9 @@ from jobroll_admin.api.fields import Body, Cursor, Limit, Text, moment, show_pag
 from jobroll_admin.api.routing import Routes, as_object, check
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs import edit, files, queries
-from jobroll_admin.jobs.spec import JobSpec, parse_spec
+from jobroll_admin.model.spec import JobSpec, parse_spec
+from jobroll_admin.services.jobs import editor as edit
+from jobroll_admin.services.jobs import files, queries
 from jobroll_admin.times import to_datetime
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context

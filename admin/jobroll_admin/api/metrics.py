@@ -18,6 +18,6 @@ def scrape() -> Response:
     # Many admins are never scraped, and need not load these.
     from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-    from jobroll_admin.metrics.scrape import Scrape
+    from jobroll_admin.services.metrics import Scrape
 
     return Response(generate_latest(Scrape(context(), who)), content_type=CONTENT_TYPE_PLAIN_0_0_4)

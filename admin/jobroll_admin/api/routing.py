@@ -19,9 +19,9 @@ from flask import Response, request
 from pydantic import BaseModel, ValidationError, create_model
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.access.tokens import principal_for_token
 from jobroll_admin.api.fields import Body
 from jobroll_admin.errors import Invalid, NotFound, Unauthenticated
+from jobroll_admin.services.accounts.tokens import principal_for_token
 from jobroll_admin.validation import explain
 from jobroll_admin.web import context
 from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER

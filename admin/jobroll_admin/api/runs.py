@@ -10,9 +10,9 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body, Cursor, Limit, Text, Time, millis, moment, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
-from jobroll_admin.runs import actions, queries
-from jobroll_admin.runs.outcomes import deciding_runs, progress_of
-from jobroll_admin.runs.records import OPEN, Run, State
+from jobroll_admin.model.records import OPEN, Run, State
+from jobroll_admin.services.runs import actions, queries
+from jobroll_admin.services.runs.queries import deciding_runs, progress_of
 from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context, log_reader

@@ -7,8 +7,8 @@ from msgspec import Struct
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Limit, Text, Time
 from jobroll_admin.api.routing import Routes
-from jobroll_admin.jobs.schedule import build_schedule
-from jobroll_admin.jobs.zones import find_zone
+from jobroll_admin.model.schedule import build_schedule
+from jobroll_admin.model.zones import find_zone
 from jobroll_admin.text import LARGEST_INTEGER
 from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.web import context

@@ -3,11 +3,11 @@
 from msgspec import Struct
 from pydantic import Field, StrictBool
 
-from jobroll_admin.access import tokens, users
 from jobroll_admin.access.principal import Principal, Role
 from jobroll_admin.api.fields import Body, Cursor, Limit, Text, Time, millis, present, present_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
+from jobroll_admin.services.accounts import tokens, users
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_executor.replies import Moment, Page

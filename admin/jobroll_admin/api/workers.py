@@ -8,12 +8,12 @@ from werkzeug.exceptions import HTTPException
 
 from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.api.routing import reply, retry_soon
-from jobroll_admin.engine.transport import NoAnswer, NotSent, with_transport
+from jobroll_admin.delivery.transport import NoAnswer, NotSent, with_transport
 from jobroll_admin.errors import Invalid, Refusal, Unavailable
-from jobroll_admin.jobs.declared import declare_jobs
 from jobroll_admin.registry.addresses import clean_address
 from jobroll_admin.registry.members import Details, Member
 from jobroll_admin.runs.results import Submission
+from jobroll_admin.services.jobs.declared import declare_jobs
 from jobroll_admin.text import clean_name
 from jobroll_admin.web import context, intake
 from jobroll_executor import wire

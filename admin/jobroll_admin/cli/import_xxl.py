@@ -33,7 +33,7 @@ def import_xxl(
     from rich.progress import Progress
 
     from jobroll_admin.access.principal import Principal
-    from jobroll_admin.jobs.zones import find_zone
+    from jobroll_admin.model.zones import find_zone
     from jobroll_admin.xxl.migration.carry_out import carry_out
     from jobroll_admin.xxl.migration.plan import plan_import
     from jobroll_admin.xxl.migration.source import read_source

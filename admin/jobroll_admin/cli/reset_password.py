@@ -25,7 +25,7 @@ def reset_password(name: str, ask: bool, config: Path | None) -> None:
             f"There is no database in {settings.data_dir.resolve()}. Run this where the admin "
             "runs, or with its --config, JOBROLL_DATA_DIR or JOBROLL_DATABASE_URL."
         )
-    from jobroll_admin.access import first_admin, passwords
+    from jobroll_admin.services.accounts import first_admin, passwords
 
     password = _read_password() if ask else passwords.generate_password()
     with open_context(config) as ctx:

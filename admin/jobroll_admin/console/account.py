@@ -4,9 +4,9 @@ from flask import Blueprint, flash, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
-from jobroll_admin.access import sessions, users
 from jobroll_admin.console.signin import current_principal, enter, why_refused
 from jobroll_admin.errors import Invalid, TooMany, Unauthenticated
+from jobroll_admin.services.accounts import sessions, users
 from jobroll_admin.web import context
 
 blueprint = Blueprint("account", __name__, url_prefix="/account")

@@ -11,8 +11,8 @@ from jobroll_admin.console.links import id_arg, text_arg
 from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.db.paging import DEFAULT_LIMIT, page_of
 from jobroll_admin.errors import Conflict, Invalid, NotFound
-from jobroll_admin.registry import apps
-from jobroll_admin.registry.overview import count_executors
+from jobroll_admin.services import apps
+from jobroll_admin.services.executors import count_executors
 from jobroll_admin.web import context
 
 blueprint = Blueprint("apps", __name__, url_prefix="/apps")

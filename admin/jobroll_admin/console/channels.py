@@ -4,10 +4,10 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
-from jobroll_admin.alerts import channels
 from jobroll_admin.console.links import go_back, id_arg, text_arg
 from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.errors import Conflict, Invalid
+from jobroll_admin.services.alerts import channels
 from jobroll_admin.web import context
 
 EXAMPLES = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Generic, TypeVar
 
-from jobroll_admin.runs.records import FAILURES, Run, State
+from jobroll_admin.model.records import FAILURES, Run, State
 from jobroll_admin.times import MINUTE
 
 T = TypeVar("T")

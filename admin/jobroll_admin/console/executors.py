@@ -6,9 +6,13 @@ from werkzeug import Response
 
 from jobroll_admin.console.links import go_back, id_arg, text_arg
 from jobroll_admin.console.signin import current_principal
-from jobroll_admin.registry.apps import list_apps
-from jobroll_admin.registry.executors import recent_changes, set_draining
-from jobroll_admin.registry.overview import count_executors, executors_by_app
+from jobroll_admin.services.apps import list_apps
+from jobroll_admin.services.executors import (
+    count_executors,
+    executors_by_app,
+    recent_changes,
+    set_draining,
+)
 from jobroll_admin.web import context
 
 PAGE = 40

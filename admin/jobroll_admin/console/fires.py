@@ -10,9 +10,9 @@ from jobroll_admin.console.links import chosen_ids, go_back
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import now, parse_moment
 from jobroll_admin.errors import Invalid, Refusal, TooMany
-from jobroll_admin.jobs.queries import Job, get_job
-from jobroll_admin.runs import actions
 from jobroll_admin.runs.fires import WAITING_LIMIT
+from jobroll_admin.services.jobs.queries import Job, get_job
+from jobroll_admin.services.runs import actions
 from jobroll_admin.web import context
 
 blueprint = Blueprint("fires", __name__, url_prefix="/jobs")

@@ -4,16 +4,16 @@ from collections import Counter
 
 from flask import Blueprint, render_template
 
-from jobroll_admin.alerts.channels import list_stuck
 from jobroll_admin.console.charts import hourly_chart
 from jobroll_admin.console.links import text_arg
 from jobroll_admin.console.signin import current_principal
-from jobroll_admin.jobs import overview
-from jobroll_admin.jobs.queries import list_jobs
-from jobroll_admin.registry.overview import count_executors
-from jobroll_admin.runs.overview import count_open, counts_by_hour
-from jobroll_admin.runs.queries import get_runs
-from jobroll_admin.runs.records import FAILURES
+from jobroll_admin.model.records import FAILURES
+from jobroll_admin.services.alerts.channels import list_stuck
+from jobroll_admin.services.executors import count_executors
+from jobroll_admin.services.jobs import overview
+from jobroll_admin.services.jobs.queries import list_jobs
+from jobroll_admin.services.runs.overview import count_open, counts_by_hour
+from jobroll_admin.services.runs.queries import get_runs
 from jobroll_admin.web import context
 
 SHOWN = 8

@@ -10,8 +10,8 @@ from werkzeug.datastructures import MultiDict
 
 from jobroll_admin.console.times import local, parse_moment
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.queries import Job
-from jobroll_admin.jobs.spec import SCHEDULE_KINDS, JobSpec
+from jobroll_admin.model.spec import SCHEDULE_KINDS, JobSpec
+from jobroll_admin.services.jobs.queries import Job
 from jobroll_admin.times import to_datetime, to_millis
 
 Inputs = dict[str, str]

@@ -12,7 +12,6 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 from msgspec import DecodeError, json
 
-from jobroll_admin.alerts.channels import channel_names
 from jobroll_admin.console import job_fields
 from jobroll_admin.console.job_fields import Inputs, changed_inputs, fields_of, typed_inputs
 from jobroll_admin.console.links import id_arg, text_arg
@@ -20,12 +19,13 @@ from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import now
 from jobroll_admin.console.words import membership
 from jobroll_admin.errors import Conflict, Forbidden, Invalid, Refusal
-from jobroll_admin.jobs.edit import create_jobs, patch_job
-from jobroll_admin.jobs.queries import Job, get_job, get_jobs
-from jobroll_admin.jobs.spec import SCHEDULE_FIELDS, JobSpec, parse_spec
-from jobroll_admin.jobs.zones import find_zone
-from jobroll_admin.registry.apps import list_apps
-from jobroll_admin.registry.overview import offered_handlers
+from jobroll_admin.model.spec import SCHEDULE_FIELDS, JobSpec, parse_spec
+from jobroll_admin.model.zones import find_zone
+from jobroll_admin.services.alerts.channels import channel_names
+from jobroll_admin.services.apps import list_apps
+from jobroll_admin.services.executors import offered_handlers
+from jobroll_admin.services.jobs.editor import create_jobs, patch_job
+from jobroll_admin.services.jobs.queries import Job, get_job, get_jobs
 from jobroll_admin.text import LARGEST_INTEGER
 from jobroll_admin.times import to_datetime
 from jobroll_admin.web import context

@@ -7,18 +7,26 @@ from flask_babel import gettext, ngettext
 from werkzeug import Response
 
 from jobroll_admin.access.audit import list_entries
-from jobroll_admin.alerts.channels import channel_names
 from jobroll_admin.console.charts import duration_chart
 from jobroll_admin.console.graph import draw
 from jobroll_admin.console.links import chosen_ids, go_back, id_arg, text_arg
 from jobroll_admin.console.signin import current_principal
-from jobroll_admin.jobs.edit import delete_jobs, set_enabled
-from jobroll_admin.jobs.overview import family_of, is_overdue, latest_waits
-from jobroll_admin.jobs.queries import STATUSES, Job, Wait, get_job, get_jobs, list_jobs, list_waits
-from jobroll_admin.registry.apps import list_apps
-from jobroll_admin.runs.overview import last_attempts, latest_fires, latest_marks
-from jobroll_admin.runs.queries import get_runs, list_runs, runs_of_fire
-from jobroll_admin.runs.records import INHERITED, Run
+from jobroll_admin.model.records import INHERITED, Run
+from jobroll_admin.services.alerts.channels import channel_names
+from jobroll_admin.services.apps import list_apps
+from jobroll_admin.services.jobs.editor import delete_jobs, set_enabled
+from jobroll_admin.services.jobs.overview import family_of, is_overdue, latest_waits
+from jobroll_admin.services.jobs.queries import (
+    STATUSES,
+    Job,
+    Wait,
+    get_job,
+    get_jobs,
+    list_jobs,
+    list_waits,
+)
+from jobroll_admin.services.runs.overview import last_attempts, latest_fires, latest_marks
+from jobroll_admin.services.runs.queries import get_runs, list_runs, runs_of_fire
 from jobroll_admin.web import context
 
 PAGE = 25

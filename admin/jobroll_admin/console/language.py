@@ -13,7 +13,7 @@ from flask import request
 from flask_babel import Babel, Domain, get_locale
 
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.zones import find_zone
+from jobroll_admin.model.zones import find_zone
 
 LANGUAGES = {"en": "English", "zh_Hans": "简体中文"}
 CATALOGUES = Path(__file__).with_name("locale")

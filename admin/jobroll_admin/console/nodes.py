@@ -3,7 +3,7 @@
 from flask import Blueprint, render_template
 
 from jobroll_admin.console.signin import current_principal
-from jobroll_admin.nodes import list_nodes, node_id
+from jobroll_admin.services.nodes import list_nodes, node_id
 from jobroll_admin.web import context
 
 blueprint = Blueprint("nodes", __name__)

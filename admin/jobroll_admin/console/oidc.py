@@ -10,9 +10,9 @@ from flask import Blueprint, current_app, request, session, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
-from jobroll_admin.access import oidc
 from jobroll_admin.console.signin import enter, public, safe_target, show_form
 from jobroll_admin.errors import NotFound, Refusal, TooMany, Unauthenticated
+from jobroll_admin.services.accounts import oidc
 from jobroll_admin.web import context
 
 PROVIDER_SECONDS = 10

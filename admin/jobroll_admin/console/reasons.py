@@ -9,7 +9,7 @@ from functools import cache
 
 from flask_babel import gettext
 
-from jobroll_admin.runs.records import Run
+from jobroll_admin.model.records import Run
 
 # In these states the message is the handler's own, unless the run is being stopped.
 HANDLERS_WORD = ("running", "succeeded", "failed")

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from flask import request
 
-from jobroll_admin.access.grants import EVERY_APP, Grants
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.errors import Invalid
-from jobroll_admin.registry.apps import list_apps
+from jobroll_admin.services.accounts.grants import EVERY_APP, Grants
+from jobroll_admin.services.apps import list_apps
 from jobroll_admin.web import context
 
 

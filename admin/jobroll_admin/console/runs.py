@@ -9,13 +9,18 @@ from jobroll_admin.console.links import id_arg, is_poll, text_arg, url_with
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import parse_moment
 from jobroll_admin.db.paging import Page
-from jobroll_admin.jobs.queries import get_jobs, list_jobs
-from jobroll_admin.registry.apps import list_apps
-from jobroll_admin.runs import actions
-from jobroll_admin.runs.outcomes import progress_of
-from jobroll_admin.runs.overview import last_attempts
-from jobroll_admin.runs.queries import get_run, job_names, list_runs, runs_of_fire
-from jobroll_admin.runs.records import FAILURES, OPEN, STATES, State
+from jobroll_admin.model.records import FAILURES, OPEN, STATES, State
+from jobroll_admin.services.apps import list_apps
+from jobroll_admin.services.jobs.queries import get_jobs, list_jobs
+from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs.overview import last_attempts
+from jobroll_admin.services.runs.queries import (
+    get_run,
+    job_names,
+    list_runs,
+    progress_of,
+    runs_of_fire,
+)
 from jobroll_admin.web import context, log_reader
 
 PAGE = 40

@@ -9,11 +9,11 @@ from flask_babel import gettext
 from jobroll_admin.console.links import id_arg
 from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.errors import Conflict, Invalid
-from jobroll_admin.jobs import scripts
-from jobroll_admin.jobs.queries import Job, get_job
-from jobroll_admin.jobs.scripts import HANDLER, LANGUAGES, Script
-from jobroll_admin.jobs.spec import parse_spec
-from jobroll_admin.registry.apps import list_apps
+from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.services.apps import list_apps
+from jobroll_admin.services.jobs import scripts
+from jobroll_admin.services.jobs.queries import Job, get_job
+from jobroll_admin.services.jobs.scripts import HANDLER, LANGUAGES, Script
 from jobroll_admin.web import context
 
 FIRST_DRAFT = Script("GLUE_SHELL", '#!/bin/bash\necho "params: $1, shard $2 of $3"\n')

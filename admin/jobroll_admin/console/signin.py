@@ -21,11 +21,11 @@ from flask_login import LoginManager, UserMixin, current_user, login_user
 from flask_wtf.csrf import CSRFError, CSRFProtect
 from werkzeug import Response
 
-from jobroll_admin.access import sessions
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.access.throttle import Throttled
 from jobroll_admin.console.protections import ClusterSessions, add_headers, load_session_key
 from jobroll_admin.errors import Forbidden, TooMany, Unauthenticated
+from jobroll_admin.services.accounts import sessions
+from jobroll_admin.services.accounts.throttle import Throttled
 from jobroll_admin.web import context
 
 View = TypeVar("View", bound=Callable[..., ResponseReturnValue])

@@ -4,12 +4,12 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
-from jobroll_admin.access import tokens
 from jobroll_admin.console.links import id_arg
 from jobroll_admin.console.rights import RightsForm
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import now
 from jobroll_admin.errors import Forbidden, Invalid, Refusal
+from jobroll_admin.services.accounts import tokens
 from jobroll_admin.times import DAY
 from jobroll_admin.web import context
 

@@ -4,12 +4,12 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
-from jobroll_admin.access import oidc, users
-from jobroll_admin.access.roster import User
 from jobroll_admin.console.links import id_arg
 from jobroll_admin.console.rights import RightsForm
 from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.errors import Conflict, Invalid
+from jobroll_admin.services.accounts import oidc, users
+from jobroll_admin.services.accounts.user_store import User
 from jobroll_admin.web import context
 
 blueprint = Blueprint("users", __name__, url_prefix="/users")

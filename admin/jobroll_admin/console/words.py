@@ -9,9 +9,9 @@ from flask import g
 from flask_babel import get_locale, gettext
 
 from jobroll_admin.console.times import duration, local
-from jobroll_admin.jobs.spec import JobSpec
+from jobroll_admin.model.records import Run
+from jobroll_admin.model.spec import JobSpec
 from jobroll_admin.registry.mirror import Membership
-from jobroll_admin.runs.records import Run
 from jobroll_admin.times import SECOND, to_millis
 from jobroll_admin.web import context
 

@@ -43,10 +43,10 @@ def parse_url(text: str) -> URL:
     return url
 
 
-def open_engine(url: URL, *, patient: bool = False) -> Engine:
-    """`patient` lifts the time limits, for migrations."""
+def open_engine(url: URL, *, unlimited: bool = False) -> Engine:
+    """`unlimited` lifts the time limits, for migrations."""
     opener = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql}
-    engine = opener[url.get_backend_name()](url, patient)
+    engine = opener[url.get_backend_name()](url, unlimited)
     event.listen(engine, "handle_error", _leave_a_demoted_primary)
     if url.get_backend_name() != "sqlite":
         _ping_after_idling(engine)
@@ -99,7 +99,7 @@ def _connect_with(engine: Engine, connect: Callable[..., object]) -> None:
     event.listen(engine, "do_connect", lambda _, __, args, options: connect(*args, **options))
 
 
-def _sqlite(url: URL, patient: bool) -> Engine:
+def _sqlite(url: URL, unlimited: bool) -> Engine:
     # The driver is told to begin nothing; Database says BEGIN or BEGIN IMMEDIATE itself.
     engine = _create(url, connect_args={"isolation_level": None, "timeout": LOCK_SECONDS})
 
@@ -111,8 +111,8 @@ def _sqlite(url: URL, patient: bool) -> Engine:
     return engine
 
 
-def _postgresql(url: URL, patient: bool) -> Engine:
-    from jobroll_admin.db.drivers.postgresql import ImpatientConnection
+def _postgresql(url: URL, unlimited: bool) -> Engine:
+    from jobroll_admin.db.backends.postgresql import TimedConnection
 
     engine = _create(
         url,
@@ -128,12 +128,12 @@ def _postgresql(url: URL, patient: bool) -> Engine:
         },
     )
 
-    _connect_with(engine, ImpatientConnection.connect)
+    _connect_with(engine, TimedConnection.connect)
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
-        if not patient:
-            connection.patience = SILENCE_SECONDS
+        if not unlimited:
+            connection.reply_seconds = SILENCE_SECONDS
             connection.execute(f"SET lock_timeout = '{LOCK_SECONDS}s'")
             connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
             connection.execute("SET jit = off")
@@ -148,10 +148,10 @@ def _postgresql(url: URL, patient: bool) -> Engine:
     return engine
 
 
-def _mysql(url: URL, patient: bool) -> Engine:
-    from jobroll_admin.db.drivers.mysql import SharingConnection
+def _mysql(url: URL, unlimited: bool) -> Engine:
+    from jobroll_admin.db.backends.mysql import SharingConnection
 
-    silence = None if patient else SILENCE_SECONDS
+    silence = None if unlimited else SILENCE_SECONDS
     engine = _create(
         url,
         isolation_level="READ COMMITTED",
@@ -172,7 +172,7 @@ def _mysql(url: URL, patient: bool) -> Engine:
         idle = "idle_transaction_timeout" if mariadb else "wait_timeout"
         with connection.cursor() as cursor:
             cursor.execute("SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'")
-            if not patient:
+            if not unlimited:
                 cursor.execute(
                     f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}, "
                     f"lock_wait_timeout = {LOCK_SECONDS}, {idle} = {IDLE_SECONDS}"

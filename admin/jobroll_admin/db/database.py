@@ -9,9 +9,11 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from jobroll_admin.db.backends.sqlite import begin_writing
 from jobroll_admin.db.clock import Clock
 from jobroll_admin.db.connect import LOCK_SECONDS, error_codes, open_engine, parse_url
-from jobroll_admin.db.drivers.sqlite import begin_writing
+from jobroll_admin.db.sets import upsert
+from jobroll_admin.db.tables.cluster import locks
 from jobroll_admin.errors import Unavailable
 
 T = TypeVar("T")
@@ -115,3 +117,8 @@ def unavailable_on_failure() -> Iterator[None]:
 def _describe(error: DBAPIError) -> str:
     reason = error.orig.args[-1] if error.orig and error.orig.args else error.orig
     return f"The database is unavailable: {str(reason).partition(chr(10))[0].rstrip('.')}."
+
+
+def take_lock(conn: Connection, name: str) -> None:
+    """Held until the transaction ends."""
+    upsert(conn, locks, [{"name": name}], replace=["name"])

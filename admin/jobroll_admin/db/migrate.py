@@ -23,7 +23,7 @@ MYSQL_LOCK = "CONCAT('jobroll:', SHA2(DATABASE(), 224))"
 
 
 def migrate(url: URL) -> None:
-    engine = open_engine(url, patient=True)
+    engine = open_engine(url, unlimited=True)
     try:
         with unavailable_on_failure(), _alone(url), engine.connect() as conn:
             _lock(conn)

@@ -28,18 +28,9 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import NullType
 
-from jobroll_admin.db.rows import Rows, Writer
-from jobroll_admin.db.rows import mysql as mysql_rows
-from jobroll_admin.db.rows import postgresql as postgresql_rows
-from jobroll_admin.db.rows import sqlite as sqlite_rows
+from jobroll_admin.db.backends import Rows, backend
 
 Names = tuple[str, ...]
-
-WRITERS: dict[str, Writer] = {
-    "mysql": mysql_rows,
-    "postgresql": postgresql_rows,
-    "sqlite": sqlite_rows,
-}
 
 
 def among(
@@ -57,14 +48,7 @@ class _Values(TypeDecorator[Collection[Any]]):
     cache_ok = True
 
     def process_bind_param(self, value: Collection[Any] | None, dialect: Dialect) -> Any:
-        values = tuple(value or ())
-        match dialect.name:
-            case "mysql":
-                return values or (None,)
-            case "postgresql":
-                return postgresql_rows.array(values)
-            case _:
-                return json.encode(values).decode()
+        return backend(dialect.name).array(tuple(value or ()))
 
 
 class _Among(FunctionElement[bool]):
@@ -105,13 +89,13 @@ _decode_rows = json.Decoder(list[tuple[Any, ...]]).decode
 
 def insert_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> list[int]:
     """Insert into a table with a generated `id`, and return the ids in the order of the rows."""
-    return WRITERS[conn.dialect.name].insert(conn, table, columns, rows) if rows else []
+    return backend(conn.dialect.name).insert(conn, table, columns, rows) if rows else []
 
 
 def update_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> None:
     """Each row holds an id, then the new values of `columns`."""
     if rows:
-        WRITERS[conn.dialect.name].update(conn, table, columns, rows)
+        backend(conn.dialect.name).update(conn, table, columns, rows)
 
 
 def upsert(

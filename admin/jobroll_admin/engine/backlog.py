@@ -7,9 +7,9 @@ that count wherever they stand in line.
 from collections import defaultdict
 
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.engine.admission import RECURRING
-from jobroll_admin.runs.ledger import Ledger
-from jobroll_admin.runs.records import ACTIVE, LockedJob, Run
+from jobroll_admin.dispatch.admission import RECURRING
+from jobroll_admin.model.records import ACTIVE, LockedJob, Run
+from jobroll_admin.runs.unit_of_work import Ledger
 
 FRONT = 100
 

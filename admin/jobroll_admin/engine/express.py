@@ -5,11 +5,11 @@ therefore sends it, as another node might. It takes only the plain case, an idle
 executor, and leaves every other run queued.
 """
 
+from jobroll_admin.dispatch.routing import BY_USAGE, NoRoute, Router, Usage
 from jobroll_admin.engine.parcels import Claim, Post, post_on_commit
-from jobroll_admin.engine.routing import BY_USAGE, NoRoute, Router, Usage
-from jobroll_admin.runs import transitions
-from jobroll_admin.runs.ledger import Ledger
-from jobroll_admin.runs.records import UNSPLIT, Run
+from jobroll_admin.model.records import UNSPLIT, Run
+from jobroll_admin.runs import state_machine as transitions
+from jobroll_admin.runs.unit_of_work import Ledger
 
 
 def start_at_once(post: Post, ledger: Ledger, run: Run) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from jobroll_admin.engine.parcels import Claim, Recall
+from jobroll_admin.model.records import ACTIVE, Run
 from jobroll_admin.registry.mirror import Membership
-from jobroll_admin.runs import transitions
-from jobroll_admin.runs.ledger import Ledger
-from jobroll_admin.runs.records import ACTIVE, Run
+from jobroll_admin.runs import state_machine as transitions
+from jobroll_admin.runs.unit_of_work import Ledger
 
 
 def chase(ledger: Ledger, open_runs: list[Run], membership: Membership) -> Iterator[Claim | Recall]:

@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from jobroll_admin.engine.routing import Obstacles
-from jobroll_admin.jobs.rules import Overlap, Route
-from jobroll_admin.metrics.lateness import LATENESS
+from jobroll_admin.dispatch.routing import Obstacles
+from jobroll_admin.model.records import Run
+from jobroll_admin.model.rules import Overlap, Route
 from jobroll_admin.registry.members import Member
 from jobroll_admin.runs.deliveries import Delivery, Kind
-from jobroll_admin.runs.ledger import Ledger, Sequel
-from jobroll_admin.runs.records import Run
+from jobroll_admin.runs.totals import LATENESS
+from jobroll_admin.runs.unit_of_work import Ledger, Sequel
 from jobroll_admin.runs.work import assignments
 from jobroll_executor.wire import Assignment
 

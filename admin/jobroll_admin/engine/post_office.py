@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable
 
 from jobroll_admin.context import Context
-from jobroll_admin.engine.couriers import ForeignCourier
-from jobroll_admin.engine.loop import Loop
+from jobroll_admin.delivery.clients import ForeignCourier
+from jobroll_admin.delivery.sender import Sender
+from jobroll_admin.delivery.transport import Transport
 from jobroll_admin.engine.recorder import Recorder
-from jobroll_admin.engine.sender import Sender
-from jobroll_admin.engine.transport import Transport
 from jobroll_admin.errors import Unavailable
-from jobroll_admin.metrics.totals import Totals
+from jobroll_admin.loop import Loop
+from jobroll_admin.runs.totals import Totals
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 
 from jobroll_admin.context import Context
-from jobroll_admin.engine.loop import Loop
 from jobroll_admin.errors import Unavailable
+from jobroll_admin.loop import Loop
 from jobroll_admin.runs.deliveries import Delivery, record_deliveries
 
 BATCH = 1000

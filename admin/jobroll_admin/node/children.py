@@ -26,18 +26,18 @@ log = logging.getLogger(__name__)
 
 def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None:
     """On its first start it prepares the database, and reports notes for people, or the error."""
-    stopping, nudged = threading.Event(), threading.Event()
+    stopping, woken = threading.Event(), threading.Event()
     links.attach(stopping.set)
     threading.excepthook = _exit_with_thread
     from jobroll_admin.context import Context
-    from jobroll_admin.engine.engine import Engine
+    from jobroll_admin.delivery.xxl_client import XxlCourier
     from jobroll_admin.engine.post_office import PostOffice
+    from jobroll_admin.node.engine import Engine
     from jobroll_admin.startup import prepare
-    from jobroll_admin.xxl.courier import XxlCourier
     from jobroll_admin.xxl.log_copier import copy_logs
 
     try:
-        ctx = Context(links.settings, nudged.set)
+        ctx = Context(links.settings, woken.set)
         notes = prepare(ctx, demo=demo) if first_start else []
     except JobrollError as error:
         assert first_start
@@ -48,15 +48,15 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     # Some executors never retry a result, so nothing is sent until one could be received.
     if not wait_until_serving(links.settings, stopping):
         return
-    office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=links.ring)
-    engine = Engine(ctx, office, nudged, {"log copier": partial(copy_logs, ctx)})
+    office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=links.wake_other)
+    engine = Engine(ctx, office, woken, {"log copier": partial(copy_logs, ctx)})
     try:
         engine.start()
     except Unavailable as error:
         log.error("The engine cannot start. %s", error)
         sys.exit(1)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    links.listen(nudged.set)
+    links.listen(woken.set)
     _settle()
     stopping.wait()
     engine.stop()
@@ -67,22 +67,22 @@ def load_web(links: Links, prepared: Connection) -> WSGIApplication:
     threading.excepthook = _exit_with_thread
     from jobroll_admin.app import create_app
     from jobroll_admin.context import Context
+    from jobroll_admin.delivery.xxl_client import XxlCourier
     from jobroll_admin.engine.express import start_at_once
-    from jobroll_admin.engine.loop import first_problem
     from jobroll_admin.engine.post_office import PostOffice
     from jobroll_admin.intake import Intake
-    from jobroll_admin.xxl.courier import XxlCourier
+    from jobroll_admin.loop import first_problem
 
     prepared.poll(None)
-    ctx = Context(links.settings, links.ring)
+    ctx = Context(links.settings, links.wake_other)
     intake = Intake(ctx)
-    office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=intake.poke)
+    office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=intake.wake)
     ctx.express = partial(start_at_once, office.sender)
     intake.health.own_problem = partial(first_problem, office.loops)
     # After the server's last request. Every public hook comes once thread pools take no more work.
     threading._register_atexit(office.close)  # type: ignore[attr-defined]
     app = create_app(intake)
-    links.listen(intake.poke)
+    links.listen(intake.wake)
     # The server waits for every request in hand, long polls included.
     links.when_stopping(intake.end_polls)
     _settle()

@@ -21,12 +21,12 @@ class Demo:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._spawn = multiprocessing.get_context("spawn")
-        self._lifeline, self._lifeline_held = self._spawn.Pipe(duplex=False)
+        self._stop_pipe, self._stop_pipe_held = self._spawn.Pipe(duplex=False)
         self._workers: list[BaseProcess] = []
 
     def start(self) -> list[str]:
         for number in range(1, WORKERS + 1):
-            links = Links(self._settings, self._lifeline)
+            links = Links(self._settings, self._stop_pipe)
             self._workers.append(self._spawn.Process(target=_work, args=(links, number)))
             self._workers[-1].start()
         pids = " and ".join(str(worker.pid) for worker in self._workers)
@@ -37,7 +37,7 @@ class Demo:
 
     def stop(self) -> None:
         """Before the admin stops, so that they can deregister."""
-        self._lifeline_held.close()
+        self._stop_pipe_held.close()
         for worker in self._workers:
             worker.join(STOP_SECONDS)
 

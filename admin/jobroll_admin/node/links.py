@@ -1,4 +1,4 @@
-"""The two wires between a node's processes. Neither carries data that could be lost."""
+"""How a node's processes wake and stop each other. No data travels between them."""
 
 import logging
 import os
@@ -24,10 +24,10 @@ class Links:
     """A child's ends."""
 
     settings: Settings
-    lifeline: Connection
+    stop_pipe: Connection
     """Closes when the supervisor stops or dies, so that no child outlives it."""
-    bell: socket.socket | None = None
-    """Rings in the other of the web and engine processes."""
+    wake_socket: socket.socket | None = None
+    """A byte sent here wakes the other of the web and engine processes."""
 
     def attach(self, on_stop: Callable[[], None]) -> None:
         """Call first, before any thread starts."""
@@ -39,23 +39,25 @@ class Links:
 
     def when_stopping(self, action: Callable[[], None]) -> None:
         def follow() -> None:
-            self.lifeline.poll(None)
+            self.stop_pipe.poll(None)
             action()
 
-        threading.Thread(target=follow, name="lifeline", daemon=True).start()
+        threading.Thread(target=follow, name="stop_pipe", daemon=True).start()
 
-    def ring(self) -> None:
-        assert self.bell
-        # A full buffer means that it is ringing already.
+    def wake_other(self) -> None:
+        assert self.wake_socket
+        # A full buffer means that the other process will wake anyway.
         with suppress(OSError):
-            self.bell.send(b"!", socket.MSG_DONTWAIT)
+            self.wake_socket.send(b"!", socket.MSG_DONTWAIT)
 
-    def listen(self, on_ring: Callable[[], None]) -> None:
-        def keep_listening(bell: socket.socket) -> None:
-            while bell.recv(4096):
-                on_ring()
+    def listen(self, on_wake: Callable[[], None]) -> None:
+        def keep_listening(wake_socket: socket.socket) -> None:
+            while wake_socket.recv(4096):
+                on_wake()
 
-        threading.Thread(target=keep_listening, args=(self.bell,), name="bell", daemon=True).start()
+        threading.Thread(
+            target=keep_listening, args=(self.wake_socket,), name="wake", daemon=True
+        ).start()
 
 
 def _exit_if_slow() -> None:

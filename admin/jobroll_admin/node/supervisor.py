@@ -60,18 +60,20 @@ class Supervisor(MPServer):
         self._demo = demo
         self._failure: str | None = None
         self._stopping = threading.Event()
-        self._web_lifeline, self._web_held = SPAWN.Pipe(duplex=False)
-        self._engine_lifeline, self._engine_held = SPAWN.Pipe(duplex=False)
-        self._bells = socket.socketpair()
+        self._web_stop_pipe, self._web_held = SPAWN.Pipe(duplex=False)
+        self._engine_stop_pipe, self._engine_held = SPAWN.Pipe(duplex=False)
+        self._wake_sockets = socket.socketpair()
 
     def run(self, on_ready: Callable[[list[str]], None]) -> None:
         """Serve until SIGTERM or SIGINT. `on_ready` gets notes for the person starting it."""
         _allow_many_files()
         prepared, announce = SPAWN.Pipe(duplex=False)
-        self._keeper = threading.Thread(target=self._keep_engine, args=(announce, on_ready))
-        self._keeper.start()
+        self._engine_monitor = threading.Thread(
+            target=self._monitor_engine, args=(announce, on_ready)
+        )
+        self._engine_monitor.start()
         try:
-            web = Links(self._settings, self._web_lifeline, self._bells[0])
+            web = Links(self._settings, self._web_stop_pipe, self._wake_sockets[0])
             self.serve(target_loader=partial(load_web, web, prepared), wrap_loader=False)
         finally:
             self._release_children()
@@ -89,11 +91,11 @@ class Supervisor(MPServer):
         """The engine first, so that the results of the last runs it sends are still received."""
         self._stopping.set()
         self._engine_held.close()
-        self._keeper.join()
+        self._engine_monitor.join()
         self._web_held.close()
 
-    def _keep_engine(self, announce: Connection, on_ready: Callable[[list[str]], None]) -> None:
-        links = Links(self._settings, self._engine_lifeline, self._bells[1])
+    def _monitor_engine(self, announce: Connection, on_ready: Callable[[list[str]], None]) -> None:
+        links = Links(self._settings, self._engine_stop_pipe, self._wake_sockets[1])
         outcome, report = SPAWN.Pipe(duplex=False)
         engine = SPAWN.Process(target=run_engine, args=(links, report, self._demo))
         engine.start()

@@ -13,7 +13,7 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.tables.registry import registry_events
 from jobroll_admin.errors import Gone
 from jobroll_admin.registry.members import Member
-from jobroll_admin.registry.mirror import Membership, Pool
+from jobroll_admin.registry.mirror import AppMembers, Membership
 from jobroll_admin.watch import Watch
 from jobroll_executor.digest import format_digest
 
@@ -61,8 +61,8 @@ class Feed:
     def listing(self, wanted: Wanted) -> Listing:
         membership = self._ctx.mirror.current()
         apps = {
-            app: [Entry(m.address, m.details.metadata) for m in pool.in_order if m.discoverable]
-            for app, pool in sorted(_pools(membership, wanted).items())
+            app: [Entry(m.address, m.details.metadata) for m in members.in_order if m.discoverable]
+            for app, members in sorted(_wanted_apps(membership, wanted).items())
         }
         listed = {app: entries for app, entries in apps.items() if entries}
         return Listing(membership.revision, _hash(membership, wanted), listed)
@@ -112,12 +112,14 @@ def _metadata(action: str, member: str) -> dict[str, str]:
     return {} if action == "remove" else json.decode(member, type=Member).details.metadata
 
 
-def _pools(membership: Membership, wanted: Wanted) -> dict[str, Pool]:
-    return {app: pool for app, pool in membership.pools.items() if wanted(app)}
+def _wanted_apps(membership: Membership, wanted: Wanted) -> dict[str, AppMembers]:
+    return {app: members for app, members in membership.apps.items() if wanted(app)}
 
 
 def _hash(membership: Membership, wanted: Wanted) -> str:
-    return format_digest(reduce(xor, (p.digest for p in _pools(membership, wanted).values()), 0))
+    return format_digest(
+        reduce(xor, (p.digest for p in _wanted_apps(membership, wanted).values()), 0)
+    )
 
 
 def _differ(old: Membership, new: Membership, wanted: Wanted) -> bool:

@@ -18,16 +18,16 @@ from jobroll_executor.digest import entry_digest
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
-    """One app's members, by address."""
+class AppMembers:
+    """One app's members."""
 
-    members: Mapping[str, Member] = field(default_factory=dict)
+    by_address: Mapping[str, Member] = field(default_factory=dict)
     digest: int = 0
     _able: dict[str | None, tuple[Member, ...]] = field(default_factory=dict)
 
     @cached_property
     def in_order(self) -> tuple[Member, ...]:
-        return tuple(member for _, member in sorted(self.members.items()))
+        return tuple(member for _, member in sorted(self.by_address.items()))
 
     def able_to_run(self, handler: str | None) -> tuple[Member, ...]:
         """None stands for a script."""
@@ -35,18 +35,18 @@ class Pool:
             self._able[handler] = tuple(m for m in self.in_order if m.can_run(handler))
         return self._able[handler]
 
-    def changed(self, changes: Mapping[str, Member | None]) -> "Pool":
-        members, digest = dict(self.members), self.digest
+    def changed(self, changes: Mapping[str, Member | None]) -> "AppMembers":
+        members, digest = dict(self.by_address), self.digest
         for address, new in changes.items():
             for member in (members.pop(address, None), new):
                 if member and member.discoverable:
                     digest ^= entry_digest(member.app, address, member.details.metadata)
             if new:
                 members[address] = new
-        return Pool(members, digest)
+        return AppMembers(members, digest)
 
 
-NO_MEMBERS = Pool()
+NO_MEMBERS = AppMembers()
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +55,14 @@ class Membership:
 
     revision: int = -1
     stamp: int = 0
-    pools: Mapping[str, Pool] = field(default_factory=dict)
+    apps: Mapping[str, AppMembers] = field(default_factory=dict)
 
-    def pool(self, app: str) -> Pool:
-        return self.pools.get(app, NO_MEMBERS)
+    def of(self, app: str) -> AppMembers:
+        return self.apps.get(app, NO_MEMBERS)
 
     def contact(self, app: str, address: str) -> Member:
         """An executor that has deregistered is still there for the runs that it is finishing."""
-        return self.pool(app).members.get(address) or Member(app, address, joined_at=0)
+        return self.of(app).by_address.get(address) or Member(app, address, joined_at=0)
 
     def changed(
         self, revision: int, stamp: int, changes: Iterable[tuple[Key, Member | None]]
@@ -70,8 +70,8 @@ class Membership:
         by_app: defaultdict[str, dict[str, Member | None]] = defaultdict(dict)
         for (app, address), member in changes:
             by_app[app][address] = member
-        pools = {**self.pools, **{app: self.pool(app).changed(c) for app, c in by_app.items()}}
-        return Membership(revision, stamp, {app: p for app, p in pools.items() if p.members})
+        apps = {**self.apps, **{app: self.of(app).changed(c) for app, c in by_app.items()}}
+        return Membership(revision, stamp, {app: p for app, p in apps.items() if p.by_address})
 
 
 class Mirror:

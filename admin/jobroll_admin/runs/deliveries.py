@@ -9,9 +9,9 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.runs import transitions
-from jobroll_admin.runs.ledger import Ledger, in_ledger
-from jobroll_admin.runs.records import ACTIVE, Run
+from jobroll_admin.model.records import ACTIVE, Run
+from jobroll_admin.runs import state_machine as transitions
+from jobroll_admin.runs.unit_of_work import Ledger, in_ledger
 from jobroll_admin.text import storable
 from jobroll_executor.wire import MESSAGE_LIMIT
 

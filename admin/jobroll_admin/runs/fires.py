@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from jobroll_admin.registry.mirror import Pool
-from jobroll_admin.runs.ledger import Ledger
-from jobroll_admin.runs.records import UNSPLIT, Cause, LockedJob, Run
-from jobroll_admin.runs.transitions import end
+from jobroll_admin.model.records import UNSPLIT, Cause, LockedJob, Run
+from jobroll_admin.registry.mirror import AppMembers
+from jobroll_admin.runs.state_machine import end
+from jobroll_admin.runs.unit_of_work import Ledger
 
 # Fires of one job that may wait at once, so that one hung run cannot pile up work without bound.
 WAITING_LIMIT = 10_000
@@ -27,14 +27,14 @@ def new_fire(
     return ledger.add(run)
 
 
-def split(ledger: Ledger, run: Run, pool: Pool) -> list[Run]:
+def split(ledger: Ledger, run: Run, members: AppMembers) -> list[Run]:
     """The fire's runs. A broadcast stays whole while there is nobody to send it to."""
     if run.shard_total != UNSPLIT:
         return [run]
     rules = ledger.jobs[run.job_id].rules
     targets = [run.target] * rules.shards
     if rules.route == "broadcast" and not run.target:
-        targets = [member.address for member in pool.able_to_run(rules.needs)]
+        targets = [member.address for member in members.able_to_run(rules.needs)]
         if not targets:
             return [run]
     run.shard_total = len(targets)

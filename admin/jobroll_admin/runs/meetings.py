@@ -15,7 +15,7 @@ from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_parents
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.runs.records import INHERITED
+from jobroll_admin.model.records import INHERITED
 
 
 class Fire(Struct, gc=False):

@@ -3,12 +3,12 @@
 The fires and the job's next time are written in one transaction, so a crash leaves both or neither.
 """
 
-from jobroll_admin.jobs.rules import Misfire
-from jobroll_admin.jobs.schedule import Schedule
+from jobroll_admin.model.records import Cause, LockedJob, Run
+from jobroll_admin.model.rules import Misfire
+from jobroll_admin.model.schedule import Schedule
 from jobroll_admin.runs.fires import new_fire, skip_if_overfull
-from jobroll_admin.runs.ledger import Ledger
-from jobroll_admin.runs.records import Cause, LockedJob, Run
-from jobroll_admin.runs.transitions import end
+from jobroll_admin.runs.state_machine import end
+from jobroll_admin.runs.unit_of_work import Ledger
 from jobroll_admin.times import time_text
 
 # How many of the newest late fires each misfire policy still runs.

@@ -14,11 +14,11 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among, fetch_rows
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.runs import transitions
-from jobroll_admin.runs.dependants import children_of, fire_children
-from jobroll_admin.runs.ledger import Ledger, in_ledger
+from jobroll_admin.model.records import ACTIVE, RETRIED, Run, State
+from jobroll_admin.runs import state_machine as transitions
+from jobroll_admin.runs.fan_in import children_of, fire_children
 from jobroll_admin.runs.logs import store_logs, store_progress
-from jobroll_admin.runs.records import ACTIVE, RETRIED, Run, State
+from jobroll_admin.runs.unit_of_work import Ledger, in_ledger
 from jobroll_admin.text import LARGEST_INTEGER, storable
 from jobroll_executor.wire import MESSAGE_LIMIT, LogChunk, Progress, Report, Result
 

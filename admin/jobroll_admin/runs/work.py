@@ -6,8 +6,8 @@ from sqlalchemy import Connection, select
 
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import scripts
-from jobroll_admin.jobs.rules import Rules
-from jobroll_admin.runs.records import Run
+from jobroll_admin.model.records import Run
+from jobroll_admin.model.rules import Rules
 from jobroll_executor.wire import Assignment, Script
 
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from jobroll_admin.delivery.xxl_replies import SUCCESS, TIMEOUT, parse_json
 from jobroll_admin.errors import Invalid
-from jobroll_admin.xxl.replies import SUCCESS, TIMEOUT, parse_json
 from jobroll_executor.wire import Result
 
 # The Go executor reports a success whenever its handler returns, even if it was cancelled.

@@ -12,16 +12,15 @@ from typing import Any
 from sqlalchemy import select
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.alerts.channels import ensure_email_channels
-from jobroll_admin.alerts.urls import is_email, split_emails
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.jobs import job_parents, jobs
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.edit import respect_code
-from jobroll_admin.jobs.editor import Editor, edit_jobs
-from jobroll_admin.jobs.queries import Job, load_jobs
-from jobroll_admin.jobs.scripts import add_versions, clean_script, current_scripts
-from jobroll_admin.jobs.spec import JobSpec, parse_spec, patch_spec
+from jobroll_admin.model.channel_urls import is_email, split_emails
+from jobroll_admin.model.spec import JobSpec, parse_spec, patch_spec
+from jobroll_admin.services.alerts.channels import ensure_email_channels
+from jobroll_admin.services.jobs.editor import Editor, edit_jobs, respect_code
+from jobroll_admin.services.jobs.queries import Job, load_jobs
+from jobroll_admin.services.jobs.scripts import add_versions, clean_script, current_scripts
 from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.xxl.jobinfo import JobInfo, info_of, split_ids, with_id
 

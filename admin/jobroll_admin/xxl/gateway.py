@@ -14,8 +14,7 @@ import msgspec
 from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.errors import Invalid, TooLarge
 from jobroll_admin.intake import Intake
-from jobroll_admin.registry.heartbeats import Beat
-from jobroll_admin.registry.registration import read_registration
+from jobroll_admin.registry.heartbeats import Beat, read_registration
 from jobroll_admin.runs.results import Submission
 from jobroll_admin.xxl.callbacks import GO_USER_AGENT, parse_callback
 from jobroll_executor.errors import JobrollError

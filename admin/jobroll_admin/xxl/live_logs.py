@@ -4,9 +4,9 @@ from collections import OrderedDict
 from functools import partial
 
 from jobroll_admin.context import Context
-from jobroll_admin.engine.transport import with_transport
+from jobroll_admin.delivery.transport import with_transport
+from jobroll_admin.model.records import Run
 from jobroll_admin.runs.logs import Log
-from jobroll_admin.runs.records import Run
 from jobroll_admin.xxl.remote_log import fetch_log
 from jobroll_executor.wire import LOG_HEAD
 

@@ -16,11 +16,11 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.runs import run_logs
 from jobroll_admin.db.tables.xxl import log_copies
-from jobroll_admin.engine.transport import Transport, with_transport
+from jobroll_admin.delivery.transport import Transport, with_transport
+from jobroll_admin.model.records import Run
 from jobroll_admin.registry.mirror import Membership
 from jobroll_admin.runs.logs import store_logs
-from jobroll_admin.runs.queries import get_runs
-from jobroll_admin.runs.records import Run
+from jobroll_admin.services.runs.queries import get_runs
 from jobroll_admin.xxl.remote_log import Fetched, fetch_log
 
 BATCH = 20

@@ -5,10 +5,10 @@ from contextlib import suppress
 from math import isqrt
 from typing import NamedTuple
 
-from jobroll_admin.engine.transport import NoAnswer, NotSent, Transport
+from jobroll_admin.delivery.transport import NoAnswer, NotSent, Transport
+from jobroll_admin.delivery.xxl_replies import SUCCESS, parse_reply
+from jobroll_admin.model.records import Run
 from jobroll_admin.registry.members import Member
-from jobroll_admin.runs.records import Run
-from jobroll_admin.xxl.replies import SUCCESS, parse_reply
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.wire import LOG_TAIL
 

@@ -6,11 +6,11 @@ import math
 import time
 from collections.abc import Callable
 
+from jobroll_executor.background import log, repeat, wait_for
+from jobroll_executor.calls.link import REPLY_SECONDS, Link
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.discovery.replica import Change, Delta, Replica, Snapshot
 from jobroll_executor.errors import AdminError, JobrollError
-from jobroll_executor.plumbing.background import log, repeat, wait_for
-from jobroll_executor.plumbing.link import REPLY_SECONDS, Link
 
 WAIT_SECONDS = 10
 

@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
+from jobroll_executor.background import wait_for
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.handlers.runlog import RunLog
-from jobroll_executor.plumbing.background import wait_for
 from jobroll_executor.processes.child import Note
 from jobroll_executor.processes.keeper import fork, serve_spare
 from jobroll_executor.run import Run

@@ -8,8 +8,8 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 
+from jobroll_executor.background import LoopThread
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.plumbing.background import LoopThread
 from jobroll_executor.processes.parent import Processes
 from jobroll_executor.worker.service import Service, Setup
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from jobroll_executor.background import log
+from jobroll_executor.calls.link import Link
 from jobroll_executor.errors import AdminError
-from jobroll_executor.plumbing.background import log
-from jobroll_executor.plumbing.link import Link
 from jobroll_executor.wire import PULL_SCHEME, Declaration, Presence, Registration, Reply
 from jobroll_executor.worker.runner import Runner
 

@@ -13,9 +13,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from jobroll_executor.background import wait_for
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.runlog import RunLog
-from jobroll_executor.plumbing.background import wait_for
 from jobroll_executor.run import Run
 from jobroll_executor.wire import LogChunk, Progress, Report, Result
 from jobroll_executor.worker.spool import Finished, Spool

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from jobroll_executor.calls.link import Link
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.plumbing.link import Link
 from jobroll_executor.wire import Assignment, Pull, Result, Work
 from jobroll_executor.worker.heartbeat import Heartbeat
 from jobroll_executor.worker.outbox import Outbox

@@ -1,8 +1,8 @@
 """Sends a report in the form that the admin understands, past any part that it refuses."""
 
+from jobroll_executor.background import log
+from jobroll_executor.calls.link import Link
 from jobroll_executor.errors import AdminError
-from jobroll_executor.plumbing.background import log
-from jobroll_executor.plumbing.link import Link
 from jobroll_executor.wire import LogChunk, Progress, Reply, Report, Result
 from jobroll_executor.worker.xxl.callback import Callback
 

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from jobroll_executor.background import log
 from jobroll_executor.handlers.handler import as_message
 from jobroll_executor.handlers.runlog import RunLog
-from jobroll_executor.plumbing.background import log
 from jobroll_executor.run import Run
 from jobroll_executor.wire import Assignment, Result, Work
 from jobroll_executor.worker.launcher import Interrupt, Launcher

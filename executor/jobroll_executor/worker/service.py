@@ -14,11 +14,11 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
+from jobroll_executor.background import log, repeat, wait_for
+from jobroll_executor.calls.link import REPLY_SECONDS, Link
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.handlers.handler import Handler
-from jobroll_executor.plumbing.background import log, repeat, wait_for
-from jobroll_executor.plumbing.link import REPLY_SECONDS, Link
 from jobroll_executor.processes.keeper import PATIENCE_SECONDS
 from jobroll_executor.processes.parent import Processes
 from jobroll_executor.wire import APP_HEADER, PULL_SCHEME, TOKEN_HEADER, Presence

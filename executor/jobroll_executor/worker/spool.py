@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from jobroll_executor.plumbing.background import log
+from jobroll_executor.background import log
 from jobroll_executor.wire import LogChunk, Progress, Result
 
 

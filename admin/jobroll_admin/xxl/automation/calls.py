@@ -10,16 +10,16 @@ from flask import Blueprint, request
 from pydantic import AfterValidator, AliasChoices, Field
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.access.sessions import principal_for_session
+from jobroll_admin.delivery.xxl_replies import SUCCESS
 from jobroll_admin.errors import Invalid, NotFound
-from jobroll_admin.jobs.zones import find_zone
-from jobroll_admin.registry.apps import App, list_apps
+from jobroll_admin.model.zones import find_zone
+from jobroll_admin.services.accounts.sessions import principal_for_session
+from jobroll_admin.services.apps import App, list_apps
 from jobroll_admin.text import NAME_LIMIT, storable
 from jobroll_admin.times import to_datetime
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_admin.xxl.jobinfo import Fields, M, parse_fields
-from jobroll_admin.xxl.replies import SUCCESS
 
 Reply = dict[str, Any]
 View = TypeVar("View", bound=Callable[..., Any])

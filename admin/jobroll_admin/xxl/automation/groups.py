@@ -6,8 +6,8 @@ from pydantic import AliasChoices, Field
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.errors import Conflict, Invalid
-from jobroll_admin.registry.apps import App, delete_app, list_apps, save_app
 from jobroll_admin.registry.mirror import Membership
+from jobroll_admin.services.apps import App, delete_app, list_apps, save_app
 from jobroll_admin.web import context
 from jobroll_admin.xxl.automation.calls import (
     Filter,
@@ -96,9 +96,7 @@ def _save(who: Principal, group: Group) -> Reply:
 
 
 def _row(app: App, membership: Membership) -> Reply:
-    addresses = [
-        member.address for member in membership.pool(app.name).in_order if member.takes_work
-    ]
+    addresses = [member.address for member in membership.of(app.name).in_order if member.takes_work]
     return {
         "id": app.id,
         "appname": app.name,

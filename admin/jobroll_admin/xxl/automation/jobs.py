@@ -7,10 +7,10 @@ from flask import request
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.queries import get_job
-from jobroll_admin.jobs.scripts import get_script
-from jobroll_admin.jobs.search import Found, search_jobs
-from jobroll_admin.runs.actions import trigger
+from jobroll_admin.services.jobs.queries import get_job
+from jobroll_admin.services.jobs.scripts import get_script
+from jobroll_admin.services.jobs.search import Found, search_jobs
+from jobroll_admin.services.runs.actions import trigger
 from jobroll_admin.web import context
 from jobroll_admin.xxl import editing
 from jobroll_admin.xxl.automation.calls import (
@@ -127,7 +127,7 @@ def _one_address(who: Principal, job_id: int, listed: list[str]) -> str | None:
     if not listed:
         return None
     spec = get_job(context(), who, job_id).spec
-    members = context().mirror.current().pool(spec.app).in_order
+    members = context().mirror.current().of(spec.app).in_order
     own = {member.address.rstrip("/") for member in members if member.takes_work}
     wanted = {address.rstrip("/") for address in listed}
     if not wanted <= own:

@@ -4,11 +4,11 @@ from flask import Response, jsonify, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from jobroll_admin.access.sessions import SESSION_MS, sign_in, sign_out
+from jobroll_admin.delivery.xxl_replies import FAILURE
 from jobroll_admin.errors import Refusal, Unauthenticated, Unavailable
+from jobroll_admin.services.accounts.sessions import SESSION_MS, sign_in, sign_out
 from jobroll_admin.web import context
 from jobroll_admin.xxl.automation.calls import COOKIE, OLD_COOKIE, Reply, blueprint, call, reply
-from jobroll_admin.xxl.replies import FAILURE
 
 FORM_LIMIT = 64 * 1024
 

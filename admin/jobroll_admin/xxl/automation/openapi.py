@@ -6,14 +6,14 @@ from typing import Any
 from flask import request
 
 from jobroll_admin.access.principal import SYSTEM, Principal
+from jobroll_admin.delivery.xxl_replies import parse_json
 from jobroll_admin.errors import Invalid
-from jobroll_admin.registry.apps import list_apps
+from jobroll_admin.services.apps import list_apps
 from jobroll_admin.web import context
 from jobroll_admin.xxl import editing
 from jobroll_admin.xxl.automation.calls import One, Reply, app_numbered, blueprint, reply
 from jobroll_admin.xxl.automation.jobs import trigger_job
 from jobroll_admin.xxl.jobinfo import JobInfo, parse_fields
-from jobroll_admin.xxl.replies import parse_json
 from jobroll_executor.wire import APP_HEADER, TOKEN_HEADER
 
 BY_ID: dict[str, Callable[..., None]] = {

@@ -5,12 +5,13 @@ from datetime import datetime
 
 from pydantic import Field
 
+from jobroll_admin.delivery.xxl_replies import FAILURE, SUCCESS, TIMEOUT
 from jobroll_admin.errors import Conflict, Invalid
-from jobroll_admin.jobs.queries import Job, get_jobs
-from jobroll_admin.jobs.zones import find_zone
-from jobroll_admin.runs.actions import kill
-from jobroll_admin.runs.queries import list_runs
-from jobroll_admin.runs.records import FAILURES, OPEN, Run, State
+from jobroll_admin.model.records import FAILURES, OPEN, Run, State
+from jobroll_admin.model.zones import find_zone
+from jobroll_admin.services.jobs.queries import Job, get_jobs
+from jobroll_admin.services.runs.actions import kill
+from jobroll_admin.services.runs.queries import list_runs
 from jobroll_admin.text import LARGEST_INTEGER
 from jobroll_admin.times import to_millis
 from jobroll_admin.validation import Id
@@ -30,7 +31,6 @@ from jobroll_admin.xxl.automation.calls import (
     time_of,
 )
 from jobroll_admin.xxl.jobinfo import Fields
-from jobroll_admin.xxl.replies import FAILURE, SUCCESS, TIMEOUT
 
 STATUSES: dict[int, tuple[State, ...]] = {
     1: ("succeeded",),

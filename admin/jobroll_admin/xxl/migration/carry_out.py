@@ -9,8 +9,6 @@ from functools import partial
 from sqlalchemy import select, update
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.access.users import import_user
-from jobroll_admin.alerts.channels import ensure_email_channels
 from jobroll_admin.context import Context
 from jobroll_admin.db.sequences import start_ids_at
 from jobroll_admin.db.sets import among, upsert
@@ -18,8 +16,10 @@ from jobroll_admin.db.tables.jobs import job_parents, jobs
 from jobroll_admin.db.tables.registry import apps
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.db.tables.xxl import imported_jobs
-from jobroll_admin.jobs.editor import Editor, edit_jobs
-from jobroll_admin.jobs.scripts import add_versions
+from jobroll_admin.services.accounts.users import import_user
+from jobroll_admin.services.alerts.channels import ensure_email_channels
+from jobroll_admin.services.jobs.editor import Editor, edit_jobs
+from jobroll_admin.services.jobs.scripts import add_versions
 from jobroll_admin.xxl.migration.groups import write_groups
 from jobroll_admin.xxl.migration.jobs import NewJob
 from jobroll_admin.xxl.migration.plan import TO_RESUME, Plan

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from jobroll_admin.jobs.schedule import build_schedule
-from jobroll_admin.jobs.spec import JobSpec
-from jobroll_admin.jobs.zones import DAY_SECONDS, find_zone, span_at
+from jobroll_admin.model.schedule import build_schedule
+from jobroll_admin.model.spec import JobSpec
+from jobroll_admin.model.zones import DAY_SECONDS, find_zone, span_at
 from jobroll_admin.times import DAY, SECOND
 
 # Long enough for a yearly date to fall on each weekday, and so on the night that clocks change.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from jobroll_admin.jobs.spec import MOST_PARENTS, patch_spec
+from jobroll_admin.model.spec import MOST_PARENTS, patch_spec
 from jobroll_admin.xxl.editing import ended_schedule
 from jobroll_admin.xxl.migration.jobs import NewJob
 

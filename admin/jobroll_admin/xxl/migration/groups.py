@@ -10,9 +10,9 @@ from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps
 from jobroll_admin.errors import Invalid
-from jobroll_admin.jobs.queries import LIVE
 from jobroll_admin.registry.addresses import clean_address
-from jobroll_admin.registry.apps import save_app, set_app_token
+from jobroll_admin.services.apps import save_app, set_app_token
+from jobroll_admin.services.jobs.queries import LIVE
 from jobroll_admin.text import CONTROL, NAME_LIMIT, clean_name
 from jobroll_admin.xxl.jobinfo import split_list
 from jobroll_admin.xxl.migration.report import Report

@@ -11,8 +11,8 @@ from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.xxl import imported_jobs
 from jobroll_admin.errors import Conflict, Invalid
-from jobroll_admin.jobs.queries import LIVE
-from jobroll_admin.jobs.spec import FullName
+from jobroll_admin.model.spec import FullName
+from jobroll_admin.services.jobs.queries import LIVE
 from jobroll_admin.xxl.jobinfo import split_ids, with_id
 from jobroll_admin.xxl.migration.differences import differences_of
 from jobroll_admin.xxl.migration.family import link_jobs

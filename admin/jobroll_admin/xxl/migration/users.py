@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from jobroll_admin.access.passwords import unsalted_kind
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.access.roster import name_key
-from jobroll_admin.access.users import find_user
 from jobroll_admin.context import Context
 from jobroll_admin.db.tables.cluster import audit
 from jobroll_admin.errors import Invalid
+from jobroll_admin.services.accounts.passwords import unsalted_kind
+from jobroll_admin.services.accounts.user_store import name_key
+from jobroll_admin.services.accounts.users import find_user
 from jobroll_admin.text import clean_name
 from jobroll_admin.xxl.jobinfo import split_ids
 from jobroll_admin.xxl.migration.groups import Group

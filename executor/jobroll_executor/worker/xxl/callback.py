@@ -2,8 +2,8 @@
 
 import time
 
+from jobroll_executor.calls.link import Link
 from jobroll_executor.errors import AdminError
-from jobroll_executor.plumbing.link import Link
 from jobroll_executor.wire import Result
 
 _CODES = {"succeeded": 200, "timed_out": 502}

@@ -5,8 +5,8 @@ import contextlib
 import time
 from pathlib import Path
 
-from jobroll_executor.plumbing.background import log
-from jobroll_executor.plumbing.link import Link
+from jobroll_executor.background import log
+from jobroll_executor.calls.link import Link
 from jobroll_executor.worker.spool import write_private
 
 KEEP_SECONDS = 30 * 24 * 3600

@@ -1,1 +1,0 @@
-"""What each driver needs mending. The servers' drivers are imported only if they are used."""

@@ -1,0 +1,1 @@
+"""Getting claimed runs to their executors, and recording what the executors answer."""

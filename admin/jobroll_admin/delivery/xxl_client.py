@@ -1,0 +1,128 @@
+"""Calling XXL-JOB's executors, in every dialect.
+
+None of them runs a job twice at once. They queue the second run instead, where its timeout would
+be miscounted and a kill would hit both. So a run that may find its job busy is sent to be turned
+away in that case, and waits at the admin.
+"""
+
+import re
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from jobroll_admin.context import Context
+from jobroll_admin.delivery.clients import Busy
+from jobroll_admin.delivery.go_executors import GoExecutors
+from jobroll_admin.delivery.transport import NoAnswer, Transport
+from jobroll_admin.delivery.xxl_replies import SUCCESS, Answer, parse_reply
+from jobroll_admin.engine.parcels import Parcel, Recall
+from jobroll_admin.registry.members import Member
+
+OTHER_PATH = {"/run": "/trigger", "/trigger": "/run"}
+# How Java, pyxxl and .NET, and then Go, turn away a run of a job that they are running.
+BUSY = re.compile(r"discard[ _]later|has been discarded|discard!|^There are tasks running", re.I)
+KILLS_REMEMBERED = 50_000
+
+
+class XxlCourier:
+    def __init__(self, ctx: Context, transport: Transport) -> None:
+        self._transport = transport
+        self._patience = ctx.settings.dead_seconds
+        self._go = GoExecutors(ctx, transport)
+        previous = ctx.settings.previous_access_token
+        self._previous_token = previous and ctx.tokens.scope(previous.get_secret_value()).token_id
+        self._paths: dict[str, str] = {}
+        self._killed_at: dict[int, float] = {}
+
+    async def start(self, parcel: Parcel) -> str | None:
+        member, job_id = parcel.member, parcel.run.job_id
+        if self._go.may_be(member) and await self._go.would_confuse(parcel):
+            if parcel.covers:
+                await self._ask(member, "/kill", {"jobId": job_id})
+            raise Busy(f"{member.address} runs a handler only once at a time")
+        answer = await self._send(member, _run_request(parcel))
+        if answer.code == SUCCESS:
+            return None
+        if BUSY.search(answer.message):
+            raise Busy(f"{member.address} is still running this job")
+        return f"{member.address} refused it: {answer.message}"
+
+    async def stop(self, recall: Recall) -> bool:
+        member, run = recall
+        answer = await self._ask(member, "/kill", {"jobId": run.job_id})
+        if answer and answer.code == SUCCESS:
+            if len(self._killed_at) > KILLS_REMEMBERED:
+                self._killed_at.clear()
+            self._killed_at.setdefault(run.id, time.monotonic())
+        # Go says that it is idle at once, and only its result shows that the handler has returned.
+        if await self._go.is_go(member):
+            return False
+        # DotXxlJob says that it is busy for ever, so in the end its word on the kill must do.
+        waited = time.monotonic() - self._killed_at.get(run.id, time.monotonic())
+        return bool(await self.is_idle(member, run.job_id)) or waited > self._patience
+
+    async def is_well(self, member: Member) -> bool:
+        answer = await self._ask(member, "/beat", {})
+        return answer is not None and answer.code == SUCCESS
+
+    async def is_idle(self, member: Member, job_id: int) -> bool | None:
+        answer = await self._ask(member, "/idleBeat", {"jobId": job_id})
+        if answer is None or answer.is_about_the_call:
+            return None
+        return answer.code == SUCCESS
+
+    async def _send(self, member: Member, request: dict[str, Any]) -> Answer:
+        """Only a heartbeat tells the dialect, so a hand-entered address may need a second try."""
+        usual = "/trigger" if member.details.names_app else "/run"
+        path = self._paths.get(member.address, usual)
+        answer = await self._offer(member, path, request)
+        if answer.is_unknown_path:
+            second = await self._offer(member, OTHER_PATH[path], request)
+            if not second.is_unknown_path:
+                self._paths[member.address] = OTHER_PATH[path]
+                return second
+        return answer
+
+    async def _offer(self, member: Member, path: str, request: dict[str, Any]) -> Answer:
+        if (answer := await self._ask(member, path, request)) is None:
+            raise NoAnswer(f"{member.address} gave an answer that makes no sense")
+        return answer
+
+    async def _ask(self, member: Member, path: str, request: object) -> Answer | None:
+        status, body = await self._transport.post(member, path, request)
+        if (answer := parse_reply(status, body)) is None:
+            return None
+        if answer.code == SUCCESS:
+            self._go.note_success(member, body)
+        elif self._previous_token and answer.is_wrong_token and not member.details.token_id:
+            # During a rotation, only a heartbeat tells which of the two tokens an executor has.
+            details = replace(member.details, token_id=self._previous_token)
+            return await self._ask(replace(member, details=details), path, request)
+        return answer
+
+
+def _run_request(parcel: Parcel) -> dict[str, Any]:
+    """Exactly these twelve keys and no nulls: older pyxxl fails on anything else."""
+    work, script = parcel.assignment, parcel.assignment.script
+    if parcel.covers:
+        strategy = "COVER_EARLY"
+    elif parcel.overlap == "allow" or (work.shard_total > 1 and parcel.route != "broadcast"):
+        strategy = "DISCARD_LATER"
+    else:
+        # A result can come a moment before its executor counts the job as idle.
+        strategy = "SERIAL_EXECUTION"
+    return {
+        "jobId": work.job_id,
+        "executorHandler": work.handler,
+        "executorParams": work.params,
+        "executorBlockStrategy": strategy,
+        "executorTimeout": work.timeout,
+        "logId": work.id,
+        "logDateTime": parcel.run.started_at,
+        "glueType": script.language if script else "BEAN",
+        "glueSource": script.source if script else "",
+        "glueUpdatetime": script.updated_at if script else 0,
+        "broadcastIndex": work.shard_index,
+        "broadcastTotal": work.shard_total,
+    }

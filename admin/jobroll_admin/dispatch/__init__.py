@@ -1,0 +1,1 @@
+"""Deciding which runs start now, and on which executors."""

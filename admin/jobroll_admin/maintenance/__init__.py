@@ -1,0 +1,1 @@
+"""The periodic chores: finding lost runs, and deleting what has expired."""

@@ -1,0 +1,1 @@
+"""What a job, a fire and a run are. Nothing here touches the database or the network."""

@@ -1,0 +1,207 @@
+"""A job as people define it, checked the same way for every edge."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, date, datetime
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from jobroll_admin.errors import Invalid
+from jobroll_admin.model.cron import CRON_LIMIT
+from jobroll_admin.model.rules import Misfire, Overlap, Route
+from jobroll_admin.model.schedule import Schedule, build_schedule
+from jobroll_admin.model.zones import find_zone
+from jobroll_admin.text import NAME_LIMIT, UNSTORABLE, clean_name
+from jobroll_admin.validation import Id, explain
+
+PARAMS_LIMIT = 65_536
+MOST_RETRIES = 100
+MOST_PARENTS = 100
+MOST_CHANNELS = 20
+YEAR_SECONDS = 366 * 86400
+SCHEDULE_KINDS = ("cron", "every", "at")
+SCHEDULE_FIELDS = (*SCHEDULE_KINDS, "timezone", "starts_at", "ends_at", "exclude_dates")
+PARENT_FIELDS = ("after", "after_any")
+
+FullName = tuple[str, str]
+"""An app, and a job's name in it."""
+
+
+def clean_params(params: str) -> str:
+    if len(params) > PARAMS_LIMIT:
+        raise Invalid(f"params must be at most {PARAMS_LIMIT:,} characters; got {len(params):,}.")
+    return require_storable(params, "params")
+
+
+def require_storable(text: str, field: str) -> str:
+    if UNSTORABLE.search(text):
+        raise Invalid(f"{field} must not contain NUL or half of a surrogate pair.")
+    return text
+
+
+def _name(value: str, info: ValidationInfo) -> str:
+    return clean_name(value, info.field_name or "It")
+
+
+def _text(value: str, info: ValidationInfo) -> str:
+    return require_storable(value.strip(), info.field_name or "It")
+
+
+def _any_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise Invalid(f"must be a number; got {str(value).lower()}.")
+    return value
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1970 < moment.year < 9999:
+        raise Invalid(f"the year must be from 1971 to 9998; got {moment.year}.")
+    return moment.astimezone(UTC)
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+Name = Annotated[str, Field(min_length=1), AfterValidator(_name)]
+Text = Annotated[str, AfterValidator(_text)]
+Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+NUMBER = BeforeValidator(_no_boolean)
+Seconds = Annotated[int, Field(ge=0, le=YEAR_SECONDS), NUMBER]
+Period = Annotated[int, Field(ge=1, le=10 * YEAR_SECONDS), NUMBER]
+Parent = Annotated[Id, Field(strict=True)] | Annotated[Text, Field(max_length=2 * NAME_LIMIT + 1)]
+Parents = Annotated[list[Parent], Field(max_length=MOST_PARENTS), AfterValidator(_distinct)]
+Zone = Annotated[str, Field(max_length=NAME_LIMIT), AfterValidator(lambda z: find_zone(z).key)]
+
+
+class JobSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    app: Name
+    """The group of executors that runs it. An unknown app is created."""
+    name: Name
+    """Unique in its app."""
+    handler: Name
+    description: Annotated[Text, Field(max_length=2000)] = ""
+    enabled: bool = True
+
+    cron: Annotated[Text, Field(max_length=CRON_LIMIT)] | None = None
+    """Five fields are Unix cron; six or seven are Quartz."""
+    every: Period | None = None
+    """Seconds between due times, counted from `starts_at` or else from the Unix epoch."""
+    at: Moment | None = None
+    """One due time."""
+    timezone: Zone | None = None
+    """An IANA name. If absent, the admin's setting is stored."""
+    starts_at: Moment | None = None
+    ends_at: Moment | None = None
+    exclude_dates: Annotated[list[date], Field(max_length=5000), AfterValidator(_distinct)] = []
+    """Days, in the job's zone, on which nothing is due."""
+    jitter: Seconds = 0
+    """Start up to this many seconds after each due time, by the same amount every time."""
+
+    params: Annotated[str, AfterValidator(clean_params)] = ""
+    route: Annotated[Route, BeforeValidator(_any_case)] = "round"
+    shards: Annotated[int, Field(ge=1, le=1000), NUMBER] = 1
+    overlap: Annotated[Overlap, BeforeValidator(_any_case)] = "queue"
+    """What a fire does when an earlier run of the same shard has not ended."""
+    misfire: Annotated[Misfire, BeforeValidator(_any_case)] = "once"
+    """How many of the fires that are more than `grace` late still run."""
+    grace: Seconds = 60
+    timeout: Seconds = 0
+    """0 is none."""
+    retries: Annotated[int, Field(ge=0, le=MOST_RETRIES), NUMBER] = 0
+    retry_delay: Annotated[float, Field(ge=0, le=YEAR_SECONDS), NUMBER] = 1
+    """Seconds before the first retry."""
+    retry_backoff: Annotated[float, Field(ge=1, le=100), NUMBER] = 1
+    """What each further retry multiplies the delay by."""
+
+    after: Parents = []
+    """Fire when all of these have succeeded: ids, names in this app, or `app/name`."""
+    after_any: Parents = []
+    """Fire once, when the first of these has succeeded."""
+
+    owner: Annotated[Text, Field(max_length=NAME_LIMIT)] = ""
+    """Who to ask."""
+    notify: Annotated[list[Name], Field(max_length=MOST_CHANNELS), AfterValidator(_distinct)] = []
+    """Names of alert channels."""
+    expect_success_within: Period | None = None
+    """Seconds without a success before an alert."""
+    retention_days: Annotated[int, Field(ge=1, le=36500), NUMBER] | None = None
+    """How long its runs are kept. If absent, the admin's setting applies."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given = [kind for kind in SCHEDULE_KINDS if getattr(self, kind) is not None]
+        if len(given) > 1:
+            raise Invalid(f"Give at most one of cron, every and at; got {' and '.join(given)}.")
+        if self.after and self.after_any:
+            raise Invalid("Give after or after_any, not both.")
+        if self.route == "broadcast" and self.shards > 1:
+            raise Invalid("shards cannot go with the broadcast route: it makes one per executor.")
+        if self.starts_at and self.ends_at and self.ends_at < self.starts_at:
+            raise Invalid("ends_at must not be before starts_at.")
+        self.schedule()
+        return self
+
+    def schedule(self) -> Schedule | None:
+        fields = {name: getattr(self, name) for name in SCHEDULE_FIELDS}
+        fields["timezone"] = self.timezone or "UTC"
+        return build_schedule(**fields)
+
+    @property
+    def parents(self) -> list[int | str]:
+        return self.after or self.after_any
+
+    @property
+    def parents_field(self) -> str:
+        return "after" if self.after else "after_any"
+
+    @property
+    def full_name(self) -> FullName:
+        return self.app, self.name
+
+    def with_parents(self, parents: Iterable[int | str]) -> Self:
+        """The same job, with its parents referred to in another way."""
+        if not self.parents:
+            return self
+        return self.model_copy(update={self.parents_field: _distinct(parents)})
+
+
+def parse_spec(fields: Mapping[str, Any]) -> JobSpec:
+    """A field that is null takes its default."""
+    known = JobSpec.model_fields
+    given = {name: v for name, v in fields.items() if v is not None or name not in known}
+    try:
+        return JobSpec.model_validate(given)
+    except ValidationError as error:
+        raise Invalid(explain(error, known)) from None
+
+
+def patch_spec(spec: JobSpec, fields: Mapping[str, Any]) -> JobSpec:
+    """Naming one kind of schedule replaces the other, as naming one kind of parents does."""
+    kept = spec.model_dump()
+    for rivals in (SCHEDULE_KINDS, PARENT_FIELDS):
+        if any(fields.get(name) for name in rivals):
+            kept |= dict.fromkeys(rivals)
+    return parse_spec({**kept, **fields})
+
+
+def differences(old: JobSpec, new: JobSpec) -> dict[str, tuple[Any, Any]]:
+    """Each changed field with its old and new value, as JSON would have them."""
+    was, now = old.model_dump(mode="json"), new.model_dump(mode="json")
+    return {name: (was[name], value) for name, value in now.items() if value != was[name]}

@@ -1,0 +1,1 @@
+"""Users, their sessions and API tokens, and signing in."""

@@ -1,0 +1,68 @@
+"""Moving the failures and recoveries that the work recorded into the outbox."""
+
+from collections import Counter
+
+from sqlalchemy import Connection, delete, func, select
+
+from jobroll_admin.context import Context
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.db.tables.runs import incidents, runs
+from jobroll_admin.services.alerts.audience import load_audiences
+from jobroll_admin.services.alerts.outbox import Event, add_events, with_alerts_lock
+from jobroll_admin.text import storable
+
+BATCH = 2000
+POLL_SECONDS = 1
+# Between full batches, so that results get their turn at SQLite's one writer.
+REST_SECONDS = 0.05
+MESSAGE_LIMIT = 200
+OUTCOMES = {
+    "failed": "failed",
+    "timed_out": "timed out",
+    "lost": "was lost",
+    "missed": "was missed",
+    "succeeded": "succeeded",
+}
+
+
+def collect(ctx: Context) -> float:
+    """Returns the seconds until the next pass."""
+    with ctx.db.read() as conn:
+        if conn.scalar(select(func.min(incidents.c.id))) is None:
+            return POLL_SECONDS
+    taken = with_alerts_lock(ctx, lambda conn: _collect(conn, ctx.db.now()))
+    return REST_SECONDS if taken == BATCH else POLL_SECONDS
+
+
+def _collect(conn: Connection, now: int) -> int:
+    # A job's incidents are written under its lock, so their ids are in the order of events.
+    rows = conn.execute(select(incidents).order_by(incidents.c.id).limit(BATCH)).all()
+    failures = [row for row in rows if row.state != "succeeded"]
+    counts = Counter(row.job_id for row in failures)
+    latest = {row.job_id: row for row in rows}
+    shown = latest | {row.job_id: row for row in failures}
+    of_runs = select(runs.c.id, func.substr(runs.c.message, 1, MESSAGE_LIMIT + 1)).where(
+        among(runs.c.id, [row.run_id for row in shown.values()])
+    )
+    messages = {id: storable(text, MESSAGE_LIMIT) for id, text in conn.execute(of_runs)}
+    events = []
+    for job_id, job in load_audiences(conn, among(jobs.c.id, list(latest))).items():
+        run_id, state = shown[job_id].run_id, shown[job_id].state
+        said = f": {messages[run_id]}" if counts[job_id] and messages.get(run_id) else "."
+        events.append(
+            Event(
+                channels=job.notify,
+                kind="runs",
+                subject=str(job_id),
+                app=job.app,
+                name=job.name,
+                detail=job.with_owner(f"Run {run_id} {OUTCOMES[state]}{said}"),
+                path=f"/runs/{run_id}",
+                count=counts[job_id],
+                over=latest[job_id].state == "succeeded",
+            )
+        )
+    add_events(conn, now, events)
+    conn.execute(delete(incidents).where(among(incidents.c.id, [row.id for row in rows])))
+    return len(rows)

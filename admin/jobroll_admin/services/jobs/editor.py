@@ -1,0 +1,319 @@
+"""Writing job definitions, any number in one transaction.
+
+Editors take turns across the cluster, which settles races over names and the graph of parents.
+Each also locks the jobs it changes, so a fire falls cleanly before an edit or after it.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, delete, select
+
+from jobroll_admin.access import audit
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.context import Context
+from jobroll_admin.db.database import take_lock
+from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
+from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
+from jobroll_admin.errors import Conflict, Invalid
+from jobroll_admin.model.records import LockedJob
+from jobroll_admin.model.rules import Rules, RulesCache, parse_rules
+from jobroll_admin.model.spec import (
+    PARENT_FIELDS,
+    SCHEDULE_FIELDS,
+    FullName,
+    JobSpec,
+    differences,
+    patch_spec,
+)
+from jobroll_admin.runs.planner import plan_all
+from jobroll_admin.runs.state_machine import JOB_DELETED, end
+from jobroll_admin.runs.unit_of_work import Ledger
+from jobroll_admin.services.apps import ensure_apps
+from jobroll_admin.services.jobs.parents import check_graph, ids_by_name, with_parent_ids
+from jobroll_admin.services.jobs.queries import Job, load_jobs
+from jobroll_admin.times import time_text
+
+T = TypeVar("T")
+
+# The columns that repeat parts of the definition.
+REPEATED = ("app", "name", "handler", "enabled", "retention_days", "expect_success_within")
+NEW_JOB = {
+    "version": 1,
+    "deleted": 0,
+    "last_due": 0,
+    "queued": 0,
+    "retrying": 0,
+    "turn": 0,
+    "failing_shard": 0,
+}
+
+
+@dataclass(frozen=True)
+class Saved:
+    id: int
+    spec: JobSpec
+    """As stored: with its time zone filled in, and its parents as ids."""
+    created: bool
+    changes: dict[str, tuple[Any, Any]]
+
+
+def edit_jobs(
+    ctx: Context, who: Principal, work: Callable[["Editor"], T], *, dry_run: bool = False
+) -> T:
+    """All of `work` takes effect, or none of it. A dry run does everything but commit."""
+
+    def transact(conn: Connection) -> T:
+        take_lock(conn, "jobs")
+        result = work(Editor(conn, ctx, who))
+        if dry_run:
+            conn.rollback()
+        return result
+
+    result = ctx.db.write(transact)
+    ctx.wake()
+    return result
+
+
+class Editor:
+    """Checks that `who` may see what it reads and edit what it writes."""
+
+    def __init__(self, conn: Connection, ctx: Context, who: Principal) -> None:
+        self.conn = conn
+        self.ctx = ctx
+        self.who = who
+
+    def get(self, ids: Sequence[int]) -> list[Job]:
+        found = {job.id: job for job in load_jobs(self.conn, among(jobs.c.id, ids))}
+        for id in ids:
+            self.who.require_on("viewer", found[id].spec.app if id in found else None, f"job {id}")
+        return [found[id] for id in dict.fromkeys(ids)]
+
+    def find(self, names: Collection[FullName]) -> dict[FullName, Job]:
+        ids = list(ids_by_name(self.conn, self.who, names).values())
+        return {job.spec.full_name: job for job in load_jobs(self.conn, among(jobs.c.id, ids))}
+
+    def save(
+        self, edits: Sequence[tuple[Job | None, JobSpec]], kept_ids: Sequence[int] = ()
+    ) -> list[Saved]:
+        """Each edit is a job as it stands, or None to create one, and what it should become.
+
+        An import gives `kept_ids`, one for each new job, having moved the sequence past them.
+        """
+        for job, spec in edits:
+            self._authorize(job, spec)
+        self._check_names(edits)
+        now, zone = self.ctx.db.now(), self.ctx.settings.timezone
+        specs = [s if s.timezone else s.model_copy(update={"timezone": zone}) for _, s in edits]
+        olds = [job for job, _ in edits]
+        ensure_apps(self.conn, now, {spec.app for spec in specs})
+        new = [spec for job, spec in zip(olds, specs, strict=True) if not job]
+        new_ids = iter(self._insert(new, now, kept_ids))
+        ids = [job.id if job else next(new_ids) for job in olds]
+        specs = with_parent_ids(self.conn, self.who, list(zip(ids, olds, specs, strict=True)))
+        saved = [
+            Saved(id, spec, not job, differences(job.spec, spec) if job else {})
+            for id, job, spec in zip(ids, olds, specs, strict=True)
+        ]
+        self._update([each for each in saved if each.changes], now)
+        self._link(saved, now)
+        audit.record(
+            self.conn,
+            now,
+            self.who,
+            map(_audit_action, (s for s in saved if s.created or s.changes)),
+        )
+        return saved
+
+    def delete(self, doomed: Sequence[Job]) -> None:
+        """Their runs stay until they are pruned, and those that are running go on to their end."""
+        ids = [job.id for job in doomed]
+        for job in doomed:
+            self.who.require("editor", job.spec.app)
+        links = select(job_parents).where(among(job_parents.c.parent_id, ids))
+        for parent, child in self.conn.execute(links):
+            if child not in ids:
+                raise Conflict(f"Job {child} runs after job {parent}. Change or delete it first.")
+        ledger = self._ledger()
+        for locked in ledger.lock(ids):
+            retime(ledger, locked, None)
+        ledger.flush()
+        rows = [(job.id, job.id, False, None, None) for job in doomed]
+        columns = ["deleted", "enabled", "failing_run", "expect_success_within"]
+        update_rows(self.conn, jobs, columns, rows)
+        self._unlink(ids)
+        actions = [audit.Action("job.delete", j.spec.name, j.spec.app, j.id) for j in doomed]
+        audit.record(self.conn, ledger.now, self.who, actions)
+
+    def _authorize(self, job: Job | None, spec: JobSpec) -> None:
+        changed = differences(job.spec, spec).keys() if job else None
+        self.who.require("operator" if changed == {"enabled"} else "editor", spec.app)
+        if job and job.spec.app != spec.app:
+            self.who.require("editor", job.spec.app)
+            if job.script_id:
+                self.who.require_admin()
+
+    def _check_names(self, edits: Sequence[tuple[Job | None, JobSpec]]) -> None:
+        taken = ids_by_name(self.conn, self.who, [spec.full_name for _, spec in edits])
+        seen = set()
+        for job, spec in edits:
+            name = spec.full_name
+            if name in seen:
+                raise Invalid(f"name: the job {spec.name} of the app {spec.app} is given twice.")
+            if name in taken and (job is None or job.id != taken[name]):
+                raise Conflict(f"name: the app {spec.app} already has a job named {spec.name}.")
+            seen.add(name)
+
+    def _insert(self, specs: Sequence[JobSpec], now: int, ids: Sequence[int]) -> Sequence[int]:
+        columns = ["spec", *REPEATED, "created_at", "updated_at", "next_at", "wake_at", *NEW_JOB]
+        rows = [
+            (*_definition(spec), now, now, *first_times(spec, now), *NEW_JOB.values())
+            for spec in specs
+        ]
+        if not ids:
+            return insert_rows(self.conn, jobs, columns, rows)
+        rows = [(id, *row) for id, row in zip(ids, rows, strict=True)]
+        insert_rows(self.conn, jobs, ["id", *columns], rows)
+        return ids
+
+    def _update(self, changed: Sequence[Saved], now: int) -> None:
+        ledger = self._ledger()
+        specs = {each.id: each.spec for each in changed}
+        for locked in ledger.lock(specs):
+            retime(ledger, locked, specs[locked.id])
+        ledger.flush()
+        rows = [(id, *_definition(spec), now) for id, spec in specs.items()]
+        update_rows(self.conn, jobs, ["spec", *REPEATED, "updated_at"], rows)
+        moved = [(each.id, True) for each in changed if "app" in each.changes]
+        update_rows(self.conn, jobs, ["moved"], moved)
+
+    def _link(self, saved: Sequence[Saved], now: int) -> None:
+        born = [each for each in saved if each.created and each.spec.parents]
+        moved = [each for each in saved if each.changes.keys() & PARENT_FIELDS]
+        update_rows(self.conn, jobs, ["spec"], [(s.id, s.spec.model_dump_json()) for s in born])
+        self._unlink([each.id for each in moved])
+        links = [{"parent_id": p, "job_id": s.id} for s in born + moved for p in s.spec.parents]
+        upsert(self.conn, job_parents, links)
+        retimed = [each for each in saved if each.changes.keys() & SCHEDULE_FIELDS]
+        if touched := {each.id for each in born + moved + retimed}:
+            check_graph(self.conn, self.who, now, touched)
+
+    def _unlink(self, ids: list[int]) -> None:
+        for table in (job_parents, job_waits) if ids else ():
+            self.conn.execute(delete(table).where(among(table.c.job_id, ids)))
+
+    def _ledger(self) -> Ledger:
+        # The shared cache must never learn a version that may yet be rolled back.
+        return Ledger(self.conn, self.ctx, RulesCache())
+
+
+def _definition(spec: JobSpec) -> tuple[Any, ...]:
+    return spec.model_dump_json(), *(getattr(spec, name) for name in REPEATED)
+
+
+def _audit_action(saved: Saved) -> audit.Action:
+    action = "job.create" if saved.created else "job.edit"
+    if saved.changes.keys() == {"enabled"}:
+        action = "job.resume" if saved.spec.enabled else "job.pause"
+    return audit.Action(action, saved.spec.name, saved.spec.app, saved.id, saved.changes)
+
+
+def create_jobs(ctx: Context, who: Principal, specs: Sequence[JobSpec]) -> list[int]:
+    saved = edit_jobs(ctx, who, lambda editor: editor.save([(None, spec) for spec in specs]))
+    return [each.id for each in saved]
+
+
+def patch_job(
+    ctx: Context, who: Principal, job_id: int, fields: Mapping[str, Any], version: int | None = None
+) -> Job:
+    """Change only these fields. With `version`, refuse if anyone has edited the job since."""
+
+    def patch(editor: Editor) -> Job:
+        [job] = editor.get([job_id])
+        who.require("editor", job.spec.app)
+        if version not in (None, job.version):
+            raise Conflict(
+                f"version: someone has changed this job since version {version}. "
+                f"Read version {job.version} and make your change again."
+            )
+        [saved] = editor.save([(job, patch_spec(job.spec, fields))])
+        respect_code(editor, job, saved.changes)
+        return editor.get([job_id])[0]
+
+    return edit_jobs(ctx, who, patch)
+
+
+def set_enabled(ctx: Context, who: Principal, job_ids: Sequence[int], enabled: bool) -> list[Job]:
+    """Pause or resume. Resuming never catches up."""
+
+    def switch(editor: Editor) -> list[Job]:
+        found = editor.get(job_ids)
+        for job in found:
+            who.require("operator", job.spec.app)
+        other = [job for job in found if job.spec.enabled != enabled]
+        editor.save([(job, job.spec.model_copy(update={"enabled": enabled})) for job in other])
+        return editor.get(job_ids)
+
+    return edit_jobs(ctx, who, switch)
+
+
+def delete_jobs(ctx: Context, who: Principal, job_ids: Sequence[int]) -> None:
+    edit_jobs(ctx, who, lambda editor: editor.delete(editor.get(job_ids)))
+
+
+def respect_code(editor: Editor, job: Job, changed: Collection[str]) -> None:
+    """Refuse a change that the next deploy would silently undo."""
+    owned = [name for name in job.code_fields if name in changed]
+    if owned and not job.left_code(editor.ctx.mirror.current(editor.conn)):
+        raise Conflict(
+            f"{owned[0]} of {job.spec.name} is set in its worker's code. Change it there."
+        )
+
+
+def first_times(spec: JobSpec, now: int) -> tuple[int | None, int | None]:
+    """A new job's first due time, and when the engine should wake for it."""
+    rules = _rules(spec)
+    next_at = _next_at(rules, now, last_due=0, new_at=True)
+    return next_at, None if next_at is None else next_at + rules.delay
+
+
+def retime(ledger: Ledger, job: LockedJob, spec: JobSpec | None) -> None:
+    """Move a job on to its next version: `spec`, or None if it is being deleted."""
+    plan_all(ledger, job)
+    old, new = job.rules, _rules(spec) if spec else None
+    job.version += 1
+    job.wake(ledger.now)
+    if new is None:
+        job.next_at = None
+        _skip_waiting(ledger, job, JOB_DELETED, all_causes=True)
+    elif any(getattr(old, name) != getattr(new, name) for name in (*SCHEDULE_FIELDS, "enabled")):
+        job.next_at = _next_at(new, ledger.now, job.last_due, new_at=new.at != old.at)
+        if old.enabled and not new.enabled:
+            _skip_waiting(ledger, job, "The job was paused before this run started.")
+
+
+def _next_at(rules: Rules, now: int, last_due: int, *, new_at: bool) -> int | None:
+    if not (rules.enabled and rules.schedule):
+        return None
+    if not (rules.at and new_at):
+        return rules.schedule.next_after(max(now, last_due))
+    # A one-off time that has just passed is late, not void: the misfire policy decides.
+    next_at = rules.schedule.next_after(last_due)
+    if next_at is None and last_due:
+        raise Invalid(f"at must be after the job's last due time, {time_text(last_due)}.")
+    return next_at
+
+
+def _skip_waiting(ledger: Ledger, job: LockedJob, why: str, *, all_causes: bool = False) -> None:
+    """A pause stops what the schedule and the parents began, but not what a person asked for."""
+    if job.queued:
+        ledger.flush()
+        for run in ledger.find(job, ["queued"]):
+            if all_causes or run.triggered_by in ("schedule", "catch-up", "parents"):
+                end(ledger, run, "skipped", why)
+
+
+def _rules(spec: JobSpec) -> Rules:
+    # Parents may still be names, and have no bearing on due times.
+    return parse_rules(spec.model_copy(update={"after": [], "after_any": []}).model_dump_json())

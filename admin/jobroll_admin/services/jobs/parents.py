@@ -1,0 +1,137 @@
+"""A job's parents: finding them by name, and refusing cycles and parents that could never meet."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import combinations, product
+
+from sqlalchemy import Column, Connection, select
+
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.jobs import job_parents, jobs
+from jobroll_admin.db.tables.registry import apps
+from jobroll_admin.errors import Invalid
+from jobroll_admin.model.spec import SCHEDULE_FIELDS, FullName, JobSpec
+from jobroll_admin.services.jobs.queries import LIVE, Job, load_jobs
+
+Graph = Mapping[int, Collection[int]]
+
+
+def ids_by_name(
+    conn: Connection, who: Principal, names: Collection[FullName]
+) -> dict[FullName, int]:
+    """Those that exist and that `who` may see."""
+    query = select(jobs.c.app, jobs.c.name, jobs.c.id).where(
+        LIVE,
+        who.sees(jobs.c.app),
+        among(jobs.c.app, {app for app, _ in names}),
+        among(jobs.c.name, {name for _, name in names}),
+    )
+    wanted = set(names)
+    return {(app, name): id for app, name, id in conn.execute(query) if (app, name) in wanted}
+
+
+def with_parent_ids(
+    conn: Connection, who: Principal, edits: Sequence[tuple[int, Job | None, JobSpec]]
+) -> list[JobSpec]:
+    """Each edit is a job's id, the job as it was, and its new spec. They may name each other."""
+    references = {(spec.app, parent) for _, _, spec in edits for parent in spec.parents}
+    if not references:
+        return [spec for _, _, spec in edits]
+    app_names = set(conn.scalars(select(apps.c.name)))
+    readings = {
+        (app, p): _readings(app, p, app_names) for app, p in references if isinstance(p, str)
+    }
+    named = ids_by_name(conn, who, [name for names in readings.values() for name in names])
+    named |= {spec.full_name: id for id, _, spec in edits}
+    numbered = among(jobs.c.id, [parent for _, parent in references if isinstance(parent, int)])
+    visible = set(conn.scalars(select(jobs.c.id).where(LIVE, numbered, who.sees(jobs.c.app))))
+
+    def id_of(parent: int | str, old: Job | None, spec: JobSpec) -> int:
+        if isinstance(parent, str):
+            for name in readings[spec.app, parent]:
+                if name in named:
+                    return named[name]
+        elif parent in visible or (old and parent in old.spec.parents):
+            return parent
+        raise Invalid(f"{spec.parents_field}: there is no job {parent} for {spec.name} to follow.")
+
+    return [spec.with_parents(id_of(p, old, spec) for p in spec.parents) for _, old, spec in edits]
+
+
+def _readings(app: str, reference: str, app_names: Collection[str]) -> list[FullName]:
+    """A name in the same app, or else `app/name`, where either part may itself have a slash."""
+    cuts = (slash.start() for slash in re.finditer("/", reference))
+    elsewhere = [(reference[:c], reference[c + 1 :]) for c in cuts if reference[:c] in app_names]
+    return [(app, reference), *elsewhere]
+
+
+def check_graph(conn: Connection, who: Principal, now: int, changed: Collection[int]) -> None:
+    """Check the stored graph, wherever the parents or schedules of these jobs bear on it."""
+    parent_id, child_id = job_parents.c.parent_id, job_parents.c.job_id
+    downstream = _reach(_load_links(conn, parent_id, child_id, changed), changed)
+    parents = _load_links(conn, child_id, parent_id, downstream)
+    affected = downstream & parents.keys()
+    involved = _reach(parents, affected)
+    specs = {job.id: job.spec for job in load_jobs(conn, among(jobs.c.id, involved))}
+
+    def name(job_id: int) -> str:
+        spec = specs[job_id]
+        return spec.name if who.can("viewer", spec.app) else f"job {job_id}"
+
+    try:
+        TopologicalSorter({job_id: parents[job_id] for job_id in affected}).prepare()
+    except CycleError as cycle:
+        raise Invalid(
+            f"after would make a cycle: {' -> '.join(map(name, cycle.args[1]))}."
+        ) from None
+    for job_id in sorted(affected):
+        if len(specs[job_id].after) < 2:
+            continue
+        origins = {parent: _reach(parents, [parent]) for parent in parents[job_id]}
+        for one, other in combinations(sorted(origins), 2):
+            if not _could_meet(specs, origins[one], origins[other], now):
+                raise Invalid(
+                    f"after: {name(job_id)} would never fire, because its parents {name(one)} and "
+                    f"{name(other)} share no root and are never due at the same time. Give them "
+                    "a common due time (`jobroll apply` changes several jobs at once), or use "
+                    "after_any."
+                )
+
+
+def _load_links(
+    conn: Connection, near: Column[int], far: Column[int], start: Collection[int]
+) -> Graph:
+    """Every link that can be reached from `start`, in one direction."""
+    graph: defaultdict[int, list[int]] = defaultdict(list)
+    asked, edge = set(start), set(start)
+    while edge:
+        links = conn.execute(select(near, far).where(among(near, edge))).all()
+        for one, other in links:
+            graph[one].append(other)
+        edge = {other for _, other in links} - asked
+        asked |= edge
+    return graph
+
+
+def _could_meet(specs: Mapping[int, JobSpec], one: set[int], other: set[int], now: int) -> bool:
+    if one & other:
+        return True
+    for first, second in product((specs[id] for id in one), (specs[id] for id in other)):
+        a, b = first.schedule(), second.schedule()
+        # Identical schedules that have run out still meet in a backfill.
+        same = all(getattr(first, field) == getattr(second, field) for field in SCHEDULE_FIELDS)
+        if a and b and (same or a.can_meet(b, now)):
+            return True
+    return False
+
+
+def _reach(graph: Graph, start: Collection[int]) -> set[int]:
+    reached, frontier = set(start), list(start)
+    while frontier:
+        new = set(graph.get(frontier.pop(), ())) - reached
+        reached |= new
+        frontier += new
+    return reached

@@ -1,0 +1,151 @@
+"""Reading jobs."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct, json
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
+
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.context import Context
+from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
+from jobroll_admin.db.planning import unforeseen
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.jobs import job_waits, jobs
+from jobroll_admin.model.spec import JobSpec
+from jobroll_admin.registry.mirror import Membership
+
+Status = Literal["enabled", "paused", "failing", "starved"]
+
+# For someone who may see more apps than this, a query for each costs more than a walk of all jobs.
+MANY_APPS = 50
+
+LIVE = jobs.c.deleted == 0
+STATUSES: dict[Status, ColumnElement[bool]] = {
+    "enabled": jobs.c.enabled.is_(True),
+    "paused": jobs.c.enabled.is_(False),
+    "failing": jobs.c.failing_run.is_not(None),
+    "starved": jobs.c.starved_at.is_not(None),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    spec: JobSpec
+    """With its time zone filled in, and its parents as ids."""
+    version: int
+    created_at: int
+    updated_at: int
+    next_at: int | None
+    queued: int
+    starved_at: int | None
+    failing_run: int | None
+    script_id: int | None
+    code_fields: tuple[str, ...]
+    """The fields that a worker's code sets, if it was declared in code."""
+    code_started_at: int | None
+
+    def left_code(self, membership: Membership) -> bool:
+        """It was declared in code, and none of the workers that are now up declares it."""
+        members = membership.of(self.spec.app).by_address.values()
+        workers = [member.details for member in members if member.details.boot]
+        declared = any(self.spec.name in worker.jobs for worker in workers)
+        return bool(self.code_fields and workers) and not declared
+
+
+class Wait(Struct):
+    """A fire that some of a job's parents have succeeded for, but not all."""
+
+    scheduled_at: int
+    since: int
+    root_key: str
+    parents: list[int]
+    """Those that are still missing."""
+
+
+def load_jobs(conn: Connection, *where: ColumnElement[bool]) -> list[Job]:
+    query = select(jobs).where(LIVE, *where).order_by(jobs.c.id)
+    return [_job(row) for row in conn.execute(query)]
+
+
+def get_job(ctx: Context, who: Principal, job_id: int) -> Job:
+    with ctx.db.read() as conn:
+        found = load_jobs(conn, jobs.c.id == job_id)
+    who.require_on("viewer", found[0].spec.app if found else None, f"job {job_id}")
+    return found[0]
+
+
+def get_jobs(ctx: Context, who: Principal, ids: Collection[int]) -> dict[int, Job]:
+    """Those of them that exist and that `who` may see."""
+    with ctx.db.read() as conn:
+        return {j.id: j for j in load_jobs(conn, among(jobs.c.id, ids), who.sees(jobs.c.app))}
+
+
+def list_jobs(
+    ctx: Context,
+    who: Principal,
+    *,
+    app: str | None = None,
+    name: str | None = None,
+    search: str | None = None,
+    status: Status | None = None,
+    cursor: int | None = None,
+    limit: int = DEFAULT_LIMIT,
+) -> Page[Job]:
+    """`search` is part of a name or a handler, in any letter case."""
+    where = [LIVE]
+    if app is not None:
+        where.append(jobs.c.app == app)
+    if name is not None:
+        where.append(jobs.c.name == name)
+    if search:
+        in_name = jobs.c.name.icontains(search, autoescape=True)
+        where.append(in_name | jobs.c.handler.icontains(search, autoescape=True))
+    if status:
+        where.append(STATUSES[status])
+    if app is None and not who.sees_all and len(who.grants) <= MANY_APPS:
+        where = [among(jobs.c.id, _newest_of_apps(ctx, who.grants, where, cursor, limit + 1))]
+    return read_page(ctx.db, select(jobs).where(who.sees(jobs.c.app), *where), _job, cursor, limit)
+
+
+def list_waits(ctx: Context, job: Job, limit: int = 20) -> list[Wait]:
+    query = select(job_waits).where(job_waits.c.job_id == job.id)
+    with ctx.db.read() as conn:
+        rows = conn.execute(query.order_by(job_waits.c.since.desc()).limit(limit))
+        return [Wait(r.scheduled_at, r.since, r.root_key, json.decode(r.parents)) for r in rows]
+
+
+def _newest_of_apps(
+    ctx: Context,
+    apps: Collection[str],
+    where: list[ColumnElement[bool]],
+    cursor: int | None,
+    count: int,
+) -> list[int]:
+    """Asked about several apps at once, a planner walks every newer job of the other apps."""
+    of_app = jobs.c.app == unforeseen(bindparam("app", type_=jobs.c.app.type))
+    query = select(jobs.c.id).where(of_app, *where).order_by(jobs.c.id.desc()).limit(count)
+    if cursor is not None:
+        query = query.where(jobs.c.id < cursor)
+    with ctx.db.read() as conn:
+        ids = [id for app in apps for id in conn.scalars(query, {"app": app})]
+    return sorted(ids)[-count:]
+
+
+def _job(row: Row[*tuple[Any, ...]]) -> Job:
+    return Job(
+        id=row.id,
+        spec=JobSpec.model_validate_json(row.spec),
+        version=row.version,
+        created_at=row.created_at,
+        updated_at=row.updated_at,
+        next_at=row.next_at,
+        queued=row.queued,
+        starved_at=row.starved_at,
+        failing_run=row.failing_run,
+        script_id=row.script_id,
+        code_fields=tuple(json.decode(row.code_fields or "[]")),
+        code_started_at=row.code_started_at,
+    )

@@ -1,0 +1,1 @@
+"""Starting, stopping and reading runs on behalf of a person or a program."""

@@ -1,0 +1,42 @@
+"""A run's log, whichever kind of executor ran it.
+
+Ours send their logs to the admin. Other people's keep them, so those are read live, unless the run
+went wrong and a copy has been made.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.context import Context
+from jobroll_admin.model.records import OPEN, Run
+from jobroll_admin.runs.logs import Log, load_log
+from jobroll_admin.services.runs.queries import get_run
+
+
+class LogView(Log):
+    done: bool
+    """The run has ended, so nothing more will come."""
+    problem: str | None = None
+    """Why the executor that holds the log did not give it."""
+
+
+@dataclass(frozen=True)
+class LogReader:
+    ctx: Context
+    read_live: Callable[[Run, int], tuple[Log, str | None]]
+    """Asks a run's executor for its log from an offset. Returns what came, and any problem."""
+
+    def read(self, who: Principal, run_id: int, offset: int = 0) -> LogView:
+        # The run is read first, so a log that is called done is whole.
+        run = get_run(self.ctx, who, run_id)
+        foreign = run.started_at is not None and not run.boot
+        with self.ctx.db.read() as conn:
+            log, problem = load_log(conn, run_id, offset), None
+            copied = foreign and bool(log.head or load_log(conn, run_id).head)
+        # A copy made while the run was lost is out of date if it has succeeded after all.
+        if foreign and (not copied or run.state == "succeeded"):
+            live, trouble = self.read_live(run, offset)
+            if not (trouble and copied):
+                log, problem = live, trouble
+        return LogView(log.head, log.tail, log.offset, run.state not in OPEN, problem)

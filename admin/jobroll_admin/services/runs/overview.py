@@ -1,0 +1,85 @@
+"""Many runs at a glance, from counters and indexes alone."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, func, select, union_all
+
+from jobroll_admin.access.principal import Principal
+from jobroll_admin.context import Context
+from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.tables.runs import run_counts, runs
+from jobroll_admin.model.records import OPEN, STATES, Run, State
+from jobroll_admin.services.runs.queries import get_runs, runs_of_fire
+from jobroll_admin.times import HOUR
+
+# Which of its shards speaks for a fire: the one that most needs a person.
+URGENCY: tuple[State, ...] = (
+    *("failed", "timed_out", "lost", "missed", "killed"),
+    *("running", "sending", "queued", "skipped", "succeeded"),
+)
+
+# Built once, since a page asks it for every job it lists, and building costs more than running.
+_NEWEST = (
+    select(runs.c.id, runs.c.state)
+    .with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
+    .where(runs.c.job_id == bindparam("job_id"))
+    .order_by(runs.c.id.desc())
+)
+_NEWEST_BY_STATE = union_all(
+    *(
+        select(_NEWEST.where(runs.c.state == state).limit(bindparam("count")).subquery())
+        for state in STATES
+    )
+)
+
+
+class Mark(NamedTuple):
+    id: int
+    state: State
+
+
+def counts_by_hour(ctx: Context, who: Principal, hours: int) -> dict[int, Counter[State]]:
+    """How many runs ended in each state in each of the last hours, this one included."""
+    last = ctx.db.now() // HOUR * HOUR
+    counts: dict[int, Counter[State]] = {last - n * HOUR: Counter() for n in range(hours)[::-1]}
+    table = run_counts.c
+    query = select(table.hour, table.state, func.sum(table["count"]))
+    query = query.where(table.hour.between(min(counts), last), who.sees(table.app))
+    with ctx.db.read() as conn:
+        for hour, state, count in conn.execute(query.group_by(table.hour, table.state)):
+            counts[hour][state] = int(count)
+    return counts
+
+
+def count_open(ctx: Context, who: Principal) -> Counter[State]:
+    query = select(runs.c.state, func.count()).where(runs.c.state.in_(OPEN), who.sees(runs.c.app))
+    with ctx.db.read() as conn:
+        return Counter(dict(conn.execute(query.group_by(runs.c.state)).all()))
+
+
+def latest_marks(ctx: Context, job_ids: Iterable[int], count: int) -> dict[int, list[Mark]]:
+    """The newest runs of each job, oldest first."""
+    with ctx.db.read() as conn:
+        found = {
+            id: sorted(map(tuple, conn.execute(_NEWEST_BY_STATE, {"job_id": id, "count": count})))
+            for id in job_ids
+        }
+    return {id: [Mark(*row) for row in rows[-count:]] for id, rows in found.items()}
+
+
+def latest_fires(ctx: Context, who: Principal, job_ids: Collection[int]) -> dict[int, Run]:
+    """For each job that has fired, the run that speaks for its latest fire."""
+    newest = [mark.id for marks in latest_marks(ctx, job_ids, 1).values() for mark in marks]
+    keys = {run.job_id: run.fire_key for run in get_runs(ctx, who, newest)}
+    found = runs_of_fire(ctx, who, keys, set(keys.values()))
+    shards = last_attempts(run for run in found if run.fire_key == keys[run.job_id])
+    return {run.job_id: run for run in reversed(shards)}
+
+
+def last_attempts(some: Iterable[Run]) -> list[Run]:
+    """Each shard as it now stands, the most urgent first."""
+    in_order = sorted(some, key=lambda run: run.attempt)
+    last = {(run.job_id, run.fire_key, run.shard): run for run in in_order}
+    return sorted(last.values(), key=lambda run: (URGENCY.index(run.state), run.shard))

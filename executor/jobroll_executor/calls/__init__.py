@@ -1,0 +1,1 @@
+"""Calling the admin, from asyncio or from blocking code."""

@@ -1,1 +1,0 @@
-"""Calling the admin, with asyncio (`link`) or blocking (`rest`), and working in the background."""
