@@ -35,7 +35,7 @@ from jobroll_admin.db.tables.registry import (
     registry_state,
 )
 from jobroll_admin.db.tables.runs import run_counts, run_logs, run_progress, runs, trigger_keys
-from jobroll_admin.model.records import OPEN, RETRIED, STATES, State
+from jobroll_admin.model.records import ENDED, RETRIED, State
 from jobroll_admin.services.runs.queries import first_id_at
 from jobroll_admin.times import DAY
 
@@ -45,7 +45,6 @@ REST = 2
 AUDIT_DAYS = 366
 DEPARTURE_DAYS = 7
 BATCH = 500
-ENDED = [state for state in STATES if state not in OPEN]
 RESULTS: tuple[State, ...] = ("succeeded", *RETRIED, "killed")
 
 

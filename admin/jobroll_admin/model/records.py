@@ -33,6 +33,7 @@ Doubt = Literal["disowned", "unreachable"]
 STATES: tuple[State, ...] = get_args(State)
 ACTIVE: tuple[State, ...] = ("sending", "running")
 OPEN: tuple[State, ...] = ("queued", *ACTIVE)
+ENDED = tuple(state for state in STATES if state not in OPEN)
 RETRIED: tuple[State, ...] = ("failed", "timed_out", "lost")
 FAILURES: tuple[State, ...] = (*RETRIED, "missed")
 

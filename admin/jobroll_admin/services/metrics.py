@@ -22,8 +22,7 @@ from jobroll_admin.db.tables.alerts import metric_totals
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.maintenance.pruner import ENDED
-from jobroll_admin.model.records import ACTIVE
+from jobroll_admin.model.records import ACTIVE, ENDED
 from jobroll_admin.runs.totals import BUCKETS, SUM
 from jobroll_admin.services.alerts.channels import list_stuck
 from jobroll_admin.services.nodes import list_nodes
