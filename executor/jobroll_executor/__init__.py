@@ -2,7 +2,7 @@
 
 Public: the names below, `errors`, `client` with the `replies` it returns, and `testing`.
 Shared with the admin: `wire`, `replies`, `digest` and `credentials`.
-The subpackages are internal. `worker` sets out the way of a run, from arrival to result.
+The subpackages are internal. `worker` sets out the path of a run, from arrival to result.
 """
 
 from jobroll_executor.discovery.replica import Change

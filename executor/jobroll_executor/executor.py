@@ -14,7 +14,7 @@ from jobroll_executor.worker.declaration import declare_job
 from jobroll_executor.worker.options import Options, checked_name
 
 if TYPE_CHECKING:
-    from jobroll_executor.worker.boot import Boot
+    from jobroll_executor.worker.lifecycle import ServiceThread
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -66,12 +66,12 @@ class Executor:
         self._admin, self._token, self._context = admin, token, context
         self._handlers: dict[str, Handler] = {}
         self._jobs: dict[str, dict[str, Any]] = {}
-        self._boot: Boot | None = None
+        self._service: ServiceThread | None = None
 
     @property
     def address(self) -> str | None:
         """The address under which it is registered, while it runs."""
-        return boot.address if (boot := self._running_boot()) else None
+        return service.address if (service := self._running_service()) else None
 
     @overload
     def handler(self, function: F, /) -> F: ...
@@ -104,38 +104,38 @@ class Executor:
 
     def serve(self) -> None:
         """Work until SIGTERM or Ctrl-C. Raises if the admin refuses the token or jobs."""
-        from jobroll_executor.worker.boot import as_main_program
+        from jobroll_executor.worker.lifecycle import as_main_program
 
-        with as_main_program(self._running_boot) as signalled:
-            boot = self._start(None)
+        with as_main_program(self._running_service) as signalled:
+            service = self._start(None)
             try:
-                boot.raise_if_refused()
-                while not (signalled.is_set() or boot.stopped.wait(WATCH_SECONDS)):
+                service.raise_if_refused()
+                while not (signalled.is_set() or service.stopped.wait(WATCH_SECONDS)):
                     pass
             finally:
-                boot.stop(exiting=threading.current_thread() is threading.main_thread())
+                service.stop(exiting=threading.current_thread() is threading.main_thread())
 
     async def serve_async(self) -> None:
         """As `serve`, but async handlers share the caller's loop, and so must not block."""
-        from jobroll_executor.worker.boot import as_main_program
+        from jobroll_executor.worker.lifecycle import as_main_program
 
-        with as_main_program(self._running_boot) as signalled:
-            boot = await asyncio.to_thread(self._start, asyncio.get_running_loop())
+        with as_main_program(self._running_service) as signalled:
+            service = await asyncio.to_thread(self._start, asyncio.get_running_loop())
             try:
-                boot.raise_if_refused()
-                while not (signalled.is_set() or boot.stopped.is_set()):
+                service.raise_if_refused()
+                while not (signalled.is_set() or service.stopped.is_set()):
                     await asyncio.sleep(WATCH_SECONDS)
             finally:
-                await asyncio.to_thread(boot.stop, exiting=signalled.is_set())
+                await asyncio.to_thread(service.stop, exiting=signalled.is_set())
 
     def start(self) -> None:
         """Work in background threads. Trouble with the admin is logged and retried, not raised."""
         self._start(None)
 
     def stop(self) -> None:
-        """Deregister, and wait up to `grace` seconds for the runs in hand."""
-        if boot := self._running_boot():
-            boot.stop(exiting=False)
+        """Deregister, and wait up to `grace` seconds for the runs that have started."""
+        if service := self._running_service():
+            service.stop(exiting=False)
 
     def __enter__(self) -> Self:
         self.start()
@@ -153,7 +153,7 @@ class Executor:
         await asyncio.to_thread(self.stop)
 
     def _add(self, handler: Handler, fields: dict[str, Any]) -> None:
-        if self._running_boot():
+        if self._running_service():
             raise JobrollError(f"Register handler {handler.name!r} before the executor starts.")
         known = self._handlers.setdefault(handler.name, handler)
         if known.function != handler.function:
@@ -164,21 +164,27 @@ class Executor:
             if self._jobs.setdefault(job["name"], job) != job:
                 raise JobrollError(f"Two jobs are named {job['name']!r}. Give one another name=.")
 
-    def _running_boot(self) -> "Boot | None":
-        boot = self._boot
+    def _running_service(self) -> "ServiceThread | None":
+        service = self._service
         # A forked child inherits the object, but none of its threads.
-        return boot if boot and boot.pid == os.getpid() and not boot.stopped.is_set() else None
+        return (
+            service
+            if service and service.pid == os.getpid() and not service.stopped.is_set()
+            else None
+        )
 
-    def _start(self, shared_loop: asyncio.AbstractEventLoop | None) -> "Boot":
+    def _start(self, shared_loop: asyncio.AbstractEventLoop | None) -> "ServiceThread":
         # Imported late: the HTTP library alone takes longer than the rest of the package.
-        from jobroll_executor.worker.boot import Boot
+        from jobroll_executor.worker.lifecycle import ServiceThread
         from jobroll_executor.worker.service import Setup
 
-        if boot := self._running_boot():
-            return boot
+        if service := self._running_service():
+            return service
         for handler in self._handlers.values():
             handler.arguments  # noqa: B018 - a signature that cannot be filled fails the start
         access = find_admin("access_token", self._admin, self._token)
         jobs = list(self._jobs.values())
-        self._boot = Boot(Setup(self._options, access, self._handlers, jobs, shared_loop))
-        return self._boot
+        self._service = ServiceThread(
+            Setup(self._options, access, self._handlers, jobs, shared_loop)
+        )
+        return self._service

@@ -37,7 +37,7 @@ class Run:
         """Show in the console how far the run has got. Cheap enough to call for every item."""
         if not (0 <= done <= _LARGEST_COUNT and 0 <= total <= _LARGEST_COUNT):
             raise ValueError(f"progress takes two counts of 0 or more; got {done!r} of {total!r}")
-        self.last_progress = Progress(self.id, int(done), int(total))
+        self.last_progress = Progress(self.id, int(done), int(total), self._assignment.claim)
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self._assignment.handler}, attempt {self.attempt}>"

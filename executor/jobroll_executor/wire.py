@@ -36,6 +36,10 @@ RESULT_LIMIT = 1024 * 1024
 LOG_HEAD = 1_000_000
 LOG_TAIL = 100_000
 PULL_SCHEME = "pull://"
+ANY_CLAIM = 0
+
+RunKey = tuple[int, int]
+"""A run's id and claim. The id alone is not enough, since a restored database reuses ids."""
 
 
 class Message(Struct, omit_defaults=True):
@@ -113,6 +117,10 @@ class Assignment(Message):
     trace: str = ""
     """The W3C `traceparent` of the trigger that began its fire."""
 
+    @property
+    def key(self) -> RunKey:
+        return self.id, self.claim
+
 
 class Stop(Message):
     """A request to end a run, repeated until its result arrives.
@@ -122,7 +130,11 @@ class Stop(Message):
 
     id: int
     outcome: Literal["killed", "timed_out"]
-    claim: int = 0
+    claim: int = ANY_CLAIM
+
+    @property
+    def key(self) -> RunKey:
+        return self.id, self.claim
 
 
 class Work(Message):
@@ -147,10 +159,10 @@ class Pull(Message):
     app: str
     address: str
     boot: str
-    runs: list[tuple[int, int]] = []
+    runs: list[RunKey] = []
     """The id and claim of each run it holds. These are not sent again."""
     stopping: list[int] = []
-    """Runs whose Stop it has received."""
+    """Runs whose Stop it has received. If `runs` has an id twice, this means the later claim."""
     wait: float = 25
 
 
@@ -166,6 +178,10 @@ class Result(Message):
     """Seconds, if the handler chose its own retry delay."""
     value: str | None = None
     """What the handler returned, as JSON text of at most RESULT_LIMIT bytes."""
+
+    @property
+    def key(self) -> RunKey:
+        return self.id, self.claim
 
 
 class LogChunk(Message):

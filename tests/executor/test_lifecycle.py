@@ -42,12 +42,12 @@ def test_a_handler_in_its_own_process_logs_is_cancelled_and_crashes_alone(admin,
     wait_for(lambda: all(has_ended(member.pid) for member in family))
 
 
-def test_runs_still_get_processes_after_their_template_or_its_spare_is_killed(
+def test_runs_still_get_processes_after_the_fork_server_or_its_supervisor_is_killed(
     admin, on, start_worker
 ):
-    (spare,) = psutil.Process(start_worker(admin).ready().process.pid).children()
-    (template,) = wait_for(spare.children)
-    for victim in template, spare:
+    (supervisor,) = psutil.Process(start_worker(admin).ready().process.pid).children()
+    (fork_server,) = wait_for(supervisor.children)
+    for victim in fork_server, supervisor:
         victim.kill()
         wait_for(lambda: has_ended(victim.pid))  # noqa: B023
         assert on.ending(on.trigger("isolated", '{"word": "hi"}'))[0] == "succeeded"

@@ -1,10 +1,12 @@
 """Results on their way to the admin: on disk, and past a refusal."""
 
 import asyncio
+import hashlib
+import json
 import stat
 
 from jobroll_executor.errors import AdminError
-from jobroll_executor.wire import LogChunk, Report, Result
+from jobroll_executor.wire import LogChunk, Progress, Report, Result
 from jobroll_executor.worker.outbox import Outbox
 from jobroll_executor.worker.reporter import Reporter
 from jobroll_executor.worker.spool import Spool, state_folder
@@ -20,7 +22,7 @@ def start_worker(delivered, boot, app="billing", admins=ADMINS):
 
 
 def test_the_next_start_delivers_what_any_worker_of_its_app_and_admin_left():
-    async def scene():
+    async def scenario():
         delivered = []
         workers = [start_worker(delivered, boot) for boot in "ab"]
         for run_id, worker in enumerate(workers * 2):
@@ -33,20 +35,40 @@ def test_the_next_start_delivers_what_any_worker_of_its_app_and_admin_left():
 
         assert start_worker(delivered, "c", app="search").results() == []
         assert start_worker(delivered, "d", admins=["http://staging"]).results() == []
-        heir = start_worker(delivered, "e", admins=["http://b", "http://c"])
-        assert not heir.leftovers_delivered.is_set()
-        await heir.deliver_next()
+        successor = start_worker(delivered, "e", admins=["http://b", "http://c"])
+        assert not successor.recovered_delivered.is_set()
+        await successor.deliver_next()
         assert delivered == [0, 1, 2, 3]
-        assert heir.leftovers_delivered.is_set()
+        assert successor.recovered_delivered.is_set()
         assert [path.name for path in folder.iterdir()] == ["0-damaged.json"]
 
         await workers[0].deliver_next()
         assert workers[0].results() == []
 
-    asyncio.run(scene())
+    asyncio.run(scenario())
 
 
-class ChoosyLink:
+def test_a_file_written_by_release_0_1_is_delivered():
+    admin = hashlib.sha256(b"http://a").hexdigest()
+    run = {
+        "result": {"id": 7, "outcome": "failed", "message": "boom", "claim": 5, "retry": False},
+        "logs": [{"id": 7, "offset": 0, "text": "hello\n"}],
+        "progress": {"id": 7, "done": 1, "total": 2},
+    }
+    (folder := state_folder("billing")).mkdir(parents=True)
+    (folder / "1-abc.json").write_text(json.dumps({"admins": [admin], "runs": [run]}))
+    reports = []
+
+    async def send(report):
+        reports.append(report)
+
+    asyncio.run(Outbox(send, Spool("billing", ADMINS, "new")).deliver_next())
+    result = Result(7, "failed", "boom", claim=5, retry=False)
+    assert reports == [Report([result], [LogChunk(7, 0, "hello\n", 5)], [Progress(7, 1, 2, 5)])]
+    assert list(folder.iterdir()) == []
+
+
+class SizeLimitedLink:
     """Stands for a proxy that refuses any body with the word `huge` in it."""
 
     is_jobroll = True
@@ -61,7 +83,7 @@ class ChoosyLink:
 
 
 def test_a_refused_report_loses_only_the_text_at_fault():
-    link = ChoosyLink()
+    link = SizeLimitedLink()
     results = [Result(1, "succeeded", "fine"), Result(2, "failed", "huge", retry=False)]
     logs = [LogChunk(1, 0, "huge"), LogChunk(1, 4, "rest")]
     asyncio.run(Reporter(link).send(Report(results, logs)))

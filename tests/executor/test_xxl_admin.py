@@ -60,7 +60,7 @@ class XxlCalls(BaseHTTPRequestHandler):
         code = self.server.code
         self.server.paths.append(path := self.path.removeprefix("/xxl-job-admin/api/"))
         if path == "registry":
-            self.server.address = body["registryValue"]
+            self.server.address, self.server.presence = body["registryValue"], body["jobroll"]
         elif path == "callback":
             try:
                 self.server.take_results(body)
@@ -112,6 +112,7 @@ def test_each_release_gets_results_in_its_own_form_and_no_jobroll_call(xxl):
     assert xxl.call("beat")["code"] == xxl.run(1, "hold", "x")["code"] == 200
     assert xxl.result(1) == (200, "x")
     xxl.executor.stop()
+    assert xxl.presence["slots"] == 32
     assert set(xxl.paths) == {"registry", "callback", "registryRemove"}
 
 

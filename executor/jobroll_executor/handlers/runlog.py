@@ -19,8 +19,9 @@ class RunLog:
     A chunk of the head never changes once it is made, so repeats may arrive in any order.
     """
 
-    def __init__(self, run_id: int) -> None:
+    def __init__(self, run_id: int, claim: int = 0) -> None:
         self._run_id = run_id
+        self._claim = claim
         # Reentrant, because a finalizer or a signal handler may print in the middle of a write.
         self._lock = threading.RLock()
         self._written = 0
@@ -62,12 +63,15 @@ class RunLog:
         room = max(0, LOG_HEAD - offset)
         head = storable(text[:room])
         for start in range(0, len(head), CHUNK_LIMIT):
-            chunk = LogChunk(self._run_id, offset + start, head[start : start + CHUNK_LIMIT])
+            chunk = self._chunk(offset + start, head[start : start + CHUNK_LIMIT])
             self._head.append(chunk)
             self._unsent[chunk.offset] = chunk
         if len(text) > room:
             self._tail = (self._tail + storable(text[room:][-LOG_TAIL:]))[-LOG_TAIL:]
-            self._unsent[LOG_HEAD] = LogChunk(self._run_id, LOG_HEAD, self._marked_tail())
+            self._unsent[LOG_HEAD] = self._chunk(LOG_HEAD, self._marked_tail())
+
+    def _chunk(self, offset: int, text: str) -> LogChunk:
+        return LogChunk(self._run_id, offset, text, self._claim)
 
     def _marked_tail(self) -> str:
         cut = self._fresh_from - LOG_HEAD - LOG_TAIL

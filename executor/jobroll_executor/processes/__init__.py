@@ -1,12 +1,13 @@
 """Runs in processes of their own, for `process=True` and scripts.
 
-    worker ── spare ── template ── keeper ── the run, leading a process group of its own
+    worker ── supervisor ── fork server ── run monitor ── the run, leading its own process group
 
-The template is forked when the executor starts, so a run inherits the application as it stood
+The fork server is forked when the executor starts, so a run inherits the application as it stood
 then, and none of the locks or connections that the worker's threads have taken since. For the
-same reason the worker cannot replace a template that was killed, so a spare copy does. A keeper
-watches one run. It ends the run's group when the worker hangs up, which also happens when the
-worker dies. The run and then its keeper write JSON lines to the worker.
+same reason the worker cannot replace a fork server that was killed, so the supervisor, an idle
+copy from the same moment, does. A run monitor watches one run. It ends the run's process group
+when the worker closes their socket, which also happens when the worker dies. The run and then its
+monitor write JSON lines to that socket.
 
-`parent` runs in the worker, `child` in the run, and `keeper` in the three between them.
+`parent` runs in the worker, `child` in the run, and `fork_server` in the three between them.
 """

@@ -1,4 +1,4 @@
-"""What a run does in a process of its own: its output, its handler and its notes to the worker."""
+"""What a run does in a process of its own: redirect output, call the handler, report back."""
 
 import asyncio
 import contextlib
@@ -23,16 +23,16 @@ from jobroll_executor.wire import Progress, Result
 PROGRESS_SECONDS = 0.25
 
 
-class Note(msgspec.Struct, omit_defaults=True):
+class Update(msgspec.Struct, omit_defaults=True):
     progress: Progress | None = None
     result: Result | None = None
     exit_code: int | None = None
 
 
-def send_note(channel: socket.socket, note: Note) -> None:
+def send_update(channel: socket.socket, update: Update) -> None:
     # The first newline ends whatever a killed run left half written.
     with contextlib.suppress(OSError):
-        channel.sendall(b"\n" + msgspec.json.encode(note) + b"\n")
+        channel.sendall(b"\n" + msgspec.json.encode(update) + b"\n")
 
 
 class _Console(io.TextIOWrapper):
@@ -80,7 +80,7 @@ def call_handler(handler: Handler, run: Run, channel: socket.socket) -> None:
             time.sleep(PROGRESS_SECONDS)
             if run.last_progress:
                 with sending:
-                    send_note(channel, Note(run.last_progress))
+                    send_update(channel, Update(run.last_progress))
 
     capture_every_thread(write)
     faulthandler.enable(2)  # A crash leaves a traceback in the log.
@@ -94,7 +94,7 @@ def call_handler(handler: Handler, run: Run, channel: socket.socket) -> None:
         # The signal may not be the worker's, and a handler that heeds it has not done its work.
         result = Result(run.id, "failed", as_message(f"It got SIGTERM. {result.message}".rstrip()))
     with sending:
-        send_note(channel, Note(run.last_progress, result))
+        send_update(channel, Update(run.last_progress, result))
 
 
 async def _call_async(handler: Handler, run: Run, write: Write) -> Result:

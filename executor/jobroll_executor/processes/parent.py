@@ -14,8 +14,8 @@ from jobroll_executor.background import wait_for
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.handlers.runlog import RunLog
-from jobroll_executor.processes.child import Note
-from jobroll_executor.processes.keeper import fork, serve_spare
+from jobroll_executor.processes.child import Update
+from jobroll_executor.processes.fork_server import fork, supervise
 from jobroll_executor.run import Run
 from jobroll_executor.wire import BODY_LIMIT, Assignment, Result
 
@@ -25,18 +25,18 @@ LAST_OUTPUT_SECONDS = 1
 
 class Processes:
     def __init__(self, handlers: Mapping[str, Handler]) -> None:
-        """Fork the template. Call this before the executor starts threads or opens its port."""
+        """Start the fork server. Call this before the executor starts threads or opens its port."""
         if not hasattr(os, "fork"):
             raise JobrollError("process=True and scripts=True need Linux, macOS or another Unix.")
         self._requests, theirs = socket.socketpair()
         self._tasks: set[asyncio.Task[None]] = set()
 
-        def spare() -> None:
+        def supervisor() -> None:
             self._requests.close()
-            serve_spare(theirs, handlers)
+            supervise(theirs, handlers)
 
         with theirs:
-            self._spare = fork(spare)
+            self._supervisor = fork(supervisor)
 
     def launch(
         self, assignment: Assignment, run: Run, log: RunLog, done: Callable[[Result], None]
@@ -60,7 +60,7 @@ class Processes:
         with self._requests, contextlib.suppress(OSError):
             # Closing alone would go unnoticed if a later fork holds a copy of the socket.
             self._requests.shutdown(socket.SHUT_RDWR)
-            os.waitpid(self._spare, 0)
+            os.waitpid(self._supervisor, 0)
 
     async def _execute(
         self, assignment: Assignment, run: Run, log: RunLog, stop: asyncio.Event
@@ -68,7 +68,7 @@ class Processes:
         async with contextlib.AsyncExitStack() as stack:
             channel, theirs = socket.socketpair()
             with theirs:
-                notes, commands = await asyncio.open_connection(sock=channel, limit=BODY_LIMIT)
+                updates, commands = await asyncio.open_connection(sock=channel, limit=BODY_LIMIT)
                 stack.callback(commands.close)
                 reading, writing = os.pipe()
                 with os.fdopen(writing, "wb"):
@@ -84,7 +84,7 @@ class Processes:
                 commands.write_eof()
 
             stack.callback(asyncio.create_task(hang_up_to_stop()).cancel)
-            result, exit_code = await _read_notes(notes, run)
+            result, exit_code = await _read_updates(updates, run)
             await wait_for(output.closed, LAST_OUTPUT_SECONDS)
         if result:
             return result
@@ -107,15 +107,15 @@ class _Output(asyncio.Protocol):
         self.closed.set()
 
 
-async def _read_notes(lines: asyncio.StreamReader, run: Run) -> tuple[Result | None, int | None]:
+async def _read_updates(lines: asyncio.StreamReader, run: Run) -> tuple[Result | None, int | None]:
     result = None
     async for line in lines:
         with contextlib.suppress(ValueError):  # Blank, or cut short by a kill.
-            note = msgspec.json.decode(line, type=Note)
-            run.last_progress = note.progress or run.last_progress
-            result = note.result or result
-            if note.exit_code is not None:
-                return result, note.exit_code
+            update = msgspec.json.decode(line, type=Update)
+            run.last_progress = update.progress or run.last_progress
+            result = update.result or result
+            if update.exit_code is not None:
+                return result, update.exit_code
     return result, None
 
 

@@ -36,7 +36,7 @@ class Heartbeat:
         await self._link.tell("/api/registry", self._registration())
         if not self.registered.is_set():
             self.registered.set()
-            self._introduce()
+            self._log_start()
         if self._link.is_jobroll and not self._declared:
             await self._declare()
 
@@ -64,15 +64,15 @@ class Heartbeat:
             await self._link.tell("/api/registryRemove", self._registration())
             self._removed = True
         # XXL-JOB would take this for a join.
-        if self._link.is_jobroll and self._runner.run_ids():
+        if self._link.is_jobroll and self._runner.unacknowledged():
             await self._link.tell("/api/registry", self._registration())
 
     def _registration(self) -> Registration:
-        runs, leaving = self._runner.run_ids(), self._runner.leaving
-        presence = msgspec.structs.replace(self._presence, runs=runs, leaving=leaving)
+        runs = [run_id for run_id, _ in self._runner.unacknowledged()]
+        presence = msgspec.structs.replace(self._presence, runs=runs, leaving=self._runner.leaving)
         return Registration("EXECUTOR", self._app, self.address, presence)
 
-    def _introduce(self) -> None:
+    def _log_start(self) -> None:
         log.info(
             "Serving app %s at %s for the admin at %s. Handlers: %s.",
             self._app,

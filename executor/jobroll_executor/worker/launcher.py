@@ -48,7 +48,7 @@ class Launcher:
         self._threads = 0
         self._busy_threads = 0
 
-    def objection(self, assignment: Assignment) -> str | None:
+    def why_unsupported(self, assignment: Assignment) -> str | None:
         """Why this executor can never execute the assignment, if so."""
         if assignment.script is None:
             if assignment.handler in self._handlers:

@@ -17,11 +17,11 @@ from jobroll_executor.background import wait_for
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.run import Run
-from jobroll_executor.wire import LogChunk, Progress, Report, Result
-from jobroll_executor.worker.spool import Finished, Spool
+from jobroll_executor.wire import LogChunk, Progress, Report, Result, RunKey
+from jobroll_executor.worker.spool import FinishedRun, Spool
 
-MOST_RESULTS = 10_000
-MOST_CHARACTERS = 50_000_000
+MAX_RESULTS = 10_000
+MAX_CHARACTERS = 50_000_000
 BATCH_RESULTS = 500
 # A batch ends with the run that passes this, which keeps it under the admin's body limit.
 BATCH_CHARACTERS = 500_000
@@ -30,7 +30,7 @@ SAVE_AFTER_SECONDS = 0.1
 
 
 @dataclass(slots=True)
-class _Live:
+class _RunningRun:
     run: Run
     log: RunLog
     sent_progress: Progress | None = None
@@ -40,47 +40,47 @@ class Outbox:
     def __init__(self, send: Callable[[Report], Awaitable[None]], spool: Spool) -> None:
         self._send = send
         self._spool = spool
-        self._live: dict[int, _Live] = {}
+        self._live: dict[RunKey, _RunningRun] = {}
         self._live_due = 0.0
-        self._waiting: deque[Finished] = deque()
+        self._waiting: deque[FinishedRun] = deque()
         self._characters = 0
         self._delivered = 0
         # Each file, with the count of deliveries at which all of it has been delivered.
         self._files: deque[tuple[Path, int]] = deque()
-        self._occupied = asyncio.Event()
+        self._not_empty = asyncio.Event()
         self.empty = asyncio.Event()
         self.empty.set()
-        for path, runs in spool.leftovers():
+        for path, runs in spool.saved_files():
             for finished in runs:
                 self._append(finished)
             self._files.append((path, len(self._waiting)))
-        self._leftovers = len(self._waiting)
-        self.leftovers_delivered = asyncio.Event()
-        if not self._leftovers:
-            self.leftovers_delivered.set()
+        self._recovered = len(self._waiting)
+        self.recovered_delivered = asyncio.Event()
+        if not self._recovered:
+            self.recovered_delivered.set()
 
     @property
     def full(self) -> bool:
-        return len(self._waiting) >= MOST_RESULTS or self._characters >= MOST_CHARACTERS
+        return len(self._waiting) >= MAX_RESULTS or self._characters >= MAX_CHARACTERS
 
     def results(self) -> list[Result]:
         return [finished.result for finished in self._waiting]
 
-    def follow(self, run: Run, run_log: RunLog) -> None:
+    def follow(self, key: RunKey, run: Run, run_log: RunLog) -> None:
         """Send a run's log and progress as they come, until its result is added."""
-        self._live[run.id] = _Live(run, run_log)
+        self._live[key] = _RunningRun(run, run_log)
 
     def add(self, result: Result) -> None:
-        live = self._live.pop(result.id, None)
+        live = self._live.pop(result.key, None)
         if live is None:
-            self._append(Finished(result, []))
+            self._append(FinishedRun(result, []))
         else:
-            self._append(Finished(result, live.log.unsent(), live.run.last_progress))
+            self._append(FinishedRun(result, live.log.unsent(), live.run.last_progress))
 
     async def deliver_next(self) -> None:
-        """Make one call, as soon as there is something to say."""
+        """Send one report: at once if a result waits, or else when logs or progress are due."""
         if not self._waiting:
-            await wait_for(self._occupied, LIVE_SECONDS)
+            await wait_for(self._not_empty, LIVE_SECONDS)
         report, size = Report(), 0
         for finished in itertools.islice(self._waiting, BATCH_RESULTS):
             report.results.append(finished.result)
@@ -90,17 +90,17 @@ class Outbox:
             size += finished.size()
             if size >= BATCH_CHARACTERS:
                 break
-        news = self._add_live_news(report, BATCH_CHARACTERS - size)
-        if report.results or news:
+        updates = self._add_live_updates(report, BATCH_CHARACTERS - size)
+        if report.results or updates:
             await self._send(report)
-            for live, chunks, progress in news:
+            for live, chunks, progress in updates:
                 live.log.mark_sent(chunks)
                 live.sent_progress = progress
-            self._forget(len(report.results), size)
+            self._remove_delivered(len(report.results), size)
 
     async def save_next(self) -> None:
         """Copy to disk what has waited too long."""
-        await self._occupied.wait()
+        await self._not_empty.wait()
         added = self._delivered + len(self._waiting)
         await asyncio.sleep(SAVE_AFTER_SECONDS)
         if self._delivered < added:
@@ -120,42 +120,42 @@ class Outbox:
             self._files.append((path, added))
             self._delete_delivered_files()
 
-    def _append(self, finished: Finished) -> None:
+    def _append(self, finished: FinishedRun) -> None:
         self._waiting.append(finished)
         self._characters += finished.size()
-        self._occupied.set()
+        self._not_empty.set()
         self.empty.clear()
 
-    def _add_live_news(
+    def _add_live_updates(
         self, report: Report, room: int
-    ) -> list[tuple[_Live, list[LogChunk], Progress | None]]:
+    ) -> list[tuple[_RunningRun, list[LogChunk], Progress | None]]:
         if time.monotonic() < self._live_due:
             return []
         self._live_due = time.monotonic() + LIVE_SECONDS
-        news = []
-        for live in list(self._live.values()):
+        updates = []
+        for key, live in list(self._live.items()):
             if room <= 0:
                 break
             chunks, progress = live.log.unsent(), live.run.last_progress
             if chunks or progress is not live.sent_progress:
-                news.append((live, chunks, progress))
+                updates.append((live, chunks, progress))
                 report.logs += chunks
                 report.progress += [progress] if progress else []
                 room -= sum(len(chunk.text) for chunk in chunks)
                 # To the back of the line, so that chatty runs cannot crowd out the others.
-                self._live[live.run.id] = self._live.pop(live.run.id)
-        return news
+                self._live[key] = self._live.pop(key)
+        return updates
 
-    def _forget(self, count: int, size: int) -> None:
+    def _remove_delivered(self, count: int, size: int) -> None:
         for _ in range(count):
             self._waiting.popleft()
         self._delivered += count
         self._characters -= size
         self._delete_delivered_files()
-        if self._delivered >= self._leftovers:
-            self.leftovers_delivered.set()
+        if self._delivered >= self._recovered:
+            self.recovered_delivered.set()
         if not self._waiting:
-            self._occupied.clear()
+            self._not_empty.clear()
             self.empty.set()
 
     def _delete_delivered_files(self) -> None:

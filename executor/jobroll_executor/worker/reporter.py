@@ -26,6 +26,7 @@ class Reporter:
             if error.status not in _NEVER_ACCEPTED:
                 raise
             for smaller in _smaller_reports(report, error):
+                smaller.ahead = report.ahead
                 await self.send(smaller)
 
 

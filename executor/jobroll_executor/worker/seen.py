@@ -1,50 +1,42 @@
-"""Remembers what this boot did with each run, so that a resend changes nothing."""
+"""Remembers whether each run was accepted or declined, so that a resend changes nothing."""
 
 from collections import OrderedDict
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from jobroll_executor.wire import Assignment
+from jobroll_executor.wire import ANY_CLAIM, RunKey, Stop
 
 # A resend follows within seconds. This covers several at the highest rate one executor reaches.
 REMEMBERED = 100_000
 
-Verdict = Literal["taken", "declined", "returned"]
-
-
-class _Entry(NamedTuple):
-    verdict: Verdict
-    claim: int
-    scheduled_at: int | None
+Decision = Literal["accepted", "declined"]
+"""The admin gets exactly one result for an accepted run, even if that only hands the run back."""
 
 
 class SeenRuns:
     def __init__(self) -> None:
-        self._entries: OrderedDict[int, _Entry] = OrderedDict()
+        self._decisions: OrderedDict[RunKey, Decision] = OrderedDict()
 
-    def verdict(self, assignment: Assignment) -> Verdict | None:
-        """What was decided about this assignment, or None if it is new."""
-        entry = self._entries.get(assignment.id)
-        # An admin restored from a backup gives old ids to new runs.
-        if entry is None or entry.scheduled_at not in (None, assignment.scheduled_at):
-            return None
-        return (
-            entry.verdict if entry.verdict == "taken" or assignment.claim <= entry.claim else None
-        )
+    def decision(self, key: RunKey) -> Decision | None:
+        """What was decided about this run, or None if it is new."""
+        return self._decisions.get(key) or self._decisions.get((key[0], ANY_CLAIM))
 
-    def has_answered_for(self, run_id: int) -> bool:
-        """Whether the run was taken, so that a result for it has gone or will go to the admin."""
-        entry = self._entries.get(run_id)
-        return entry is not None and entry.verdict != "declined"
+    def record(self, key: RunKey, decision: Decision) -> None:
+        self._decisions[key] = decision
+        if len(self._decisions) > REMEMBERED:
+            self._decisions.popitem(last=False)
 
-    def record(self, assignment: Assignment, verdict: Verdict) -> None:
-        self._put(assignment.id, _Entry(verdict, assignment.claim, assignment.scheduled_at))
+    def forbid(self, stops: list[Stop]) -> list[Stop]:
+        """Make sure that these runs never start, should they arrive after their stop requests.
 
-    def forbid(self, run_id: int) -> None:
-        """Never start this run: it was stopped before it arrived."""
-        self._put(run_id, _Entry("taken", 0, None))
-
-    def _put(self, run_id: int, entry: _Entry) -> None:
-        self._entries[run_id] = entry
-        self._entries.move_to_end(run_id)
-        if len(self._entries) > REMEMBERED:
-            self._entries.popitem(last=False)
+        Returns the requests that still need a result, because their run was never accepted.
+        """
+        accepted_ids = set()
+        if any(stop.claim == ANY_CLAIM for stop in stops):
+            accepted_ids = {key[0] for key, each in self._decisions.items() if each == "accepted"}
+        unanswered = []
+        for stop in stops:
+            is_answered = stop.claim == ANY_CLAIM and stop.id in accepted_ids
+            if not is_answered and self.decision(stop.key) != "accepted":
+                self.record(stop.key, "accepted")
+                unanswered.append(stop)
+        return unanswered

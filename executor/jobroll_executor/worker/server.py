@@ -25,11 +25,11 @@ Route = Callable[[bytes], object]
 
 class Server:
     def __init__(
-        self, options: Options, token: str, boot: str, runner: Runner, xxl: Mapping[str, Route]
+        self, options: Options, token: str, boot_id: str, runner: Runner, xxl: Mapping[str, Route]
     ) -> None:
         self._options = options
         self._token = token.encode()
-        self._boot = boot
+        self._boot_id = boot_id
         self._runner = runner
         self._xxl = xxl
         self._site = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=1)
@@ -87,7 +87,7 @@ class Server:
 
     def _work(self, body: bytes) -> web.Response:
         work = msgspec.json.decode(body, type=Work)
-        if work.boot != self._boot:
+        if work.boot != self._boot_id:
             return _refuse(WORK_PATH, 409, "This work is for another boot of the executor.")
         return _respond(Receipt([run.id for run in self._runner.accept(work)]))
 

@@ -1,4 +1,4 @@
-"""One boot of an executor: its parts, and the order in which they start and stop.
+"""The parts of a running executor, and the order in which they start and stop.
 
 All of it runs on one event loop that no handler shares, so a handler cannot delay a heartbeat.
 """
@@ -19,9 +19,9 @@ from jobroll_executor.calls.link import REPLY_SECONDS, Link
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.handlers.handler import Handler
-from jobroll_executor.processes.keeper import PATIENCE_SECONDS
+from jobroll_executor.processes.fork_server import KILL_AFTER_SECONDS
 from jobroll_executor.processes.parent import Processes
-from jobroll_executor.wire import APP_HEADER, PULL_SCHEME, TOKEN_HEADER, Presence
+from jobroll_executor.wire import APP_HEADER, PULL_SCHEME, TOKEN_HEADER, Presence, Report
 from jobroll_executor.worker.heartbeat import Heartbeat
 from jobroll_executor.worker.launcher import Launcher
 from jobroll_executor.worker.options import Options, heartbeat_seconds
@@ -55,29 +55,32 @@ class Setup:
 class Service:
     def __init__(self, setup: Setup, processes: Processes | None) -> None:
         options, access, handlers, jobs = setup.options, setup.access, setup.handlers, setup.jobs
-        app, boot = options.app, secrets.token_hex(8)
-        self._options, self._access, self._boot = options, access, boot
+        app, boot_id = options.app, secrets.token_hex(8)
+        self._options, self._access, self._boot_id = options, access, boot_id
         self._interval = heartbeat_seconds()
         self._link = link = Link(access, {TOKEN_HEADER: access.token, APP_HEADER: app})
-        self._outbox = Outbox(Reporter(link).send, Spool(app, access.urls, boot))
+        self._reporter = Reporter(link)
+        self._outbox = Outbox(self._send_report, Spool(app, access.urls, boot_id))
         self._launcher = Launcher(handlers, options.scripts, processes, setup.shared_loop)
         self._runner = Runner(self._launcher, self._outbox, options.concurrency)
         self._xxl_logs = Logs(state_folder(app, *sorted(access.urls)), link)
         self._xxl = Routes(self._runner, self._launcher, self._outbox, self._xxl_logs)
-        self._server = Server(options, access.token, boot, self._runner, self._xxl.by_path())
+        self._server = Server(options, access.token, boot_id, self._runner, self._xxl.by_path())
         metadata = {"version": version("jobroll"), "host": socket.gethostname(), **options.metadata}
         names = [job["name"] for job in jobs]
-        presence = Presence(boot, sorted(handlers), names, metadata, options.scripts)
+        presence = Presence(
+            boot_id, sorted(handlers), names, metadata, options.scripts, slots=options.concurrency
+        )
         self.heartbeat = Heartbeat(link, self._runner, app, presence, jobs)
         self._tasks: list[asyncio.Task[None]] = []
         self._first_contact = asyncio.Event()
         self._refused_token: str | None = None
-        self.hurry = asyncio.Event()
+        self.skip_grace = asyncio.Event()
         """Set to end the grace early."""
 
     @property
     def refusal(self) -> str | None:
-        """What the admin held against this worker at the start, and waiting will not mend."""
+        """Why the admin refused this worker's token or jobs at the start, if it did."""
         return self._refused_token or self.heartbeat.refused_jobs
 
     async def start(self) -> None:
@@ -91,7 +94,9 @@ class Service:
         self._spawn(repeat("prune logs", self._xxl_logs.prune_next))
         if self._options.pull:
             app = self._options.app
-            puller = Puller(self._link, self._runner, self._outbox, self.heartbeat, app, self._boot)
+            puller = Puller(
+                self._link, self._runner, self._outbox, self.heartbeat, app, self._boot_id
+            )
             self._spawn(repeat("fetch work", puller.poll, logging.WARNING))
         await wait_for(self._first_contact, CONTACT_SECONDS)
 
@@ -100,16 +105,16 @@ class Service:
         self._xxl.leave()
         self._runner.leave()
         # Long enough to get past nodes that hang to one that answers.
-        patience = CONTACT_SECONDS + REPLY_SECONDS * (len(self._access.urls) - 1)
+        timeout = CONTACT_SECONDS + REPLY_SECONDS * (len(self._access.urls) - 1)
         finishing = asyncio.create_task(self._finish_runs())
         if self.heartbeat.address and not self._refused_token:
             # If this fails, the heartbeats try again for as long as runs remain.
             with contextlib.suppress(AdminError, TimeoutError):
-                await asyncio.wait_for(self.heartbeat.beat(), patience)
+                await asyncio.wait_for(self.heartbeat.beat(), timeout)
         await finishing
         if exiting:
             self._runner.abandon()
-        await wait_for(self._outbox.empty, patience)
+        await wait_for(self._outbox.empty, timeout)
         await self.close()
 
     async def close(self) -> None:
@@ -132,7 +137,7 @@ class Service:
     async def _listen(self) -> None:
         if self._options.pull:
             host = quote(socket.gethostname(), safe="")
-            self.heartbeat.address = f"{PULL_SCHEME}{host}-{self._boot}"
+            self.heartbeat.address = f"{PULL_SCHEME}{host}-{self._boot_id}"
         else:
             self.heartbeat.address = await self._server.listen(self._access.urls)
 
@@ -141,7 +146,7 @@ class Service:
             if not self.heartbeat.address:
                 await self._listen()
             # A new boot id makes the admin call the earlier boot's open runs lost.
-            await self._outbox.leftovers_delivered.wait()
+            await self._outbox.recovered_delivered.wait()
             await self.heartbeat.beat()
         except AdminError as error:
             self._note_failure(error)
@@ -157,6 +162,10 @@ class Service:
             self._note_failure(error)
             raise
 
+    async def _send_report(self, report: Report) -> None:
+        report.ahead = self._runner.wanted_ahead()
+        await self._reporter.send(report)
+
     def _note_failure(self, error: AdminError) -> None:
         if error.status == 401 and not self.heartbeat.registered.is_set():
             self._refused_token = str(error)
@@ -164,14 +173,18 @@ class Service:
 
     async def _finish_runs(self) -> None:
         grace = self._options.grace
-        if count := len(self._runner.held()):
+        if count := len(self._runner.accepted()):
             log.info("Shutting down: %d running, with up to %g s to finish.", count, grace)
-        waits = [asyncio.create_task(event.wait()) for event in (self._runner.idle, self.hurry)]
+        waits = [
+            asyncio.create_task(event.wait()) for event in (self._runner.idle, self.skip_grace)
+        ]
         await asyncio.wait(waits, timeout=grace, return_when=asyncio.FIRST_COMPLETED)
         for wait in waits:
             wait.cancel()
-        overdue = self._runner.held()
-        for held in overdue:
-            self._runner.stop(held.run.id, "failed", "The worker shut down before the run ended.")
-        can_be_forced = any(held.interrupt for held in overdue)
-        await wait_for(self._runner.idle, NOTICE_SECONDS + PATIENCE_SECONDS * can_be_forced)
+        overdue = self._runner.accepted()
+        for accepted in overdue:
+            self._runner.stop(
+                accepted.assignment.key, "failed", "The worker shut down before the run ended."
+            )
+        can_be_forced = any(accepted.interrupt for accepted in overdue)
+        await wait_for(self._runner.idle, NOTICE_SECONDS + KILL_AFTER_SECONDS * can_be_forced)

@@ -18,20 +18,31 @@ from jobroll_executor.background import log
 from jobroll_executor.wire import LogChunk, Progress, Result
 
 
-class Finished(msgspec.Struct):
+class FinishedRun(msgspec.Struct):
     """A result, with the part of its log that the admin does not have."""
 
     result: Result
     logs: list[LogChunk]
     progress: Progress | None = None
 
+    def __post_init__(self) -> None:
+        # In a file that release 0.1.0 wrote, only the result has the claim.
+        for chunk in self.logs:
+            chunk.claim = self.result.claim
+        if self.progress:
+            self.progress.claim = self.result.claim
+
     def size(self) -> int:
-        return len(self.result.message) + sum(len(chunk.text) for chunk in self.logs)
+        return (
+            len(self.result.message)
+            + len(self.result.value or "")
+            + sum(len(chunk.text) for chunk in self.logs)
+        )
 
 
-class _Saved(msgspec.Struct):
+class _File(msgspec.Struct):
     admins: Sequence[str]
-    runs: list[Finished]
+    runs: list[FinishedRun]
 
 
 def state_folder(*names: str) -> Path:
@@ -61,23 +72,23 @@ def write_private(path: Path, content: bytes, durable: bool) -> None:
 
 
 class Spool:
-    def __init__(self, app: str, admins: Sequence[str], boot: str) -> None:
+    def __init__(self, app: str, admins: Sequence[str], boot_id: str) -> None:
         self.folder = state_folder(app)
         self._admins = [hashlib.sha256(url.encode()).hexdigest() for url in admins]
-        self._boot = boot
+        self._boot_id = boot_id
 
-    def save(self, runs: list[Finished]) -> Path:
-        path = self.folder / f"{time.time_ns()}-{self._boot}.json"
-        write_private(path, msgspec.json.encode(_Saved(self._admins, runs)), durable=True)
+    def save(self, runs: list[FinishedRun]) -> Path:
+        path = self.folder / f"{time.time_ns()}-{self._boot_id}.json"
+        write_private(path, msgspec.json.encode(_File(self._admins, runs)), durable=True)
         return path
 
-    def leftovers(self) -> Iterator[tuple[Path, list[Finished]]]:
+    def saved_files(self) -> Iterator[tuple[Path, list[FinishedRun]]]:
         paths: list[Path] = []
         with contextlib.suppress(OSError):  # A save will say what is wrong with the folder.
             paths = sorted(self.folder.glob("*.json"))
         for path in paths:
             try:
-                saved = msgspec.json.decode(path.read_bytes(), type=_Saved)
+                saved = msgspec.json.decode(path.read_bytes(), type=_File)
             except FileNotFoundError:
                 continue  # Another worker has just delivered it.
             except (OSError, ValueError) as error:

@@ -1,7 +1,7 @@
 """The calls that an XXL-JOB admin makes, and its block strategies.
 
-That admin leaves overlap to the executor, so each job has a lane here: one run with the runner,
-and the others queued behind it.
+That admin leaves overlap to the executor, so each job has a queue here: one run with the runner,
+and the others waiting behind it.
 """
 
 import json
@@ -15,11 +15,11 @@ import msgspec
 from jobroll_executor.wire import LOG_HEAD, Assignment, Reply, Result, Script
 from jobroll_executor.worker.launcher import Launcher
 from jobroll_executor.worker.outbox import Outbox
-from jobroll_executor.worker.runner import Ending, Held, Runner
+from jobroll_executor.worker.runner import AcceptedRun, Runner, StopOutcome
 from jobroll_executor.worker.seen import REMEMBERED
 from jobroll_executor.worker.xxl.logs import Logs
 
-MOST_OPEN = 10_000
+MAX_OPEN = 10_000
 
 _OK = Reply(200)
 _Int64 = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -67,9 +67,9 @@ class _LogRequest(msgspec.Struct, rename="camel"):
 
 
 @dataclass
-class _Lane:
-    current: Held
-    queued: deque[Assignment] = field(default_factory=deque)
+class _JobQueue:
+    current: AcceptedRun
+    waiting: deque[Assignment] = field(default_factory=deque)
 
 
 class Routes:
@@ -78,9 +78,9 @@ class Routes:
         self._launcher = launcher
         self._outbox = outbox
         self._logs = logs
-        self._lanes: dict[int, _Lane] = {}
-        self._open: dict[int, Held | None] = {}
-        self._taken: OrderedDict[int, None] = OrderedDict()
+        self._queues: dict[int, _JobQueue] = {}
+        self._open: dict[int, AcceptedRun | None] = {}
+        self._seen: OrderedDict[int, None] = OrderedDict()
 
     def by_path(self) -> dict[str, Callable[[bytes], object]]:
         return {
@@ -93,50 +93,50 @@ class Routes:
         }
 
     def leave(self) -> None:
-        """Fail the queued runs, so that the admin's retries send them elsewhere."""
-        for lane in self._lanes.values():
-            self._drop_queued(lane, "failed", "The worker shut down.")
+        """Fail the waiting runs, so that the admin's retries send them elsewhere."""
+        for queue in self._queues.values():
+            self._drop_waiting(queue, "failed", "The worker shut down.")
 
     def _beat(self, body: bytes) -> Reply:
         return Reply(500, "The executor is shutting down.") if self._runner.leaving else _OK
 
     def _idle_beat(self, body: bytes) -> Reply:
         job_id = msgspec.json.decode(body, type=_JobRequest).job_id
-        if any(held.run.job_id == job_id for held in self._runner.held()):
+        if any(accepted.run.job_id == job_id for accepted in self._runner.accepted()):
             return Reply(500, "The job is running or queued here.")
         return _OK
 
     def _run(self, body: bytes) -> Reply:
         request = msgspec.json.decode(body, type=_RunRequest)
         # The admin's client resends after a dropped connection, and a refusal would fail the run.
-        if request.log_id in self._taken or request.log_id in self._open:
+        if request.log_id in self._seen or request.log_id in self._open:
             return _OK
-        assignment, lane = request.assignment(), self._lanes.get(request.job_id)
-        if refusal := self._launcher.objection(assignment) or self._lack_of_room():
+        assignment, queue = request.assignment(), self._queues.get(request.job_id)
+        if refusal := self._launcher.why_unsupported(assignment) or self._why_no_room():
             return Reply(500, refusal)
-        if lane and request.executor_block_strategy == "DISCARD_LATER":
+        if queue and request.executor_block_strategy == "DISCARD_LATER":
             return Reply(500, "Discarded: the job is already running here (Discard Later).")
-        self._taken[assignment.id] = self._open[assignment.id] = None
-        if len(self._taken) > REMEMBERED:
-            self._taken.popitem(last=False)
-        if lane is None:
-            self._lanes[assignment.job_id] = _Lane(self._start(assignment))
+        self._seen[assignment.id] = self._open[assignment.id] = None
+        if len(self._seen) > REMEMBERED:
+            self._seen.popitem(last=False)
+        if queue is None:
+            self._queues[assignment.job_id] = _JobQueue(self._start(assignment))
         elif request.executor_block_strategy == "COVER_EARLY":
-            self._end_lane(lane, f"Replaced by run {assignment.id} (Cover Early).", assignment)
+            self._kill_all(queue, f"Replaced by run {assignment.id} (Cover Early).", assignment)
         else:
-            lane.queued.append(assignment)
+            queue.waiting.append(assignment)
         return _OK
 
-    def _lack_of_room(self) -> str | None:
+    def _why_no_room(self) -> str | None:
         if self._runner.leaving:
             return "The executor is shutting down."
-        if len(self._open) >= MOST_OPEN or self._outbox.full:
+        if len(self._open) >= MAX_OPEN or self._outbox.full:
             return "The executor is full."
         return None
 
     def _kill(self, body: bytes) -> Reply:
-        if lane := self._lanes.get(msgspec.json.decode(body, type=_JobRequest).job_id):
-            self._end_lane(lane, "Killed.")
+        if queue := self._queues.get(msgspec.json.decode(body, type=_JobRequest).job_id):
+            self._kill_all(queue, "Killed.")
         return _OK
 
     def _log(self, body: bytes) -> bytes:
@@ -147,8 +147,8 @@ class Routes:
             lines = text.removesuffix("\n").split("\n") if text else []
         else:
             # A line is read only once, so neither half a line nor the changing tail is shown yet.
-            held = self._open[request.log_id]
-            lines = held.log.text()[:LOG_HEAD].split("\n")[:-1] if held else []
+            accepted = self._open[request.log_id]
+            lines = accepted.log.text()[:LOG_HEAD].split("\n")[:-1] if accepted else []
         first = max(1, request.from_line_num)
         page = {
             "fromLineNum": first,
@@ -159,27 +159,27 @@ class Routes:
         # Escaped to ASCII, because 2.2.0 decodes replies in its platform's charset.
         return json.dumps({"code": 200, "msg": None, "content": page, "data": page}).encode()
 
-    def _start(self, assignment: Assignment) -> Held:
-        held = self._open[assignment.id] = self._runner.take(assignment, self._on_end)
-        return held
+    def _start(self, assignment: Assignment) -> AcceptedRun:
+        accepted = self._open[assignment.id] = self._runner.enqueue(assignment, self._on_end)
+        return accepted
 
-    def _on_end(self, held: Held) -> None:
-        del self._open[held.run.id]
-        self._logs.keep(held.run.id, held.log.text())
-        lane = self._lanes[held.run.job_id]
-        if lane.queued:
-            lane.current = self._start(lane.queued.popleft())
+    def _on_end(self, accepted: AcceptedRun) -> None:
+        del self._open[accepted.run.id]
+        self._logs.keep(accepted.run.id, accepted.log.text())
+        queue = self._queues[accepted.run.job_id]
+        if queue.waiting:
+            queue.current = self._start(queue.waiting.popleft())
         else:
-            del self._lanes[held.run.job_id]
+            del self._queues[accepted.run.job_id]
 
-    def _end_lane(self, lane: _Lane, reason: str, successor: Assignment | None = None) -> None:
-        self._drop_queued(lane, "killed", reason)
+    def _kill_all(self, queue: _JobQueue, reason: str, successor: Assignment | None = None) -> None:
+        self._drop_waiting(queue, "killed", reason)
         if successor:
-            lane.queued.append(successor)
-        self._runner.stop(lane.current.run.id, "killed", reason)
+            queue.waiting.append(successor)
+        self._runner.stop(queue.current.assignment.key, "killed", reason)
 
-    def _drop_queued(self, lane: _Lane, outcome: Ending, reason: str) -> None:
-        while lane.queued:
-            run_id = lane.queued.popleft().id
+    def _drop_waiting(self, queue: _JobQueue, outcome: StopOutcome, reason: str) -> None:
+        while queue.waiting:
+            run_id = queue.waiting.popleft().id
             del self._open[run_id]
             self._outbox.add(Result(run_id, outcome, f"{reason} It had not started."))

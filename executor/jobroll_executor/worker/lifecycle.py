@@ -13,10 +13,10 @@ from jobroll_executor.errors import JobrollError
 from jobroll_executor.processes.parent import Processes
 from jobroll_executor.worker.service import Service, Setup
 
-_running: set["Boot"] = set()
+_running: set["ServiceThread"] = set()
 
 
-class Boot:
+class ServiceThread:
     """An executor from one start to its stop. Creating it starts it, on a thread of its own."""
 
     def __init__(self, setup: Setup) -> None:
@@ -49,9 +49,9 @@ class Boot:
         if self._service.refusal:
             raise JobrollError(self._service.refusal)
 
-    def hurry(self) -> None:
+    def skip_grace(self) -> None:
         with contextlib.suppress(RuntimeError):  # It has just stopped.
-            self._thread.loop.call_soon_threadsafe(self._service.hurry.set)
+            self._thread.loop.call_soon_threadsafe(self._service.skip_grace.set)
 
     def stop(self, exiting: bool) -> None:
         """`exiting` means that the process ends next, and with it any thread that is stuck."""
@@ -67,7 +67,7 @@ class Boot:
 
 
 @contextlib.contextmanager
-def as_main_program(current: Callable[[], Boot | None]) -> Iterator[threading.Event]:
+def as_main_program(current: Callable[[], ServiceThread | None]) -> Iterator[threading.Event]:
     """Log to the console, unless the application has set up logging, and take the signals.
 
     SIGTERM or Ctrl-C sets the event, and a further Ctrl-C ends the grace.
@@ -76,8 +76,8 @@ def as_main_program(current: Callable[[], Boot | None]) -> Iterator[threading.Ev
     requested = threading.Event()
 
     def on_signal(number: int, frame: object) -> None:
-        if requested.is_set() and number == signal.SIGINT and (boot := current()):
-            boot.hurry()
+        if requested.is_set() and number == signal.SIGINT and (service := current()):
+            service.skip_grace()
         requested.set()
 
     with contextlib.ExitStack() as restore:
@@ -88,9 +88,9 @@ def as_main_program(current: Callable[[], Boot | None]) -> Iterator[threading.Ev
 
 
 def _stop_all() -> None:
-    for boot in list(_running):
-        if boot.pid == os.getpid():
-            boot.stop(exiting=True)
+    for service in list(_running):
+        if service.pid == os.getpid():
+            service.stop(exiting=True)
 
 
 # `atexit` would be too late: by then thread pools refuse work, and without them neither a name

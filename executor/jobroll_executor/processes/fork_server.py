@@ -1,4 +1,4 @@
-"""The spare, the template and the keepers: the processes between the worker and its runs."""
+"""The supervisor, the fork server and the run monitors, which start and end runs."""
 
 import contextlib
 import contextvars
@@ -16,13 +16,13 @@ from pathlib import Path
 import msgspec
 
 from jobroll_executor.handlers.handler import Handler
-from jobroll_executor.processes.child import Note, call_handler, redirect_output, send_note
+from jobroll_executor.processes.child import Update, call_handler, redirect_output, send_update
 from jobroll_executor.processes.scripts import write_script
 from jobroll_executor.run import Run
 from jobroll_executor.wire import Assignment
 
 # Between SIGTERM and SIGKILL.
-PATIENCE_SECONDS = 5
+KILL_AFTER_SECONDS = 5
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -41,7 +41,7 @@ def fork(work: Callable[[], object]) -> int:
         os._exit(code)
 
 
-def serve_spare(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
+def supervise(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
     os.setsid()  # Out of reach of Ctrl-C, which asks the worker to finish its runs.
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals():
@@ -51,29 +51,29 @@ def serve_spare(requests: socket.socket, handlers: Mapping[str, Handler]) -> Non
     # A service manager may signal every process. The worker decides when its runs end.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     while True:
-        template = fork(lambda: _serve_template(requests, handlers))
-        if not os.WIFSIGNALED(os.waitpid(template, 0)[1]):
+        server = fork(lambda: _serve_forks(requests, handlers))
+        if not os.WIFSIGNALED(os.waitpid(server, 0)[1]):
             return
 
 
-def _serve_template(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
+def _serve_forks(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the run monitors.
 
-    def keep() -> None:
+    def monitor() -> None:
         requests.close()
         with socket.socket(fileno=descriptors[0]) as channel:
-            _keep(channel, descriptors[1], handlers)
+            _monitor_run(channel, descriptors[1], handlers)
 
     while descriptors := socket.recv_fds(requests, 1, 2)[1]:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         with contextlib.suppress(OSError):  # The worker sees the channel close, and fails the run.
-            fork(keep)
+            fork(monitor)
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _keep(channel: socket.socket, output: int, handlers: Mapping[str, Handler]) -> None:
+def _monitor_run(channel: socket.socket, output: int, handlers: Mapping[str, Handler]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     channel.setblocking(True)
     assignment = msgspec.json.decode(channel.makefile("rb").readline(), type=Assignment)
@@ -99,17 +99,17 @@ def _keep(channel: socket.socket, output: int, handlers: Mapping[str, Handler]) 
         pid = fork(execute)
         with contextlib.suppress(OSError):  # Both do it, so that no signal finds the group missing.
             os.setpgid(pid, pid)
-        ender = threading.Thread(target=end_when_told)
-        ender.start()
+        stopper = threading.Thread(target=end_when_told)
+        stopper.start()
         status = os.waitpid(pid, 0)[1]
-        with contextlib.suppress(OSError):  # Wakes the ender, for whatever the run left behind.
+        with contextlib.suppress(OSError):  # Wakes the stopper, for whatever the run left behind.
             channel.shutdown(socket.SHUT_RD)
-        ender.join()
-    send_note(channel, Note(exit_code=os.waitstatus_to_exitcode(status)))
+        stopper.join()
+    send_update(channel, Update(exit_code=os.waitstatus_to_exitcode(status)))
 
 
 def _end_group(group: int) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + KILL_AFTER_SECONDS
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGTERM)
         while time.monotonic() < deadline:
