@@ -5,10 +5,10 @@ Shared with the admin: `wire`, `replies`, `digest` and `credentials`.
 The subpackages are internal. `worker` sets out the path of a run, from arrival to result.
 """
 
-from jobroll_executor.discovery.replica import Change
 from jobroll_executor.errors import Fail, JobrollError, NoExecutor, Retry
 from jobroll_executor.executor import Executor
 from jobroll_executor.registry import Registry
+from jobroll_executor.replies import Change
 from jobroll_executor.run import Run
 
 __all__ = ["Change", "Executor", "Fail", "JobrollError", "NoExecutor", "Registry", "Retry", "Run"]

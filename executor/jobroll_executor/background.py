@@ -50,23 +50,40 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
             await event.wait()
 
 
+class Backoff:
+    """Growing pauses between tries at `what`. Each new cause of failure is logged once."""
+
+    def __init__(self, what: str, level: int) -> None:
+        self._what, self._level = what, level
+        self._pause = FIRST_PAUSE
+        self._causes: set[str] = set()
+
+    def failed(self, error: Exception) -> float:
+        """Returns the seconds to wait before the next try."""
+        if str(error) not in self._causes:
+            self._causes.add(str(error))
+            traceback = None if isinstance(error, JobrollError) else error
+            log.log(self._level, "Cannot %s yet. %s", self._what, error, exc_info=traceback)
+        asked = error.retry_after if isinstance(error, AdminError) else 0
+        pause, self._pause = self._pause, min(self._pause * 2, LONGEST_PAUSE)
+        return max(asked, random.uniform(pause / 2, pause))
+
+    def succeeded(self) -> None:
+        if self._causes:
+            log.info("Able to %s again.", self._what)
+        self._pause = FIRST_PAUSE
+        self._causes.clear()
+
+
 async def repeat(
     what: str, step: Callable[[], Awaitable[None]], level: int = logging.ERROR
 ) -> None:
-    """Take a step again and again, pausing after a failure and logging each new cause once."""
-    pause, causes = FIRST_PAUSE, set[str]()
+    """Take a step again and again, pausing after each failure."""
+    backoff = Backoff(what, level)
     while True:
         try:
             await step()
         except Exception as error:
-            if str(error) not in causes:
-                causes.add(str(error))
-                unforeseen = not isinstance(error, JobrollError)
-                log.log(level, "Cannot %s yet. %s", what, error, exc_info=unforeseen)
-            asked = error.retry_after if isinstance(error, AdminError) else 0
-            await asyncio.sleep(max(asked, random.uniform(pause / 2, pause)))
-            pause = min(pause * 2, LONGEST_PAUSE)
+            await asyncio.sleep(backoff.failed(error))
         else:
-            if causes:
-                log.info("Able to %s again.", what)
-            pause, causes = FIRST_PAUSE, set()
+            backoff.succeeded()

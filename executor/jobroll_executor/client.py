@@ -1,18 +1,17 @@
-"""Triggering jobs from code, and waiting for what comes of them."""
+"""Triggering jobs from code, and waiting for their outcome."""
 
 import math
 import string
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from functools import partial
 from secrets import token_hex
 from typing import Self, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from jobroll_executor.calls.rest import Rest
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.handlers.arguments import as_params
@@ -24,6 +23,8 @@ FIRST_PAUSE = 0.02
 LONGEST_PAUSE = 1
 # How long waiting and following go on while no node answers: enough for a restart or a failover.
 OUTAGE_SECONDS = 300
+# When many fires are awaited, each poll asks about this many of the open ones, in rotation.
+OPEN_FIRES_PER_POLL = 10
 
 
 class JobRecord(msgspec.Struct):
@@ -41,6 +42,9 @@ class Client:
     """
 
     def __init__(self, admin: str | Sequence[str] | None = None, token: str | None = None) -> None:
+        # Imported late: requests alone takes longer to import than the rest of the package.
+        from jobroll_executor.calls.rest import Rest
+
         self.rest = Rest(find_admin("api_token", admin, token))
 
     def __enter__(self) -> Self:
@@ -74,24 +78,32 @@ class Client:
             Fired,
             {"params": params, "scheduled_at": at, "address": address},
             repeatable=True,
-            headers={"Idempotency-Key": key},
+            headers={"Idempotency-Key": key, **_trace_headers()},
         ).runs
 
     def wait(self, runs: Sequence[int], timeout: float | None = None) -> Outcome:
         """The final outcome of what `trigger` or `rerun` returned, after all shards and retries.
 
-        Raises TimeoutError after `timeout` seconds, and leaves the runs going.
+        The runs may come from several triggers. All are awaited, and the first that did not
+        succeed decides the state. Raises TimeoutError after `timeout` seconds, and leaves the
+        runs going.
         """
         return next(outcome for outcome in self.watch(runs, timeout) if outcome.done)
 
     def watch(self, runs: Sequence[int], timeout: float | None = None) -> Iterator[Outcome]:
-        """As `wait`, but yields how things stand along the way."""
-        path = f"/runs/{min(runs)}/outcome"
-        for outcome in _poll(partial(self.rest.poll, path, Outcome), timeout):
+        """As `wait`, but also yields the outcome so far after each poll."""
+
+        def fetch(run_id: int, seconds: float) -> Outcome:
+            return self.rest.poll(f"/runs/{run_id}/outcome", Outcome, seconds).body
+
+        awaited = _Awaited(runs, fetch)
+        for outcome in _poll(awaited.refresh, timeout):
             yield outcome
             if outcome.done:
                 return
-        raise TimeoutError(f"Run {min(runs)} has no outcome after {timeout:g} s. It goes on.")
+        raise TimeoutError(
+            f"Run {awaited.first_open} has no outcome after {timeout:g} s. It goes on."
+        )
 
     def get_run(self, run_id: int) -> RunRecord:
         return self.rest.get(f"/runs/{run_id}", RunRecord)
@@ -103,10 +115,10 @@ class Client:
         """The log from its start, piece by piece, until the run ends."""
         offset = 0
 
-        def read_on(seconds: float) -> LogPart:
-            return self.rest.poll(f"/runs/{run_id}/log", LogPart, seconds, offset=offset)
+        def read_more(seconds: float) -> LogPart:
+            return self.rest.poll(f"/runs/{run_id}/log", LogPart, seconds, offset=offset).body
 
-        for part in _poll(read_on, timeout=None):
+        for part in _poll(read_more, timeout=None):
             yield part
             if part.done:
                 return
@@ -120,12 +132,20 @@ class Client:
         """Start the next attempt, with the same scheduled time, params and shard."""
         return self.rest.post(f"/runs/{run_id}/rerun", Fired, repeatable=False).runs
 
+    def dismiss(self, run_id: int) -> RunRecord:
+        """Stop counting this run's fire as a failure of its job."""
+        return self.rest.post(f"/runs/{run_id}/dismiss", RunRecord, repeatable=True)
+
+    def abandon(self, run_id: int) -> RunRecord:
+        """Give up a run that is `stopping` and stuck. It ends as `lost`, and its job goes on."""
+        return self.rest.post(f"/runs/{run_id}/abandon", RunRecord, repeatable=False)
+
     def find_job(self, job: int | str) -> JobRecord:
         if isinstance(job, int):
             return self.rest.get(f"/jobs/{job}", JobRecord)
         # An app's name and a job's may each have a slash of their own.
-        cuts = [(job[:cut], job[cut + 1 :]) for cut in range(1, len(job)) if job[cut] == "/"]
-        found = [each for app, name in cuts for each in self._named(app, name)]
+        splits = [(job[:at], job[at + 1 :]) for at in range(1, len(job)) if job[at] == "/"]
+        found = [each for app, name in splits for each in self._named(app, name)]
         match found or self._named(None, job):
             case [only]:
                 return only
@@ -140,8 +160,55 @@ class Client:
         return list(self.rest.items("/jobs", JobRecord, 10, app=app, name=name)) if name else []
 
 
+class _Awaited:
+    """The fires of some runs. A reply about one run covers the other shards of its fire."""
+
+    def __init__(self, runs: Sequence[int], fetch: Callable[[int, float], Outcome]) -> None:
+        if not runs:
+            raise JobrollError("There are no runs to wait for.")
+        self._fetch = fetch
+        # The runs to ask about, in order. A dict, so that any of them can be removed quickly.
+        self._pending = dict.fromkeys(sorted(runs))
+        self._outcomes: dict[int, Outcome] = {}
+
+    @property
+    def first_open(self) -> int:
+        return min(self._pending)
+
+    def refresh(self, seconds: float) -> Outcome:
+        still_open = 0
+        for run_id in list(self._pending):
+            if run_id in self._pending and still_open < OPEN_FIRES_PER_POLL:
+                still_open += not self._refresh_fire(run_id, seconds).done
+        outcomes = [outcome for _, outcome in sorted(self._outcomes.items())]
+        worst = min(outcomes, key=lambda outcome: (outcome.done, outcome.succeeded))
+        runs = {run.id: run for outcome in outcomes for run in outcome.runs}
+        superseded = [run_id for outcome in outcomes for run_id in outcome.superseded]
+        return Outcome(worst.done, worst.state, worst.message, list(runs.values()), superseded)
+
+    def _refresh_fire(self, run_id: int, seconds: float) -> Outcome:
+        outcome = self._fetch(run_id, seconds)
+        for covered in (run_id, *outcome.superseded, *(run.id for run in outcome.runs)):
+            self._pending.pop(covered, None)
+            self._outcomes.pop(covered, None)
+        self._outcomes[run_id] = outcome
+        if not outcome.done:
+            self._pending[run_id] = None
+        return outcome
+
+
+def _trace_headers() -> dict[str, str]:
+    """The W3C trace context of the active span, if the program uses OpenTelemetry."""
+    headers: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(headers)
+    return headers
+
+
 def _poll(ask: Callable[[float], T], timeout: float | None) -> Iterator[T]:
-    """Answers, ever less often, until the time is up. `ask` is told how long it may take."""
+    """Yield `ask`'s answers at growing intervals, until the timeout. It is given a time limit."""
     answered_at = time.monotonic()
     deadline = answered_at + (math.inf if timeout is None else timeout)
     pause = FIRST_PAUSE

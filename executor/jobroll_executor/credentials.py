@@ -19,7 +19,7 @@ FILE_NAME = "credentials.json"
 
 
 class Credentials(msgspec.Struct, omit_defaults=True):
-    """The owner-only file in the admin's data folder that spares the first steps any copying."""
+    """An owner-only file in the admin's data folder, so that local programs need no settings."""
 
     admin_url: str
     access_token: str
@@ -48,6 +48,8 @@ class AdminAccess:
     urls: tuple[str, ...]
     """One for each node, without a trailing slash."""
     token: str = field(repr=False)
+    token_variable: str = "JOBROLL_ACCESS_TOKEN"
+    """Where users set this token, for error messages."""
 
 
 def find_admin(
@@ -72,7 +74,7 @@ def find_admin(
             f"No token for the admin. Set {variable} ({source}), "
             f"or run this beside the admin's {DEFAULT_DATA_DIR} folder."
         )
-    return AdminAccess(urls or (DEFAULT_ADMIN_URL,), token)
+    return AdminAccess(urls or (DEFAULT_ADMIN_URL,), token, variable)
 
 
 def is_http_url(text: str) -> bool:
@@ -84,13 +86,13 @@ def is_http_url(text: str) -> bool:
 
 
 def without_login(url: str) -> str:
-    """The URL as a message or a log may show it."""
+    """The URL without its user name and password."""
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
 
 def _base_url(text: str) -> str:
-    url = text.strip().rstrip("/")
+    url = text.strip().rstrip("/").removesuffix("/api/v1")
     if not is_http_url(url):
         raise JobrollError(f"The admin URL must look like {DEFAULT_ADMIN_URL}; got {text!r}.")
     return url

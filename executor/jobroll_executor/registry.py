@@ -1,17 +1,16 @@
 """Discovery for any program: live addresses of executors, with no network call to read them."""
 
-import contextlib
 import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
-from jobroll_executor.background import LoopThread
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.discovery.picker import Picker
-from jobroll_executor.discovery.replica import Change, Replica
+from jobroll_executor.discovery.replica import Replica
 from jobroll_executor.errors import JobrollError, NoExecutor
+from jobroll_executor.replies import Change
 
 if TYPE_CHECKING:
     from jobroll_executor.discovery.follower import Follower
@@ -27,7 +26,7 @@ class Registry:
         token: An executor token or an API token. Default: JOBROLL_ACCESS_TOKEN.
         app: Follow only this app.
         on_change: Called in the background with each `Change`, first for the executors already
-            there. The copy stands still until it returns.
+            there. The copy is not updated until it returns.
     """
 
     def __init__(
@@ -41,28 +40,25 @@ class Registry:
         self._admin, self._token, self._app, self._on_change = admin, token, app, on_change
         self._replica = Replica()
         self._follower: Follower | None = None
-        self._resources = contextlib.ExitStack()
         self._pid: int | None = None
 
     def start(self) -> None:
         """Fetch the registry and begin to follow it. Raises if the admin refuses the token."""
-        # Imported late: the HTTP library alone takes longer than the rest of the package.
+        # Imported late: requests alone takes longer to import than the rest of the package.
         from jobroll_executor.discovery.follower import Follower
 
         if self._pid == os.getpid():
             return
         access = find_admin("access_token", self._admin, self._token)
-        self._follower = follower = Follower(self._replica, self._app, self._on_change)
-        with contextlib.ExitStack() as resources:
-            thread = resources.enter_context(contextlib.closing(LoopThread("jobroll-registry")))
-            resources.callback(lambda: thread.call(follower.close()))
-            thread.call(follower.start(access))
-            self._resources, self._pid = resources.pop_all(), os.getpid()
+        self._follower = Follower(access, self._replica, self._app, self._on_change)
+        self._follower.start()
+        self._pid = os.getpid()
 
     def stop(self) -> None:
-        if self._pid == os.getpid():
+        # A forked child inherits this object, but not its thread.
+        if self._follower and self._pid == os.getpid():
             self._pid = None
-            self._resources.close()
+            self._follower.stop()
 
     def __enter__(self) -> Self:
         self.start()

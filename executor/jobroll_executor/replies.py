@@ -39,7 +39,9 @@ class RunRecord(Struct):
 
     `scheduled_at` is the time that it works for, and `due_at` when it should have started.
     `shard_total` is null for a fire that has not been divided yet. `count` is how many due times
-    a missed or skipped record stands for.
+    a missed or skipped record stands for. `reason` is a stable code for what `message` says, if
+    Jobroll wrote it. `result` is the JSON value that the handler returned; it is given only when
+    one run is fetched by its id.
     """
 
     id: int
@@ -62,19 +64,23 @@ class RunRecord(Struct):
     stopping: bool
     progress: Progress | None
     count: int
+    reason: str | None = None
+    result: Any = None
 
 
 class Outcome(Struct):
     """What has come of a run, its fellow shards and their retries.
 
     `runs` has the deciding attempt of each shard. Once `done`, `state` and `message` are those of
-    the first shard that did not succeed, if there is one.
+    the first shard that did not succeed, if there is one. `superseded` has the ids of the other
+    attempts.
     """
 
     done: bool
     state: str
     message: str
     runs: list[RunRecord]
+    superseded: list[int] = []
 
     @property
     def succeeded(self) -> bool:
@@ -100,7 +106,7 @@ class LogPart(Struct):
 
 
 class ExecutorRecord(Struct):
-    """`handlers` is null if it does not say, and `last_seen` if it sends no heartbeats."""
+    """`handlers` and `slots` are null if it does not say; `last_seen` if it sends no heartbeats."""
 
     id: str
     app: str
@@ -113,6 +119,39 @@ class ExecutorRecord(Struct):
     joined_at: Moment
     manual: bool
     takes_work: bool
+    slots: int | None = None
+
+
+class Entry(Struct, gc=False):
+    """An executor, as discovery lists it."""
+
+    address: str
+    metadata: dict[str, str]
+
+
+class Listing(Struct):
+    """The whole registry: the executors of each app."""
+
+    revision: int
+    hash: str
+    apps: dict[str, list[Entry]]
+
+
+class Change(Struct, frozen=True, gc=False):
+    """An executor joined (`add`), changed its metadata (`update`), or is gone or drained."""
+
+    action: Literal["add", "update", "remove"]
+    app: str
+    address: str
+    metadata: dict[str, str] = {}
+
+
+class Delta(Struct):
+    """The changes that lead to `revision`, and the hash of the registry after them."""
+
+    revision: int
+    hash: str
+    events: list[Change]
 
 
 class JobChange(Struct):

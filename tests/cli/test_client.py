@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import trustme
+from opentelemetry import trace
 
 from jobroll_executor.client import Client
 from jobroll_executor.errors import AdminError
@@ -20,12 +21,14 @@ class Relay(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.requests.append((self.path, self.headers))
         upstream = http.client.HTTPConnection(self.server.admin.settings["listen"])
         upstream.request(self.command, self.path, body, dict(self.headers))
         response = upstream.getresponse()
         self.server.losses -= 1
         if self.server.losses < 0:
-            self.send_response_only(response.status)
+            self.send_response_only(307 if self.server.redirect else response.status)
+            self.send_header("Location", self.server.redirect)
             self.end_headers()
             self.wfile.write(response.read())
         upstream.close()
@@ -38,6 +41,7 @@ class Relay(BaseHTTPRequestHandler):
 def relay(admin):
     with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
         server.admin, server.losses = admin, 0
+        server.requests, server.redirect = [], None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         yield server
@@ -72,13 +76,60 @@ def test_a_trigger_whose_reply_is_lost_fires_once(admin, make_job, relay, connec
 
 def test_a_rerun_whose_reply_is_lost_is_not_sent_again(admin, make_job, relay, connect):
     job = make_job("again")
-    client = connect(relay.url, admin.url)
-    [run] = client.trigger(job)
-    client.kill(run)
+    dead = f"http://127.0.0.1:{free_port()}"
+    client = connect(dead, relay.url, admin.url)
+    [run] = connect(admin.url).trigger(job)
+    connect(admin.url).kill(run)
     relay.losses = 1
     with pytest.raises(AdminError, match="may have been carried out"):
         client.rerun(run)
     assert len(admin.get("/runs", job=job)["items"]) == 2
+
+
+def test_the_runs_of_several_triggers_are_all_awaited(admin, make_job, worker, connect):
+    client = connect(admin.url)
+    quick, failing, slow = make_job("quick"), make_job("failing", "flaky"), make_job("slow", "hold")
+    runs = [*client.trigger(quick), *client.trigger(failing, "1"), *client.trigger(slow)]
+    client.wait(runs[:2])
+    with pytest.raises(TimeoutError, match=f"Run {runs[2]} "):
+        client.wait(runs, timeout=0)
+    worker.release.set()
+    outcome = client.wait(runs)
+    assert (outcome.state, outcome.message) == ("failed", "KeyError: 'CHF'")
+    assert [run.state for run in outcome.runs] == ["succeeded", "failed", "succeeded"]
+
+
+def test_waiting_asks_once_for_each_fire_and_not_each_shard(make_job, worker, relay, connect):
+    client, job = connect(relay.url), make_job("sharded", shards=5)
+    runs = [*client.trigger(job), *client.trigger(job)]
+    client.wait(runs)
+    relay.requests.clear()
+    assert sorted(run.id for run in client.wait(runs).runs) == sorted(runs)
+    assert len(relay.requests) == 2
+
+
+def test_a_trigger_carries_the_active_span(make_job, relay, connect):
+    client, job = connect(relay.url), make_job("traced")
+    client.trigger(job)
+    context = trace.SpanContext(0xAB, 0xCD, False, trace.TraceFlags(trace.TraceFlags.SAMPLED))
+    with trace.use_span(trace.NonRecordingSpan(context)):
+        client.trigger(job)
+    sent = [headers["traceparent"] for _, headers in relay.requests]
+    assert sent == [None, f"00-{0xAB:032x}-{0xCD:016x}-01"]
+
+
+def test_the_token_goes_only_to_the_admin(admin, relay, connect, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login someone password else")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("http_proxy", relay.url)
+    monkeypatch.setenv("no_proxy", "")
+    for url in admin.url, admin.url.replace("//", "//someone:else@"), f"{admin.url}/api/v1/":
+        assert connect(url).rest.get("/nodes", dict)["items"]
+    assert relay.requests == []
+    relay.redirect = f"{relay.url}/elsewhere"
+    with pytest.raises(AdminError, match="HTTP 307"):
+        connect(relay.url).rest.get("/nodes", dict)
+    assert len(relay.requests) == 1
 
 
 def test_waiting_outlasts_an_outage(make_job, worker, relay, connect):

@@ -12,9 +12,11 @@ NASTY = "[red]x[/red] \x1b]0;title\x07 \x9b2J \u202e"
 
 
 @contextmanager
-def running(admin, *arguments):
+def running(admin, *arguments, stderr=None):
     command = [*JOBROLL, *map(str, arguments)]
-    with subprocess.Popen(command, env=admin.env, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, env=admin.env, stdout=subprocess.PIPE, stderr=stderr, text=True
+    ) as process:
         try:
             yield process
         finally:
@@ -59,6 +61,17 @@ def test_a_run_outlives_a_wait_that_gives_up_and_can_be_killed(jobroll, admin, m
     admin.wait_for_run(run, "running")
     assert "stopping" in jobroll("kill", run).stdout
     jobroll(*trigger, "--wait", exits=4)
+
+
+def test_waiting_says_once_that_there_is_no_executor(jobroll, admin, app, make_job, request):
+    job = make_job("early", shards=3)
+    with running(admin, "trigger", job, "--wait", stderr=subprocess.PIPE) as waiter:
+        assert "Queued 3 runs" in waiter.stderr.readline()
+        reason = waiter.stderr.readline().partition(": ")[2]
+        assert "executor" in reason
+        request.getfixturevalue("worker")
+        assert reason not in waiter.stderr.read()
+        assert waiter.wait() == 0
 
 
 def test_a_log_is_followed_while_the_run_goes_on(jobroll, admin, make_job, worker):
@@ -108,7 +121,7 @@ def test_a_watcher_sees_an_executor_drained_and_resumed(jobroll, admin, app, mak
 
 def test_a_wrong_url_or_token_is_named_with_the_fix(jobroll, admin):
     nobody = f"http://127.0.0.1:{free_port()}"
-    assert "Cannot connect" in jobroll("list", exits=1, JOBROLL_ADMIN_URL=nobody).stderr
+    assert "connection refused" in jobroll("list", exits=1, JOBROLL_ADMIN_URL=nobody).stderr
     assert "JOBROLL_API_TOKEN" in jobroll("list", exits=1, JOBROLL_API_TOKEN="wrong").stderr
     for path in ("/console", "/api"):
         assert "without /api" in jobroll("list", exits=1, JOBROLL_ADMIN_URL=admin.url + path).stderr
@@ -120,6 +133,7 @@ import sys
 from jobroll_executor.cli import COMMANDS, main
 for name in COMMANDS:
     main.get_command(None, name)
-print({"jobroll_admin", "flask", "pydantic", "sqlalchemy", "aiohttp"} & sys.modules.keys())
+heavy = {"jobroll_admin", "flask", "pydantic", "sqlalchemy", "aiohttp", "requests"}
+print(heavy & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

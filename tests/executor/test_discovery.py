@@ -2,6 +2,7 @@
 
 import math
 import socket
+import threading
 
 import pytest
 
@@ -50,6 +51,19 @@ def test_a_failing_callback_does_not_stop_the_copy(admin, app):
         for count in 1, 2:
             announce(admin, "registry", app, f"http://127.0.0.1:{free_port()}/")
             wait_for(lambda: len(copy.addresses(app)) == count)  # noqa: B023
+
+
+def test_a_stopped_copy_changes_no_more_until_it_is_started_again(admin, app):
+    changes, address = [], f"http://127.0.0.1:{free_port()}/"
+    copy = Registry(admin=admin.url, token=ACCESS_TOKEN, app=app, on_change=changes.append)
+    others = set(threading.enumerate())
+    with copy:
+        [thread] = set(threading.enumerate()) - others
+    announce(admin, "registry", app, address)
+    thread.join()
+    assert (copy.addresses(app), changes) == ([], [])
+    with copy:
+        assert copy.addresses(app) == [address]
 
 
 def test_a_wrong_token_or_a_missing_start_is_an_error(admin):

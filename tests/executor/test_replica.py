@@ -8,7 +8,8 @@ import msgspec
 
 from jobroll_executor.digest import entry_digest, format_digest
 from jobroll_executor.discovery.picker import Picker
-from jobroll_executor.discovery.replica import Change, Delta, Replica, Snapshot
+from jobroll_executor.discovery.replica import Replica
+from jobroll_executor.replies import Change, Delta, Listing
 
 GUIDE = Path(__file__).parents[2] / "docs" / "discovery.md"
 ADDRESSES = [f"http://10.0.0.{n}:9999/" for n in range(10)]
@@ -16,7 +17,7 @@ ADDRESSES = [f"http://10.0.0.{n}:9999/" for n in range(10)]
 
 def test_the_documented_vector_has_the_hash_that_the_code_computes():
     vector = re.search(r"Test vector:\s*```json(.*?)```", GUIDE.read_text("utf-8"), re.DOTALL)[1]
-    changes = Replica().replace(msgspec.json.decode(vector, type=Snapshot))
+    changes = Replica().replace(msgspec.json.decode(vector, type=Listing))
     assert [change.app for change in changes] == ["billing", "search"]
 
 

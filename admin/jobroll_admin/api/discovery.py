@@ -10,10 +10,11 @@ from pydantic import Field
 from jobroll_admin.api.fields import Text
 from jobroll_admin.api.routing import Routes, bearer_token, retry_soon
 from jobroll_admin.errors import Unauthenticated
-from jobroll_admin.registry.feed import Delta, Listing, Wanted
+from jobroll_admin.registry.feed import Wanted
 from jobroll_admin.services.accounts.tokens import principal_for_token
 from jobroll_admin.watch import LONGEST_WAIT_SECONDS
 from jobroll_admin.web import context, intake
+from jobroll_executor.replies import Delta, Listing
 from jobroll_executor.wire import TOKEN_HEADER
 
 Sees = Callable[[str], bool]

@@ -4,9 +4,8 @@ import threading
 from collections.abc import Callable
 from functools import lru_cache, reduce
 from operator import xor
-from typing import Literal
 
-from msgspec import Struct, json
+from msgspec import json
 from sqlalchemy import select
 
 from jobroll_admin.context import Context
@@ -16,6 +15,7 @@ from jobroll_admin.registry.members import Member
 from jobroll_admin.registry.mirror import AppMembers, Membership
 from jobroll_admin.watch import Watch
 from jobroll_executor.digest import format_digest
+from jobroll_executor.replies import Change, Delta, Entry, Listing
 
 Wanted = Callable[[str], bool]
 """Whether the reader asked for an app, and may see it."""
@@ -24,30 +24,6 @@ Wanted = Callable[[str], bool]
 LONGEST_DELTA = 10_000
 # How soon a change made through another node reaches this one's watchers.
 LOOK_SECONDS = 0.04
-
-
-class Entry(Struct, gc=False):
-    address: str
-    metadata: dict[str, str]
-
-
-class Listing(Struct):
-    revision: int
-    hash: str
-    apps: dict[str, list[Entry]]
-
-
-class Event(Struct, gc=False):
-    action: Literal["add", "update", "remove"]
-    app: str
-    address: str
-    metadata: dict[str, str]
-
-
-class Delta(Struct):
-    revision: int
-    hash: str
-    events: list[Event]
 
 
 class Feed:
@@ -83,13 +59,13 @@ class Feed:
         since: int,
         membership: Membership,
         wanted: Wanted,
-        load: Callable[[int, int, int], list[Event]],
+        load: Callable[[int, int, int], list[Change]],
     ) -> Delta:
         events = load(since, membership.revision, membership.stamp)
         shown = [event for event in events if wanted(event.app)]
         return Delta(membership.revision, _hash(membership, wanted), shown)
 
-    def _load_events(self, since: int, until: int, _stamp: int) -> list[Event]:
+    def _load_events(self, since: int, until: int, _stamp: int) -> list[Change]:
         """The stamp only keeps a cached answer from outliving a restored backup."""
         if since == until:
             return []
@@ -102,7 +78,7 @@ class Feed:
         if len(rows) != until - since:
             raise Gone(f"Revision {since} is too old or unknown. Fetch the whole registry again.")
         return [
-            Event(row.action, row.app, row.address, _metadata(row.action, row.member))
+            Change(row.action, row.app, row.address, _metadata(row.action, row.member))
             for row in rows
             if row.action
         ]

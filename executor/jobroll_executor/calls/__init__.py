@@ -1,1 +1,1 @@
-"""Calling the admin, from asyncio or from blocking code."""
+"""Calling the admin: `link` from asyncio, `rest` from blocking code, and the `policy` of both."""

@@ -1,58 +1,69 @@
-"""Blocking calls to the REST API, through whichever of the admin's nodes answers."""
+"""Blocking calls to the REST API. Import this module late: requests is slow to import."""
 
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from ssl import SSLCertVerificationError
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-import msgspec
-import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionError
+import requests
+from requests.adapters import HTTPAdapter
 
+from jobroll_executor.calls.policy import (
+    CONNECT_SECONDS,
+    Answer,
+    Failover,
+    Node,
+    Nodes,
+    NotCarriedOut,
+)
 from jobroll_executor.credentials import AdminAccess, without_login
 from jobroll_executor.errors import AdminError, JobrollError
-from jobroll_executor.replies import API_PREFIX, Failure, Page
-from jobroll_executor.wire import PROTOCOL_HEADER
+from jobroll_executor.replies import API_PREFIX, Page
 
 T = TypeVar("T")
 
-CONNECT_SECONDS = 3
 REPLY_SECONDS = 30
-# The pauses before each further round of all nodes, once a call has been left in doubt.
-PAUSES = (0.2, 1, 3)
+# If a node may have received a repeatable call but none answered, all are tried again after each
+# of these pauses.
+RETRY_PAUSES = (0.2, 1, 3)
 PAGE_SIZE = 1000
 
 
-class NotTaken(AdminError):
-    """This node has surely not acted on the call."""
+class _SystemTrustAdapter(HTTPAdapter):
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """Name no bundle of authorities, where requests would name certifi's.
+
+        Certificates are then verified as the worker verifies them: against the system's
+        authorities, or those in SSL_CERT_FILE and SSL_CERT_DIR.
+        """
 
 
 class Rest:
-    """Uses no proxy from the environment and follows no redirect: the token goes nowhere else."""
+    """Threads may share one."""
 
     def __init__(self, access: AdminAccess) -> None:
         if not (access.token.isascii() and access.token.isprintable()):
-            raise JobrollError("The API token has a character that no token has. Copy it again.")
-        self._urls = access.urls
-        self._current = 0
+            raise JobrollError("The token has a character that no token has. Copy it again.")
+        self._nodes = Nodes(access)
         self._headers = {
             "Authorization": f"Bearer {access.token}",
             "Content-Type": "application/json",
         }
-        self._pool = urllib3.PoolManager(maxsize=8, retries=False)
+        # An adapter is a pool of connections. It is a Session that adds proxies from the
+        # environment, .netrc, cookies and redirects, none of which is wanted here.
+        self._adapter = _SystemTrustAdapter()
 
     def close(self) -> None:
-        self._pool.clear()
+        self._adapter.close()
 
     def get(self, path: str, reply: type[T], **query: object) -> T:
-        return self._call(_with_query(path, query), reply, self._request("GET"), PAUSES)
+        return self.send("GET", _with_query(path, query), reply, repeatable=True)
 
-    def poll(self, path: str, reply: type[T], seconds: float, **query: object) -> T:
-        """As `get`, for a caller who will ask again: each node has one try of `seconds`."""
-        request = self._request("GET", min(seconds, REPLY_SECONDS))
-        return self._call(_with_query(path, query), reply, request, pauses=())
+    def poll(self, path: str, reply: type[T], seconds: float, **query: object) -> Answer[T]:
+        """As `get`, for a caller that will ask again: each node has one try of `seconds`."""
+        request = requests.Request("GET", _with_query(path, query), self._headers)
+        return self._try_nodes(request, reply, min(seconds, REPLY_SECONDS), repeatable=True)
 
     def items(
         self, path: str, kind: type[T], limit: int | None = None, **query: object
@@ -78,83 +89,66 @@ class Rest:
         headers: Mapping[str, str] | None = None,
         seconds: float = REPLY_SECONDS,
     ) -> T:
-        """A call that is not `repeatable` is never sent again once a node may have taken it."""
-        request = self._request("POST", seconds)
-        request["headers"].update(headers or {})
-        request["body"] = body if isinstance(body, bytes) else json.dumps(body).encode()
-        return self._call(path, reply, request, PAUSES if repeatable else None)
-
-    def _request(self, method: str, seconds: float = REPLY_SECONDS) -> dict[str, Any]:
-        timeout = urllib3.Timeout(connect=min(seconds, CONNECT_SECONDS), read=seconds)
-        return {"method": method, "headers": dict(self._headers), "timeout": timeout}
-
-    def _call(
-        self, path: str, reply: type[T], request: dict[str, Any], pauses: Sequence[float] | None
-    ) -> T:
-        """`pauses` is None for a call that must not be repeated."""
-        repeatable = pauses is not None
-        failures: dict[int, AdminError] = {}
-        first, in_doubt = self._current, False
-        for pause in (0, *(pauses or ())):
-            if pause:
-                time.sleep(pause)
-            for step in range(len(self._urls)):
-                node = (first + step) % len(self._urls)
-                try:
-                    answer = self._call_node(self._urls[node], path, reply, request)
-                except AdminError as error:
-                    if error.status is not None:
-                        raise
-                    failures[node] = error
-                    in_doubt |= not isinstance(error, NotTaken)
-                    if in_doubt and not repeatable:
-                        break
-                else:
-                    self._current = node
-                    return answer
-            if not (in_doubt and repeatable):
-                break
-        warning = " It may have been carried out." if in_doubt and "body" in request else ""
-        raise AdminError(" ".join(map(str, failures.values())) + warning)
-
-    def _call_node(self, url: str, path: str, reply: type[T], request: dict[str, Any]) -> T:
-        shown = without_login(url)
-        try:
-            response = self._pool.request(url=url + API_PREFIX + path, redirect=False, **request)
-        except (ConnectTimeoutError, NewConnectionError):
-            raise NotTaken(
-                f"Cannot connect to the admin at {shown}. Start it, or correct JOBROLL_ADMIN_URL."
-            ) from None
-        except HTTPError as error:
-            if isinstance(cause := error.args[-1], SSLCertVerificationError):
-                raise NotTaken(
-                    f"The certificate of {shown} is not trusted: {cause.verify_message}. "
-                    "SSL_CERT_FILE can name your own authority's."
-                ) from None
-            raise AdminError(f"The admin at {shown} did not answer ({cause}).") from None
-        return _read(response, reply, shown)
-
-
-def _read(response: urllib3.BaseHTTPResponse, reply: type[T], url: str) -> T:
-    status = response.status
-    try:
-        if status < 300:
-            return msgspec.json.decode(response.data, type=reply)
-        reason = msgspec.json.decode(response.data, type=Failure).error.message
-    except ValueError:
-        reason = f"HTTP {status} {response.reason}."
-    if status >= 500:
-        raise AdminError(f"The admin at {url} is unavailable: {reason}")
-    # A proxy in front of the admin may have limits of its own.
-    if PROTOCOL_HEADER not in response.headers and status not in (413, 429):
-        raise NotTaken(
-            f"{url} does not answer like an admin (HTTP {status}). Set JOBROLL_ADMIN_URL to the "
-            "URL of the console, with any path prefix and without /api."
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        return self.send(
+            "POST", path, reply, data, repeatable=repeatable, headers=headers, seconds=seconds
         )
-    if status < 300:
-        raise AdminError(f"The reply from {url} makes no sense. Is its version the same as this?")
-    hint = f" Set JOBROLL_API_TOKEN to an API token of {url}." if status == 401 else ""
-    raise AdminError(reason + hint, status)
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        reply: type[T],
+        data: bytes | None = None,
+        *,
+        repeatable: bool,
+        headers: Mapping[str, str] | None = None,
+        seconds: float = REPLY_SECONDS,
+    ) -> T:
+        """A call that is not `repeatable` is never sent again once a node may have received it."""
+        request = requests.Request(method, path, {**self._headers, **(headers or {})}, data=data)
+        pauses, in_doubt = list(RETRY_PAUSES if repeatable else ()), False
+        while True:
+            try:
+                return self._try_nodes(request, reply, seconds, repeatable).body
+            except AdminError as error:
+                in_doubt |= not isinstance(error, NotCarriedOut)
+                if error.status or not in_doubt:
+                    raise
+                if not pauses:
+                    warning = "" if method == "GET" else " The call may have been carried out."
+                    raise AdminError(f"{error}{warning}", None, error.retry_after) from None
+            time.sleep(pauses.pop(0))
+
+    def _try_nodes(
+        self, request: requests.Request, reply: type[T], seconds: float, repeatable: bool
+    ) -> Answer[T]:
+        failover = Failover(self._nodes, repeatable)
+        while True:
+            with failover.next_node() as node:
+                return self._call_node(node, request, reply, seconds)
+
+    def _call_node(
+        self, node: Node, request: requests.Request, reply: type[T], seconds: float
+    ) -> Answer[T]:
+        # Given a login in the URL, requests would send that in place of the token.
+        url = f"{without_login(node.url)}{API_PREFIX}{request.url}"
+        try:
+            prepared = requests.Request(request.method, url, request.headers, data=request.data)
+            timeout = min(seconds, CONNECT_SECONDS), seconds
+            with self._adapter.send(prepared.prepare(), timeout=timeout) as response:
+                content = response.content
+        except requests.RequestException as error:
+            raise node.no_answer(error, sent=not _failed_to_connect(error)) from None
+        return node.read(response.status_code, response.headers, content, reply)
+
+
+def _failed_to_connect(error: requests.RequestException) -> bool:
+    # requests raises ConnectionError both for a connection that was never made and for one that
+    # broke. Only the first wraps an error with a `reason`. TLS can fail at any stage.
+    if isinstance(error, requests.exceptions.SSLError):
+        return False
+    return isinstance(error, requests.exceptions.InvalidURL) or hasattr(error.args[0], "reason")
 
 
 def _with_query(path: str, query: Mapping[str, object]) -> str:

@@ -8,8 +8,10 @@ import click
 from jobroll_executor.errors import JobrollError
 
 COMMANDS = {
+    "abandon": "jobroll_executor.cli.runs:abandon",
     "apply": "jobroll_executor.cli.files:apply",
     "backfill": "jobroll_executor.cli.firing:backfill",
+    "dismiss": "jobroll_executor.cli.runs:dismiss",
     "executors": "jobroll_executor.cli.executors:executors",
     "export": "jobroll_executor.cli.files:export",
     "kill": "jobroll_executor.cli.runs:kill",

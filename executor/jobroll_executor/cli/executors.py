@@ -13,17 +13,17 @@ from jobroll_executor.cli.common import app_option, json_option, pass_client
 from jobroll_executor.cli.output import (
     as_line,
     counted,
+    duration,
     format_table,
     print_answer,
     print_json,
     say,
-    span,
 )
 from jobroll_executor.client import Client
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.replies import ExecutorRecord
 
-HEADINGS = ["ID", "APP", "ADDRESS", "STATE", "SEEN", "RUNNING", "HANDLERS", "METADATA"]
+HEADINGS = ["ID", "APP", "ADDRESS", "STATE", "SEEN", "RUNNING", "SLOTS", "HANDLERS", "METADATA"]
 REFRESH_SECONDS = 1
 
 
@@ -50,7 +50,7 @@ def executors(client: Client, app: str | None, watch: bool, as_json: bool) -> No
 @pass_client
 def drain(client: Client, executor: str, as_json: bool) -> None:
     """Give EXECUTOR, an id or an address, no new work."""
-    record = _switch(client, executor, "drain")
+    record = _drain_or_resume(client, executor, "drain")
     left = f"It has {counted(record.running, 'run')} left."
     print_answer(record, f"Draining {record.address} of {record.app}. {left}", as_json)
 
@@ -61,7 +61,7 @@ def drain(client: Client, executor: str, as_json: bool) -> None:
 @pass_client
 def resume(client: Client, executor: str, as_json: bool) -> None:
     """Give a drained EXECUTOR, an id or an address, work again."""
-    record = _switch(client, executor, "resume")
+    record = _drain_or_resume(client, executor, "resume")
     print_answer(record, f"Resumed {record.address} of {record.app}.", as_json)
 
 
@@ -70,7 +70,7 @@ def _list(client: Client, app: str | None = None) -> list[ExecutorRecord]:
     return sorted(found, key=lambda each: (each.app, each.address))
 
 
-def _switch(client: Client, executor: str, action: str) -> ExecutorRecord:
+def _drain_or_resume(client: Client, executor: str, action: str) -> ExecutorRecord:
     wanted = executor.strip().rstrip("/")
     found = [
         each
@@ -86,17 +86,17 @@ def _switch(client: Client, executor: str, action: str) -> ExecutorRecord:
 
 
 def _watch(client: Client, app: str | None, found: list[ExecutorRecord], as_json: bool) -> None:
-    """Redraws a terminal. Anything else is sent the list again whenever it changes."""
+    """Redraw a terminal each second. To a pipe or a file, print the list whenever it changes."""
     printed, problem = None, ""
     while True:
-        standing = [replace(each, last_seen=None) for each in found], problem
+        current = [replace(each, last_seen=None) for each in found], problem
         if sys.stdout.isatty() and not as_json:
             _redraw(found, problem)
-        elif standing != printed and problem:
+        elif current != printed and problem:
             say(problem, err=True)
-        elif standing != printed:
+        elif current != printed:
             _print(found, as_json)
-        printed = standing
+        printed = current
         time.sleep(REFRESH_SECONDS)
         try:
             found, problem = _list(client, app), ""
@@ -125,7 +125,7 @@ def _print(found: list[ExecutorRecord], as_json: bool) -> None:
 
 
 def _row(each: ExecutorRecord) -> list[object]:
-    age = each.last_seen and f"{span((datetime.now(UTC) - each.last_seen).total_seconds())} ago"
+    age = each.last_seen and f"{duration((datetime.now(UTC) - each.last_seen).total_seconds())} ago"
     return [
         each.id,
         each.app,
@@ -133,6 +133,7 @@ def _row(each: ExecutorRecord) -> list[object]:
         "draining" if each.draining else "active" if each.takes_work else "unlisted",
         age,
         each.running,
+        each.slots,
         None if each.handlers is None else len(each.handlers),
         " ".join(f"{key}={value}" for key, value in each.metadata.items()),
     ]

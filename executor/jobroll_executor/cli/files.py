@@ -15,9 +15,9 @@ from jobroll_executor.replies import Applied, JobChange
 from jobroll_executor.wire import BODY_LIMIT
 
 APPLY_SECONDS = 300
-# A top-level key that starts so is the file's own, such as a place for anchors.
-PRIVATE = "x-"
-UNFOLDED = 2**30
+# A top-level key with this prefix is ignored, so a file can keep its anchors there.
+IGNORED_PREFIX = "x-"
+UNLIMITED_WIDTH = 2**30
 
 
 @click.command()
@@ -73,7 +73,7 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def to_yaml(document: object) -> bytes:
-    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": UNFOLDED}
+    options: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": UNLIMITED_WIDTH}
     text: str = yaml.dump(document, None, _Dumper, **options)
     return text.encode()
 
@@ -92,7 +92,9 @@ def _read(file: BinaryIO, is_json: bool) -> object:
 
 def _jobs_in(document: Any) -> list[Any]:
     if isinstance(document, dict):
-        if unknown := [key for key in document if key != "jobs" and not key.startswith(PRIVATE)]:
+        if unknown := [
+            key for key in document if key != "jobs" and not key.startswith(IGNORED_PREFIX)
+        ]:
             raise JobrollError(f"{unknown[0]} is not known at the top. List jobs under `jobs:`.")
         document = document.get("jobs") or []
     if not isinstance(document, list):

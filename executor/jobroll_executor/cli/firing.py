@@ -114,9 +114,7 @@ def _report(
         return
     say(_queued(runs), err=True)
     try:
-        with working("Waiting") as show:
-            for outcome in client.watch(runs, timeout):
-                show(_standing(outcome))
+        outcome = _wait(client, runs, timeout)
     except TimeoutError as error:
         say(str(error), err=True)
         sys.exit(GAVE_UP)
@@ -124,8 +122,22 @@ def _report(
         print_json(outcome)
     else:
         for run in outcome.runs:
-            say(_sentence(run), colour=COLOURS.get(run.state))
+            say(_describe(run), colour=COLOURS.get(run.state))
     sys.exit(EXIT_CODES[outcome.state])
+
+
+def _wait(client: Client, runs: list[int], timeout: float | None) -> Outcome:
+    """Show progress on a terminal. Wherever stderr goes, print each reason for a delay once."""
+    printed = set()
+    with working("Waiting") as show:
+        for outcome in client.watch(runs, timeout):
+            show(_progress(outcome))
+            for run in outcome.runs:
+                reason = run.reason or run.message
+                if run.message and not (run.started_at or run.finished_at or reason in printed):
+                    printed.add(reason)
+                    say(_describe(run), err=True)
+    return outcome
 
 
 def _queued(runs: list[int]) -> str:
@@ -134,14 +146,14 @@ def _queued(runs: list[int]) -> str:
     return f"Queued {counted(len(runs), 'run')}" + (f", from run {runs[0]} on." if runs else ".")
 
 
-def _standing(outcome: Outcome) -> str:
+def _progress(outcome: Outcome) -> str:
     if len(outcome.runs) == 1:
-        return _sentence(outcome.runs[0])
+        return _describe(outcome.runs[0])
     ended = sum(run.finished_at is not None for run in outcome.runs)
     return f"{ended:,} of {len(outcome.runs):,} shards have ended"
 
 
-def _sentence(run: RunRecord) -> str:
+def _describe(run: RunRecord) -> str:
     details = [
         f"shard {run.shard}" if run.shard_total not in (None, 1) else "",
         f"attempt {run.attempt}" if run.attempt > 1 else "",

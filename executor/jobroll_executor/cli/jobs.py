@@ -49,7 +49,7 @@ def pause(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
 
     A JOB is an id, APP/NAME, or a name that only one app has.
     """
-    _switch(client, jobs, "pause", as_json)
+    _pause_or_resume(client, jobs, "pause", as_json)
 
 
 @click.command()
@@ -61,20 +61,22 @@ def resume(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
 
     A JOB is an id, APP/NAME, or a name that only one app has.
     """
-    _switch(client, jobs, "resume", as_json)
+    _pause_or_resume(client, jobs, "resume", as_json)
 
 
-def _switch(client: Client, jobs: tuple[int | str, ...], action: str, as_json: bool) -> None:
+def _pause_or_resume(
+    client: Client, jobs: tuple[int | str, ...], action: str, as_json: bool
+) -> None:
     # All are found first, so that a mistyped name changes nothing.
-    ids, switched = [client.find_job(job).id for job in jobs], []
+    ids, changed = [client.find_job(job).id for job in jobs], []
     for id in ids:
         job = client.rest.post(f"/jobs/{id}/{action}", Job, repeatable=True)
-        switched.append(job)
+        changed.append(job)
         if not as_json:
             due = f" It is next due at {_next(job)}." if job["next_at"] else ""
             say(f"{action.capitalize()}d {job['app']}/{job['name']}.{due}")
     if as_json:
-        print_json(switched)
+        print_json(changed)
 
 
 def _row(job: Job, names: dict[int, str]) -> list[object]:

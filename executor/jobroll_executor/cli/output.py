@@ -1,4 +1,4 @@
-"""Printing. Whatever people or handlers wrote is shown as text, and never steers the terminal."""
+"""Printing. Control characters in what users or handlers wrote are escaped, never obeyed."""
 
 import re
 import shutil
@@ -12,7 +12,7 @@ import msgspec
 from rich.cells import cell_len, set_cell_size
 
 # Control characters other than tabs and line ends, and those that reorder text.
-STEERING = re.compile(
+CONTROL_CHARACTERS = re.compile(
     "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]|\r(?!\n)"
 )
 COLOURS = {
@@ -25,7 +25,7 @@ NARROWEST_LAST_COLUMN = 30
 
 
 def as_text(text: str) -> str:
-    return STEERING.sub(lambda found: ascii(found[0])[1:-1], text)
+    return CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def as_line(text: str) -> str:
@@ -38,7 +38,7 @@ def say(text: str, *, err: bool = False, colour: str | None = None) -> None:
 
 def print_json(value: object) -> None:
     text = msgspec.json.format(msgspec.json.encode(value)).decode()
-    click.echo(STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
+    click.echo(CONTROL_CHARACTERS.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
 
 
 def print_answer(value: object, sentence: str, as_json: bool) -> None:
@@ -71,7 +71,7 @@ def local_time(moment: datetime | None) -> str | None:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}" if moment else None
 
 
-def span(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{max(seconds, 0):.1f}s"
     minutes, seconds = divmod(int(seconds), 60)

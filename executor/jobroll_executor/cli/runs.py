@@ -1,4 +1,4 @@
-"""`jobroll runs`, `logs` and `kill`."""
+"""`jobroll runs`, `logs`, `kill`, `abandon` and `dismiss`."""
 
 from datetime import UTC, datetime
 
@@ -14,12 +14,12 @@ from jobroll_executor.cli.common import (
 )
 from jobroll_executor.cli.output import (
     as_text,
+    duration,
     format_table,
     local_time,
     print_answer,
     print_json,
     say,
-    span,
 )
 from jobroll_executor.client import Client
 from jobroll_executor.errors import JobrollError
@@ -67,7 +67,7 @@ def runs(
 @pass_client
 def logs(client: Client, run: int | str, follow: bool) -> None:
     """Print the log of a run, or of a named job's newest run."""
-    # Following would wait out a wrong URL as if it were an outage, so the run is asked for first.
+    # Fetch the run first, since following would take a wrong URL for an outage and keep trying.
     run_id = client.get_run(run).id if isinstance(run, int) else _newest_run(client, run)
     problem = None
     for part in client.follow_log(run_id) if follow else [client.log(run_id)]:
@@ -93,6 +93,30 @@ def kill(client: Client, run: int, as_json: bool) -> None:
     print_answer(record, sentence, as_json)
 
 
+@click.command()
+@click.argument("run", type=RUN_ID)
+@json_option
+@pass_client
+def abandon(client: Client, run: int, as_json: bool) -> None:
+    """Give up a run that was asked to stop and is stuck.
+
+    It ends as lost, and its job goes on. Its handler may still be running.
+    """
+    record = client.abandon(run)
+    print_answer(record, f"Gave up run {run}. Its handler may still be running.", as_json)
+
+
+@click.command()
+@click.argument("run", type=RUN_ID)
+@json_option
+@pass_client
+def dismiss(client: Client, run: int, as_json: bool) -> None:
+    """Stop counting a run's fire as a failure of its job."""
+    record = client.dismiss(run)
+    sentence = f"Run {run} no longer counts as a failure of {record.app}/{record.job_name}."
+    print_answer(record, sentence, as_json)
+
+
 def _newest_run(client: Client, job: str) -> int:
     for run in client.rest.items("/runs", RunRecord, 1, job=client.find_job(job).id):
         return run.id
@@ -107,7 +131,7 @@ def _row(run: RunRecord) -> list[object]:
         f"{run.app}/{run.job_name}",
         "stopping" if run.stopping else run.state,
         local_time(run.scheduled_at),
-        run.started_at and span((ended - run.started_at).total_seconds()),
+        run.started_at and duration((ended - run.started_at).total_seconds()),
         run.attempt,
         None if run.shard_total in (None, 1) else f"{run.shard}/{run.shard_total}",
         run.message or progress,

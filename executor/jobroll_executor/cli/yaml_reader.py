@@ -1,4 +1,4 @@
-"""Reading YAML as it looks.
+"""Reading YAML without guessing types.
 
 Every scalar but null stays text, and the field that receives it decides what it means. So `on`,
 `08:30`, `007` and `1.10` are never turned into something else on their way to a name or `params`.
@@ -15,7 +15,7 @@ from jobroll_executor.wire import BODY_LIMIT
 NULLS = ("", "~", "null", "Null", "NULL")
 MERGE = "<<"
 DEEPEST = 20
-# What a value is taken to weigh besides its text, when an alias repeats it.
+# Bytes counted for each value that an alias repeats, on top of its text.
 OVERHEAD = 8
 STAR_HINT = 'Put quotes around a value that starts with *, as in "*/5 * * * *".'
 SYNTAX_HINT = (
@@ -32,7 +32,7 @@ def read_documents(data: bytes) -> list[Any]:
         return [reader.value(next(events), depth=0) for _ in starts]
     except yaml.MarkedYAMLError as error:
         hint = STAR_HINT if "alias" in (error.context or "") else SYNTAX_HINT
-        raise _fault(error.problem_mark, f"{error.problem}. {hint}") from None
+        raise _error(error.problem_mark, f"{error.problem}. {hint}") from None
     except yaml.reader.ReaderError as error:
         raise JobrollError(
             f"byte {error.position}: {error.reason}. Save the file as UTF-8 text."
@@ -50,12 +50,12 @@ class _Reader:
     def value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise _fault(event.start_mark, f"there is no anchor &{event.anchor} above this.")
-            self._weigh(self._anchors[event.anchor], depth, event)
+                raise _error(event.start_mark, f"there is no anchor &{event.anchor} above this.")
+            self._count_expansion(self._anchors[event.anchor], depth, event)
             return self._anchors[event.anchor]
         _check_depth(depth, event)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise _fault(event.start_mark, "put quotes around a value that starts with !.")
+            raise _error(event.start_mark, "put quotes around a value that starts with !.")
         if isinstance(event, yaml.ScalarEvent):
             value: Any = None if event.implicit[0] and event.value in NULLS else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -75,25 +75,25 @@ class _Reader:
         for event in self._children():
             key = self.value(event, depth)
             if not isinstance(key, str):
-                raise _fault(event.start_mark, "a field's name must be text.")
+                raise _error(event.start_mark, "a field's name must be text.")
             if key in fields:
-                raise _fault(event.start_mark, f"{key} is given twice.")
+                raise _error(event.start_mark, f"{key} is given twice.")
             fields[key] = self.value(next(self._events), depth)
             if key == MERGE and not all(isinstance(each, dict) for each in _listed(fields[key])):
-                raise _fault(event.start_mark, f"{MERGE} must be given sets of fields.")
+                raise _error(event.start_mark, f"{MERGE} must be given sets of fields.")
         for shared in _listed(fields.pop(MERGE, [])):
             fields = shared | fields
         return fields
 
-    def _weigh(self, value: Any, depth: int, alias: Any) -> None:
+    def _count_expansion(self, value: Any, depth: int, alias: Any) -> None:
         """A few lines of aliases to aliases can stand for gigabytes."""
         _check_depth(depth, alias)
         self._repeated += OVERHEAD + (len(value) if isinstance(value, str) else 0)
         if self._repeated > BODY_LIMIT:
-            raise _fault(alias.start_mark, f"aliases expand to more than {BODY_LIMIT:,} bytes.")
+            raise _error(alias.start_mark, f"aliases expand to more than {BODY_LIMIT:,} bytes.")
         if isinstance(value, dict | list):
             for part in [*value, *value.values()] if isinstance(value, dict) else value:
-                self._weigh(part, depth + 1, alias)
+                self._count_expansion(part, depth + 1, alias)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -102,8 +102,8 @@ def _listed(value: Any) -> list[Any]:
 
 def _check_depth(depth: int, event: Any) -> None:
     if depth > DEEPEST:
-        raise _fault(event.start_mark, f"this is nested more than {DEEPEST} deep.")
+        raise _error(event.start_mark, f"this is nested more than {DEEPEST} deep.")
 
 
-def _fault(mark: Any, problem: str) -> JobrollError:
+def _error(mark: Any, problem: str) -> JobrollError:
     return JobrollError(f"line {mark.line + 1}, column {mark.column + 1}: {problem}")

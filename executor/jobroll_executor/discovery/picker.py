@@ -1,4 +1,4 @@
-"""A set of addresses kept in the shapes that make each way of picking quick."""
+"""Picks from a set of addresses: in turn, at random, or by key on a consistent-hash ring."""
 
 import bisect
 import hashlib

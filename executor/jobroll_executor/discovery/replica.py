@@ -2,44 +2,16 @@
 
 import threading
 from collections.abc import Mapping
-from typing import Literal
-
-import msgspec
 
 from jobroll_executor.digest import entry_digest, format_digest
 from jobroll_executor.discovery.picker import Picker
+from jobroll_executor.replies import Change, Delta, Listing
 
-# Filters are few in practice. This bounds a caller who makes them from user input.
+# One picker is cached for each metadata filter. This bounds the cache if users supply the filters.
 MOST_PICKERS = 1000
 
 Metadata = dict[str, str]
 Labels = frozenset[tuple[str, str]]
-
-
-class Change(msgspec.Struct, frozen=True):
-    """An executor joined (`add`), changed its metadata (`update`), or is gone or drained."""
-
-    action: Literal["add", "update", "remove"]
-    app: str
-    address: str
-    metadata: Metadata = {}
-
-
-class Delta(msgspec.Struct):
-    revision: int
-    hash: str
-    events: list[Change]
-
-
-class Member(msgspec.Struct):
-    address: str
-    metadata: Metadata = {}
-
-
-class Snapshot(msgspec.Struct):
-    revision: int
-    hash: str
-    apps: dict[str, list[Member]]
 
 
 class Replica:
@@ -68,17 +40,17 @@ class Replica:
             (event.app, event.address): None if event.action == "remove" else event.metadata
             for event in delta.events
         }
-        return self._become(wanted, delta.hash)
+        return self._update(wanted, delta.hash)
 
-    def replace(self, snapshot: Snapshot) -> list[Change] | None:
+    def replace(self, listing: Listing) -> list[Change] | None:
         wanted: dict[tuple[str, str], Metadata | None] = {
             (app, address): None for app, members in self.apps.items() for address in members
         }
-        for app, listed in snapshot.apps.items():
+        for app, listed in listing.apps.items():
             wanted.update(((app, member.address), member.metadata) for member in listed)
-        return self._become(wanted, snapshot.hash)
+        return self._update(wanted, listing.hash)
 
-    def _become(
+    def _update(
         self, wanted: Mapping[tuple[str, str], Metadata | None], expected_hash: str
     ) -> list[Change] | None:
         digest, changes = self._digest, []
@@ -98,10 +70,10 @@ class Replica:
         with self.lock:
             self._digest = digest
             for change in changes:
-                self._make(change)
+                self._store(change)
         return changes
 
-    def _make(self, change: Change) -> None:
+    def _store(self, change: Change) -> None:
         members = self.apps.setdefault(change.app, {})
         old = members.pop(change.address, None)
         new = None if change.action == "remove" else dict(change.metadata)
