@@ -1,5 +1,6 @@
 """Settings, and `jobroll admin` from start to stop."""
 
+import os
 import re
 import resource
 import selectors
@@ -128,6 +129,39 @@ def test_the_demo_runs_real_jobs_and_ctrl_c_leaves_nothing_behind(make_admin):
     wait_for(lambda: gone(processes))
     assert admin.ctx.mirror.current().apps == {}
     assert "Traceback" not in admin.log
+
+
+def spawned_by(admin):
+    """The web and engine processes, in either order."""
+    first, second = (p for p in admin.processes() if "spawn_main" in " ".join(p.cmdline()))
+    return [first, second]
+
+
+def terminate_through_another_thread(process):
+    """Linux offers a signal first to the thread whose id it was sent to."""
+    os.kill(
+        max(thread.id for thread in process.threads() if thread.id != process.pid), signal.SIGTERM
+    )
+
+
+def test_sigterm_ends_each_process_whichever_of_its_threads_receives_it(make_admin):
+    admin = make_admin().start()
+    supervisor, children = admin.processes()[0], spawned_by(admin)
+    for child in children:
+        terminate_through_another_thread(child)
+    wait_for(lambda: gone(children), "the web and engine processes to exit", 30)
+    admin.wait_until_healthy()
+    terminate_through_another_thread(supervisor)
+    assert admin.process.wait(30) == 0
+
+
+def test_a_frozen_engine_does_not_keep_a_node_from_stopping(make_admin):
+    admin = make_admin().start()
+    processes = admin.processes()
+    engine = min(spawned_by(admin), key=lambda child: len(child.net_connections("tcp")))
+    engine.suspend()
+    assert admin.stop() == 0
+    wait_for(lambda: gone(processes))
 
 
 def test_a_thousand_abandoned_watchers_starve_no_heartbeat_and_delay_no_shutdown(

@@ -21,7 +21,7 @@ STOP_SECONDS = 15
 
 @dataclass(frozen=True)
 class Links:
-    """A child's ends."""
+    """What a child process is given: the settings, and its ends of the pipe and socket."""
 
     settings: Settings
     stop_pipe: Connection
@@ -34,6 +34,7 @@ class Links:
         # Ctrl-C reaches the whole process group, but the supervisor decides who stops when.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         configure_logging(self.settings)
+        wake_main_thread_on_signals()
         self.when_stopping(on_stop)
         self.when_stopping(_exit_if_slow)
 
@@ -60,6 +61,27 @@ class Links:
         ).start()
 
 
+def wake_main_thread_on_signals() -> None:
+    """Make Python's signal handlers run even if the main thread sleeps without a timeout.
+
+    Handlers run only in the main thread, but the kernel may deliver a signal to any thread, and
+    the main one then sleeps on. Granian's main threads sleep that way, and so does the engine's.
+    """
+    received, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    # Nothing else uses this signal. With a handler, it interrupts a sleep.
+    signal.signal(signal.SIGURG, lambda *_: None)
+    main_thread = threading.get_ident()
+
+    def relay() -> None:
+        while number := os.read(received, 1):
+            if number[0] != signal.SIGURG:
+                signal.pthread_kill(main_thread, signal.SIGURG)
+
+    threading.Thread(target=relay, name="signals", daemon=True).start()
+
+
 def _exit_if_slow() -> None:
     time.sleep(STOP_SECONDS)
     logging.getLogger(__name__).error("Still not done after %d s; exiting.", STOP_SECONDS)
@@ -67,7 +89,7 @@ def _exit_if_slow() -> None:
 
 
 def wait_until_serving(settings: Settings, stopping: threading.Event) -> bool:
-    """False if the node is stopped first."""
+    """Wait until the node's port takes connections. False if the node is stopped first."""
     local = urlsplit(settings.local_url)
     while not stopping.wait(0.01):
         with suppress(OSError), socket.create_connection((local.hostname, local.port or 0), 1):

@@ -20,13 +20,18 @@ from jobroll_admin.config import WEB_THREADS, Settings
 from jobroll_admin.errors import Invalid
 from jobroll_admin.logs import configure_logging
 from jobroll_admin.node.children import load_web, run_engine
-from jobroll_admin.node.links import STOP_SECONDS, Links, wait_until_serving
+from jobroll_admin.node.links import (
+    STOP_SECONDS,
+    Links,
+    wait_until_serving,
+    wake_main_thread_on_signals,
+)
 from jobroll_executor.errors import JobrollError
 
 # Past this many waiting requests the server answers 503, which loses some executors' results.
 BACKPRESSURE = 20_000
 # The processes of a node whose supervisor was just killed need a moment to let go of the port.
-PORT_PATIENCE_SECONDS = 1.5
+PORT_WAIT_SECONDS = 1.5
 RESTART_SECONDS = 0.5
 OPEN_FILES = 65_536
 
@@ -36,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor(MPServer):
-    """Granian looks after the web process, and a thread here after the engine."""
+    """Granian restarts the web process if it dies, and a thread here restarts the engine."""
 
     def __init__(self, settings: Settings, *, demo: bool = False) -> None:
         super().__init__(
@@ -67,6 +72,7 @@ class Supervisor(MPServer):
     def run(self, on_ready: Callable[[list[str]], None]) -> None:
         """Serve until SIGTERM or SIGINT. `on_ready` gets notes for the person starting it."""
         _allow_many_files()
+        wake_main_thread_on_signals()
         prepared, announce = SPAWN.Pipe(duplex=False)
         self._engine_monitor = threading.Thread(
             target=self._monitor_engine, args=(announce, on_ready)
@@ -88,17 +94,20 @@ class Supervisor(MPServer):
         super().shutdown(exit_code)  # type: ignore[no-untyped-call]
 
     def _release_children(self) -> None:
-        """The engine first, so that the results of the last runs it sends are still received."""
+        """Stop the engine first, so that the results of its last runs are still received."""
         self._stopping.set()
         self._engine_held.close()
-        self._engine_monitor.join()
+        self._engine_monitor.join(STOP_SECONDS + 1)
+        if self._engine_monitor.is_alive():
+            # A slow engine has ended itself by now, so this one is frozen.
+            self._engine.kill()
+            self._engine_monitor.join()
         self._web_held.close()
 
     def _monitor_engine(self, announce: Connection, on_ready: Callable[[list[str]], None]) -> None:
         links = Links(self._settings, self._engine_stop_pipe, self._wake_sockets[1])
         outcome, report = SPAWN.Pipe(duplex=False)
-        engine = SPAWN.Process(target=run_engine, args=(links, report, self._demo))
-        engine.start()
+        self._start_engine(links, report)
         report.close()
         try:
             notes = outcome.recv()
@@ -111,17 +120,20 @@ class Supervisor(MPServer):
             announce.send(True)
             if wait_until_serving(self._settings, self._stopping):
                 on_ready(notes)
-        engine.join()
+        self._engine.join()
         while not self._stopping.wait(RESTART_SECONDS):
-            log.error("The engine exited with code %s. Starting another.", engine.exitcode)
-            engine = SPAWN.Process(target=run_engine, args=(links, None, self._demo))
-            engine.start()
-            engine.join()
+            log.error("The engine exited with code %s. Starting another.", self._engine.exitcode)
+            self._start_engine(links, None)
+            self._engine.join()
+
+    def _start_engine(self, links: Links, report: Connection | None) -> None:
+        self._engine = SPAWN.Process(target=run_engine, args=(links, report, self._demo))
+        self._engine.start()
 
 
 def _free_address(settings: Settings) -> str:
-    """Granian would share a busy port without a word, so it is tried here first."""
-    deadline = time.monotonic() + PORT_PATIENCE_SECONDS
+    """The IP address to listen on. Granian would silently share a busy port, so try it first."""
+    deadline = time.monotonic() + PORT_WAIT_SECONDS
     while True:
         try:
             found = socket.getaddrinfo(*settings.bind, type=socket.SOCK_STREAM)
