@@ -1,4 +1,7 @@
+import fcntl
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -123,6 +126,45 @@ def test_on_sqlite_a_process_that_writes_back_to_back_does_not_keep_another_out(
         hogging.result()
     with ctx.db.read() as conn:
         assert len(entries(conn)) == 10
+
+
+WRITE_LARGE_ROWS = """
+import sys
+from jobroll_admin.db.database import Database
+
+db = Database(sys.argv[1])
+for _ in range(12):
+    db.write(lambda conn: conn.exec_driver_sql("REPLACE INTO t VALUES (1, randomblob(5000000))"))
+"""
+# The byte of the -shm file that SQLite locks for a checkpoint: see sqlite.org/walformat.html.
+CHECKPOINT_LOCK = 121
+
+
+def test_on_sqlite_no_process_writes_while_another_checkpoints(tmp_path):
+    """That overlap can corrupt the file, up to SQLite 3.51.2."""
+    url, overlaps = f"sqlite:///{tmp_path}/db", []
+
+    def look_for_a_checkpoint(_):
+        try:
+            fcntl.lockf(shm, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, CHECKPOINT_LOCK)
+            fcntl.lockf(shm, fcntl.LOCK_UN, 1, CHECKPOINT_LOCK)
+            overlaps.append(False)
+        except BlockingIOError:
+            overlaps.append(True)
+
+    with closing(Database(url)) as db:
+        db.write(lambda conn: conn.exec_driver_sql("CREATE TABLE t (id INTEGER PRIMARY KEY, data)"))
+        with (
+            (tmp_path / "db-shm").open("r+b") as shm,
+            subprocess.Popen([sys.executable, "-c", WRITE_LARGE_ROWS, url]) as other,
+        ):
+            while other.poll() is None:
+                db.write(look_for_a_checkpoint)
+                time.sleep(0.001)
+            # Without checkpoints the log would hold all twelve rows.
+            assert (tmp_path / "db-wal").stat().st_size < 30_000_000
+    assert other.returncode == 0
+    assert overlaps and not any(overlaps)
 
 
 def is_locked(path):

@@ -10,6 +10,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, InvalidatePoolError
 from sqlalchemy.pool import ConnectionPoolEntry
 
+from jobroll_admin.db.backends.sqlite import LockingConnection
 from jobroll_admin.errors import Invalid
 
 DRIVERS = {
@@ -101,7 +102,8 @@ def _connect_with(engine: Engine, connect: Callable[..., object]) -> None:
 
 def _sqlite(url: URL, unlimited: bool) -> Engine:
     # The driver is told to begin nothing; Database says BEGIN or BEGIN IMMEDIATE itself.
-    engine = _create(url, connect_args={"isolation_level": None, "timeout": LOCK_SECONDS})
+    options = {"isolation_level": None, "timeout": LOCK_SECONDS, "factory": LockingConnection}
+    engine = _create(url, connect_args=options)
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
