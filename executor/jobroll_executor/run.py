@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 from functools import cached_property
-from zoneinfo import ZoneInfo
 
 from jobroll_executor.wire import Assignment, Progress
+from jobroll_executor.zones import load_zone
 
 _LARGEST_COUNT = 2**63 - 1
 
@@ -31,7 +31,7 @@ class Run:
         """When the run was due, in the job's time zone. Retries and reruns keep it."""
         moment = datetime.fromtimestamp(self._assignment.scheduled_at / 1000, UTC)
         zone = self._assignment.timezone
-        return moment.astimezone(ZoneInfo(zone) if zone else None)
+        return moment.astimezone(load_zone(zone) if zone else None)
 
     def progress(self, done: int, total: int) -> None:
         """Show in the console how far the run has got. Cheap enough to call for every item."""

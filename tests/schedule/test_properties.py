@@ -1,13 +1,13 @@
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice
-from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobroll_admin.errors import Invalid
+from jobroll_executor.zones import load_zone
 from tests.schedule.helpers import FOR_EVER, moment, ms, schedule, upcoming
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -80,7 +80,7 @@ def test_tally_agrees_with_between(case, keep):
 @seeded
 @given(st.sampled_from(CLOCK_CHANGES), st.sets(st.integers(0, 23), min_size=1, max_size=23))
 def test_fixed_times_fall_where_zoneinfo_puts_their_first_reading(change, hours):
-    zone, day = ZoneInfo(change[0]), moment(change[1])
+    zone, day = load_zone(change[0]), moment(change[1])
     plan = schedule(f"10,40 {','.join(map(str, hours))} * * *", zone.key)
     readings = [
         (day + timedelta(days=n)).replace(hour=hour, minute=minute, tzinfo=zone)

@@ -4,11 +4,11 @@ from bisect import bisect_left
 from datetime import datetime
 from difflib import get_close_matches
 from functools import cache, lru_cache
-from importlib.resources import files
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from jobroll_admin.errors import Invalid
+from jobroll_executor.zones import load_zone, zone_names
 
 DAY_SECONDS = 86400
 # Clock changes are looked up for this many seconds at a time.
@@ -20,7 +20,7 @@ def find_zone(name: str) -> ZoneInfo:
     """The zone of this IANA name, in any letter case. Its `key` is the proper spelling."""
     typed = "_".join(name.split()).lower()
     if typed in _names():
-        return ZoneInfo(_names()[typed])
+        return load_zone(_names()[typed])
     # Etc/GMT+8 is eight hours *behind* UTC, so a name with digits is never a helpful guess.
     places = {key: full for key, full in _names().items() if not any(map(str.isdigit, key))}
     places = {key.rpartition("/")[2]: full for key, full in places.items()} | places
@@ -31,8 +31,7 @@ def find_zone(name: str) -> ZoneInfo:
 
 @cache
 def _names() -> dict[str, str]:
-    # `zoneinfo.available_timezones` opens every file, and adds local ones that other nodes lack.
-    return {name.lower(): name for name in (files("tzdata") / "zones").read_text().split()}
+    return {name.lower(): name for name in sorted(zone_names())}
 
 
 class Span(NamedTuple):

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 from functools import wraps
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import click
 
 from jobroll_executor.cli.output import as_text
 from jobroll_executor.client import Client
 from jobroll_executor.errors import JobrollError
+from jobroll_executor.zones import load_zone
 
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 RUN_ID = click.IntRange(min=1)
@@ -53,7 +53,7 @@ def parse_time(text: str, zone: str | None = None, *, day_ends: bool = False) ->
             moment = datetime.fromisoformat(text)
         if moment.tzinfo:
             return moment
-        return moment.replace(tzinfo=ZoneInfo(zone)) if zone else moment.astimezone()
+        return moment.replace(tzinfo=load_zone(zone)) if zone else moment.astimezone()
     except (ValueError, OverflowError):
         raise click.UsageError(
             f"A time must look like 2027-01-31, 2027-01-31T09:30, 2027-01-31T09:30+08:00, "
