@@ -163,6 +163,11 @@ class Settings(BaseSettings):
         return self.data_dir.resolve() / "jobroll.db"
 
     @property
+    def ca_bundle(self) -> Path:
+        """The trusted certificate authorities, as written at each start."""
+        return self.data_dir.resolve() / "ca-bundle.pem"
+
+    @property
     def sweep_ms(self) -> int:
         return round(self.sweep_seconds * 1000)
 

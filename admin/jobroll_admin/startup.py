@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from jobroll_admin.access.executor_tokens import SHARED_TOKEN
 from jobroll_admin.access.secrets import ensure_secret, new_token
+from jobroll_admin.certificates import write_ca_bundle
 from jobroll_admin.context import Context
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.sets import upsert
@@ -30,6 +31,7 @@ def prepare(ctx: Context, *, demo: bool = False) -> list[str]:
     )
     with _writing_files():
         credentials.write(settings.data_dir)
+        write_ca_bundle(settings.ca_bundle)
     return _login_notes(password, demo)
 
 

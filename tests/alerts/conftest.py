@@ -80,7 +80,7 @@ def desk(ctx, monkeypatch):
 @pytest.fixture
 def make_webhook():
     with ExitStack() as stack:
-        yield lambda *statuses: stack.enter_context(closing(Webhook(*statuses)))
+        yield lambda *args, **options: stack.enter_context(closing(Webhook(*args, **options)))
 
 
 @pytest.fixture

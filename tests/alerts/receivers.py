@@ -15,16 +15,18 @@ SECRET = "s3cret-path"
 class Webhook:
     """Answers with each of `statuses` in turn and then with 200, but only while `gate` is set."""
 
-    def __init__(self, *statuses):
+    def __init__(self, *statuses, tls=None):
         self.statuses = list(statuses)
         self.calls, self.accepted = [], []
         self.gate = threading.Event()
         self.gate.set()
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), _Hook)
+        if tls:
+            self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
         self.server.webhook = self
         self.server.handle_error = lambda *_: None
         self.host = f"127.0.0.1:{self.server.server_port}"
-        self.url = f"json://{self.host}/{SECRET}?rto=60"
+        self.url = f"{'jsons' if tls else 'json'}://{self.host}/{SECRET}?format=text"
         threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
 
     @property
@@ -58,12 +60,14 @@ class _Hook(BaseHTTPRequestHandler):
 
 
 class MailServer:
-    def __init__(self):
+    """`options` are aiosmtpd's."""
+
+    def __init__(self, **options):
         self.messages = []
-        port = free_port()
+        self.port = port = free_port()
         self.url = f"mailto://127.0.0.1:{port}?from=jobroll@example.com"
         self._controller = Controller(
-            self, "127.0.0.1", port, server_hostname="localhost", ready_timeout=60
+            self, "127.0.0.1", port, server_hostname="localhost", ready_timeout=60, **options
         )
         self._controller.start()
 

@@ -2,8 +2,13 @@
 
 import socket
 from contextlib import closing
+from pathlib import Path
+
+import certifi
+from aiosmtpd.smtp import AuthResult
 
 from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.certificates import CERTIFICATE
 from jobroll_admin.config import Settings
 from jobroll_admin.services.alerts import notifier
 from jobroll_admin.services.alerts.apprise_client import (
@@ -15,7 +20,8 @@ from jobroll_admin.services.alerts.apprise_client import (
 from jobroll_admin.services.alerts.channels import create_channel, list_channels
 from jobroll_admin.services.alerts.collector import collect
 from jobroll_admin.services.alerts.messages import Message
-from tests.alerts.receivers import SECRET
+from tests.alerts.receivers import SECRET, MailServer
+from tests.support.tls import Authority
 from tests.support.waiting import wait_for
 from tests.support.world import World
 
@@ -89,3 +95,44 @@ def test_a_channel_that_never_answers_is_given_up_on(make_ctx, make_webhook, mon
     [channel] = list_channels(world.ctx, SYSTEM).items
     assert channel.error == NO_ANSWER
     assert channel.retry_at > world.time
+
+
+def test_a_webhook_that_is_slow_to_answer_has_not_failed(make_webhook):
+    slow = make_webhook()
+    slow.gate.clear()
+    with closing(AppriseClient(Settings())) as client:
+        patient, hasty = client.ask(slow.url, MESSAGE), client.ask(f"{slow.url}&rto=5", MESSAGE)
+        # By the time that the second gives up, Apprise's own limit has passed for the first.
+        [(number, error)] = wait_for(lambda: client.answers(1)).items()
+        assert number == hasty and "timed out" in error
+        slow.gate.set()
+        assert wait_for(lambda: client.answers(1)) == {patient: None}
+
+
+def test_https_and_both_kinds_of_mail_over_tls_trust_a_private_ca_in_ssl_cert_file(
+    make_ctx, make_webhook, tmp_path, monkeypatch
+):
+    def check_password(server, session, envelope, mechanism, login):
+        return AuthResult(success=(login.login, login.password) == (b"me", b"p@ss"))
+
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    monkeypatch.delenv("CURL_CA_BUNDLE", raising=False)
+    authority = Authority(tmp_path)
+    tls, login = authority.server_context, {"authenticator": check_password}
+    webhook = make_webhook(tls=tls)
+    with (
+        closing(MailServer(tls_context=tls, auth_required=True, **login)) as starttls,
+        closing(MailServer(ssl_context=tls, auth_require_tls=False, **login)) as implicit,
+    ):
+        mail = "mailtos://me:p%40ss@127.0.0.1:{}?from=me@example.com&to=ops@example.com"
+        urls = [webhook.url, mail.format(starttls.port), f"{mail.format(implicit.port)}&mode=ssl"]
+        for error in send(urls, data_dir=make_ctx().settings.data_dir):
+            assert "CERTIFICATE_VERIFY_FAILED" in error
+
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority.file))
+        settings = make_ctx().settings
+        assert send(urls, data_dir=settings.data_dir) == [None] * 3
+    assert webhook.titles == [MESSAGE.title]
+    assert len(starttls.messages) == len(implicit.messages) == 1
+    public = CERTIFICATE.findall(Path(certifi.where()).read_bytes())
+    assert set() < set(public) < set(CERTIFICATE.findall(settings.ca_bundle.read_bytes()))

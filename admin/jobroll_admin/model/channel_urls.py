@@ -7,6 +7,8 @@ from jobroll_admin.errors import Invalid
 from jobroll_admin.text import CONTROL, NAME_LIMIT
 
 URL_LIMIT = 4000
+# How long a channel has to accept a message.
+ANSWER_SECONDS = 30
 MASK = "****"
 EMAIL = re.compile(r"[\w.+'=-]+@[\w-]+(\.[\w-]+)*")
 URL = re.compile(r"([a-z0-9]{1,32})://(.*)", re.IGNORECASE)
@@ -15,15 +17,15 @@ LOCAL = {
     *("blink1", "cups", "dbus", "gio", "glib", "gnome", "kde"),
     *("macosx", "qt", "swiftdialog", "syslog", "windows"),
 }
-# What these services hand out, and Apprise does not recognise as it does Slack's and WeCom's.
+# Webhook addresses as these services give them. Apprise itself recognises Slack's and WeCom's.
 PASTED = {
     "dingtalk": re.compile(r"https://oapi\.dingtalk\.com/robot/send\?access_token=(\w+)"),
     "feishu": re.compile(r"https://open\.feishu\.cn/open-apis/bot/v2/hook/([\w-]+)/?"),
 }
 PUBLIC_OPTIONS = {"to", "cc", "bcc", "from", "smtp", "mode", "format", "method", "cto", "rto"}
 SERVER = re.compile(r"localhost|.+\..+|\[.+\]|.+:\d+")
-# A shorter secret is masked only as a whole word, or it would blot out parts of others.
-DISTINCTIVE = 8
+# A shorter secret is masked only as a whole word, because it may occur inside ordinary ones.
+LONG_SECRET = 8
 
 
 def clean_url(text: str) -> str:
@@ -88,7 +90,7 @@ def scrub(text: str, url: str) -> str:
     forms = {form for p in parts if p for form in (p, unquote(p), quote(unquote(p), safe=""))}
     for secret in sorted(forms, key=len, reverse=True):
         pattern = re.escape(secret)
-        if len(secret) < DISTINCTIVE:
+        if len(secret) < LONG_SECRET:
             pattern = rf"(?<![\w.]){pattern}(?!\.?\w)"
         text = re.sub(pattern, MASK, text, flags=re.IGNORECASE)
     return text

@@ -1,7 +1,7 @@
-"""A helper process that does all talking to Apprise, and lives only while there is some to do.
+"""Sends notifications through Apprise, in a child process that lives only while it has work.
 
-Apprise takes no session or socket from its caller. In a process of its own it can still be held
-to the rule for outgoing calls, and killed; and the admin carries neither its memory nor its log.
+Apprise takes no session or socket from its caller. In a process of its own, its connections can
+still be checked against the allowed networks, and it can be killed when it hangs.
 """
 
 import itertools
@@ -12,10 +12,9 @@ import sys
 from contextlib import closing, suppress
 
 from jobroll_admin.config import Settings
-from jobroll_admin.model.channel_urls import by_mail_server, is_email
+from jobroll_admin.model.channel_urls import ANSWER_SECONDS, by_mail_server, is_email
 from jobroll_admin.services.alerts.messages import Message
 
-ANSWER_SECONDS = 30
 NO_ANSWER = f"It did not answer in {ANSWER_SECONDS} s."
 NO_MAIL_SERVER = "An email address needs a mail server. Set smtp_url in the admin's settings."
 DIED = "The process that sends alerts ended before it answered."
@@ -41,7 +40,7 @@ class AppriseClient:
                     *networks,
                 ],
                 stdin=theirs.fileno(),
-                env=_environment(),
+                env=_environment(settings),
             )
 
     def ask(self, url: str, message: Message | None) -> int:
@@ -59,7 +58,7 @@ class AppriseClient:
         return number
 
     def answers(self, seconds: float = 0) -> dict[int, str | None]:
-        """Server that have ended, each with its error, waiting this long for the first."""
+        """The requests that have ended, each with its error. Waits this long for the first."""
         answers, self._answers = self._answers, {}
         try:
             while self._pipe.poll(0 if answers else seconds):
@@ -83,8 +82,12 @@ def send_now(settings: Settings, url: str, message: Message | None = None) -> st
         return client.answers(ANSWER_SECONDS).get(number, NO_ANSWER)
 
 
-def _environment() -> dict[str, str]:
+def _environment(settings: Settings) -> dict[str, str]:
     """Without the admin's secrets, and with nothing that would add a proxy or a password."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("JOBROLL_")}
     direct = {name: value for name, value in kept.items() if not name.lower().endswith("_proxy")}
-    return direct | {"no_proxy": "*", "NETRC": os.devnull}
+    return direct | {
+        "no_proxy": "*",
+        "NETRC": os.devnull,
+        "REQUESTS_CA_BUNDLE": str(settings.ca_bundle),
+    }

@@ -14,16 +14,20 @@ from ipaddress import ip_address, ip_network
 from multiprocessing.connection import Connection
 from typing import Any
 
+import certifi
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, OverflowMode
+from apprise.plugins.email import NotifyEmail
 
-from jobroll_admin.model.channel_urls import scrub
+from jobroll_admin.model.channel_urls import ANSWER_SECONDS, scrub
 from jobroll_admin.registry.addresses import Networks, forbidden
 from jobroll_admin.text import storable
 
-# Apprise reads a reply whole, so this is what caps one.
+# Apprise reads a reply whole, so only the process's memory limit bounds its size.
 MEMORY_BYTES = 1 << 30
 STACK_BYTES = 1 << 20
 NICENESS = 5
+# SMTP has one timeout for connecting and for answers. This leaves time to try a second address.
+SMTP_SECONDS = ANSWER_SECONDS - 5
 ERROR_LIMIT = 500
 # Apprise gives the real cause of a failure only in debug lines that start like this.
 CAUSE = re.compile(r"Socket Exception: (.+)", re.DOTALL)
@@ -88,7 +92,7 @@ class Server:
         logger.addHandler(self._errors)
 
     def serve(self) -> None:
-        """Until the admin hangs up."""
+        """Start a thread for each request, until the admin closes the pipe."""
         with suppress(EOFError, OSError):
             while True:
                 threading.Thread(target=self._run, args=self._pipe.recv(), daemon=True).start()
@@ -100,11 +104,11 @@ class Server:
             if service is None:
                 problem: str | None = UNKNOWN
             elif message and not self._send(service, *message):
-                problem = _account(lines, url)
+                problem = _explain(lines, url)
             else:
                 problem = None
         except Exception as error:
-            problem = _account([*lines, str(error) or type(error).__name__], url)
+            problem = _explain([*lines, str(error) or type(error).__name__], url)
         with self._answering, suppress(OSError):
             self._pipe.send((number, problem))
 
@@ -112,13 +116,23 @@ class Server:
         # Whatever the URL says: an `optional` service's failure would count as a success.
         service.redirects = service.optional = False
         service.retry = 0
+        _wait_longer(service)
         if service.overflow_mode == OverflowMode.UPSTREAM:
             service.overflow_mode = OverflowMode.TRUNCATE
         sender = Apprise(service, asset=self._asset)
         return bool(sender.notify(body, title, tone, body_format=NotifyFormat.TEXT))
 
 
-def _account(lines: list[str], url: str) -> str:
+def _wait_longer(service: NotifyBase) -> None:
+    """Apprise waits 4 s for an answer, so a slower receiver would get a copy with every retry."""
+    # A timeout is on the instance only if the URL gave it, as `rto` or `cto`.
+    if "socket_read_timeout" not in vars(service):
+        service.socket_read_timeout = ANSWER_SECONDS
+    if isinstance(service, NotifyEmail) and "socket_connect_timeout" not in vars(service):
+        service.socket_connect_timeout = SMTP_SECONDS
+
+
+def _explain(lines: list[str], url: str) -> str:
     said = " ".join(scrub(" ".join(dict.fromkeys(lines)), url).split())
     return storable(said or "The service refused it.", ERROR_LIMIT)
 
@@ -132,6 +146,8 @@ def main() -> None:
     # Without a handler, a library's warning would reach the admin's log, URL and all.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
+    # The services that do not use Requests, such as MQTT and XMPP, ask certifi directly.
+    certifi.where = lambda: os.environ["REQUESTS_CA_BUNDLE"]
     sys.addaudithook(partial(check_target, [ip_network(text) for text in sys.argv[1:]]))
     Server(Connection(sys.stdin.fileno())).serve()
     os._exit(0)

@@ -10,7 +10,8 @@ from sqlalchemy import Connection, Select, exists, select, update
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.alerts import alerts, channels
-from jobroll_admin.services.alerts.apprise_client import ANSWER_SECONDS, NO_ANSWER, AppriseClient
+from jobroll_admin.model.channel_urls import ANSWER_SECONDS
+from jobroll_admin.services.alerts.apprise_client import NO_ANSWER, AppriseClient
 from jobroll_admin.services.alerts.messages import compose
 from jobroll_admin.services.alerts.outbox import Alert, load_alerts, store_alerts, with_alerts_lock
 from jobroll_admin.times import MINUTE, SECOND
@@ -20,7 +21,7 @@ BUSY_SECONDS = 0.1
 IN_FLIGHT = 200
 # If the node that is sending dies, another takes over after this long.
 LEASE_MS = 2 * ANSWER_SECONDS * SECOND
-# A channel gets a few messages at once, and then one each pace.
+# A channel gets a few messages at once, and then one every PACE_MS.
 BURST = 3
 PACE_MS = MINUTE
 FIRST_RETRY_MS = 2 * SECOND
@@ -56,7 +57,7 @@ class Notifier:
         return bool(self._sending or self._answered)
 
     def run_once(self) -> float:
-        self._hear_answers()
+        self._collect_answers()
         while self._answered:
             with_alerts_lock(self._ctx, partial(self._record, *self._answered[0]))
             notification, error = self._answered.pop(0)
@@ -67,7 +68,7 @@ class Notifier:
         self._send_due()
         return BUSY_SECONDS if self.busy else POLL_SECONDS
 
-    def _hear_answers(self) -> None:
+    def _collect_answers(self) -> None:
         if not self._apprise:
             return
         late = [
