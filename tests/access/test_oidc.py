@@ -1,4 +1,4 @@
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urljoin, urlsplit
 
 import pytest
 import requests
@@ -7,6 +7,7 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.services.accounts import oidc, tokens, users
 from tests.access.provider import running_provider
 from tests.access.visitors import is_signed_in, sign_in, skip_ahead, try_sign_in
+from tests.support.tls import Authority
 from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
@@ -39,11 +40,13 @@ def verified(email, **claims):
     return {"email": email, "email_verified": True, **claims}
 
 
-def answer_of_provider(client, subject, claims, start="/sign-in/oidc"):
+def answer_of_provider(client, subject, claims, start="/sign-in/oidc", ca=True):
     """The URL that the provider sends the browser back to."""
     form = client.get(start).location
-    requests.put(f"http://{urlsplit(form).netloc}/users/{subject}", json=claims).raise_for_status()
-    return requests.post(form, {"sub": subject}, allow_redirects=False).headers["Location"]
+    requests.put(urljoin(form, f"/users/{subject}"), json=claims, verify=ca).raise_for_status()
+    return requests.post(form, {"sub": subject}, allow_redirects=False, verify=ca).headers[
+        "Location"
+    ]
 
 
 def arrive(site, subject, claims):
@@ -136,3 +139,70 @@ def test_passwords_work_while_the_provider_is_down(make_ctx, make_site):
     reply = client.get("/sign-in/oidc")
     assert reply.status_code == 502 and "Single sign-on failed" in reply.text
     assert is_signed_in(sign_in(client))
+
+
+@pytest.mark.parametrize("iss", oidc.GOOGLE)
+def test_at_google_a_domain_rule_fits_only_the_accounts_that_the_domain_manages(lite, iss):
+    def at_google(email, **claims):
+        return oidc.sign_in(lite, verified(email, iss=iss, sub=email, **claims), {}, None)
+
+    oidc.invite_user(lite, SYSTEM, "invited@example.com", {"billing": "editor"})
+    for email in "ada@example.com", "invited@example.com":
+        for claims in {}, {"hd": "example.org"}:
+            with pytest.raises(oidc.PrivateAccount):
+                at_google(email, **claims)
+    assert rights(lite, "ada@example.com") is None
+    assert at_google("ada@example.com", hd="Example.com")
+    assert at_google("eve@example.net")
+
+
+@pytest.mark.parametrize("pointer", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
+def test_groups_that_were_left_out_of_the_token_change_no_right(site, lite, pointer):
+    earlier, _ = arrive(site, "bob", verified("bob@example.com", groups=["sre"]))
+    client, reply = arrive(site, "bob", verified("bob@example.com", **pointer))
+    assert reply.status_code == 403 and "left your groups out" in reply.text
+    assert not is_signed_in(client) and is_signed_in(earlier)
+    assert rights(lite, "bob@example.com") == "admin"
+
+    oidc.invite_user(lite, SYSTEM, "ada@example.org", {"billing": "viewer"})
+    assert is_signed_in(arrive(site, "ada", verified("ada@example.org", **pointer))[0])
+
+
+def test_a_providers_bad_answer_is_named_and_changes_no_right(make_ctx, make_site, caplog):
+    answers, bob = {}, verified("bob@example.com", groups=["sre"])
+    with running_provider(answers) as issuer:
+        ctx = make_ctx(**client_of(issuer), oidc_roles=ROLES)
+        site = make_site(ctx)
+        for bad in "<html>Please wait</html>", [], {}:
+            answers["/.well-known/openid-configuration"] = bad
+            assert "discovery endpoint" in site.test_client().get("/sign-in/oidc").text
+        answers.clear()
+        assert is_signed_in(arrive(site, "bob", bob)[0])
+
+        answers["/userinfo"] = "Down", 500
+        assert is_signed_in(arrive(site, "bob", bob)[0])
+        _, reply = arrive(site, "bob", verified("bob@example.com"))
+        assert reply.status_code == 502 and "userinfo endpoint" in reply.text
+
+        for bad in "<html>Please wait</html>", [], {"access_token": "a", "id_token": "a.b.c"}:
+            answers["/oauth2/token"] = bad
+            _, reply = arrive(site, "bob", bob)
+            assert reply.status_code in (401, 502) and "token endpoint" in reply.text
+    assert "not a JSON object" in caplog.text
+    assert rights(ctx, "bob@example.com") == "admin"
+
+
+def test_a_provider_with_a_private_ca_is_trusted_through_ssl_cert_file(
+    make_ctx, make_site, tmp_path, monkeypatch, caplog
+):
+    authority = Authority(tmp_path)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", requests.certs.where())
+    with running_provider(tls=authority.server_context) as issuer:
+        settings = client_of(issuer) | {"oidc_roles": ROLES}
+        assert make_site(make_ctx(**settings)).test_client().get("/sign-in/oidc").status_code == 502
+        assert "CERTIFICATE_VERIFY_FAILED" in caplog.text
+
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority.file))
+        client = make_site(make_ctx(**settings)).test_client()
+        client.get(answer_of_provider(client, "ada", {"groups": ["pay"]}, ca=str(authority.file)))
+        assert is_signed_in(client)
