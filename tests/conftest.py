@@ -29,7 +29,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--databases",
         default="sqlite,postgres,mariadb",
-        help="Which of sqlite, postgres, mariadb and mysql the database tests run on.",
+        help="Which of sqlite, postgres, pgbouncer, mariadb and mysql the database tests run on.",
     )
     parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
 

@@ -3,16 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sqlalchemy.exc import ProgrammingError
+
 from jobroll_admin.access.executor_tokens import SHARED_TOKEN
 from jobroll_admin.access.secrets import ensure_secret, new_token
 from jobroll_admin.certificates import write_ca_bundle
 from jobroll_admin.context import Context
+from jobroll_admin.db.connect import error_codes
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.registry import registry_state
 from jobroll_admin.errors import Invalid, Unavailable
 from jobroll_admin.services.accounts.first_admin import FIRST_ADMIN, ensure_first_admin, still_works
 from jobroll_executor.credentials import Credentials
+
+# PostgreSQL's errors for a missing privilege and a missing schema.
+CANNOT_CREATE = {"42501", "3F000"}
 
 
 def prepare(ctx: Context, *, demo: bool = False) -> list[str]:
@@ -52,6 +58,13 @@ def prepare_database(ctx: Context) -> None:
         where = ctx.db.url.set(query={}).render_as_string(hide_password=True)
         raise Unavailable(
             f"{error} Check that {where} exists and is running, or correct database_url."
+        ) from None
+    except ProgrammingError as error:
+        if not error_codes(error.orig) & CANNOT_CREATE:
+            raise
+        raise Invalid(
+            f"Cannot create Jobroll's tables: {str(error.orig).splitlines()[0]}. The schema must "
+            "exist, and the user in database_url must own it or the database."
         ) from None
     first_state = dict.fromkeys(registry_state.c.keys(), 0)
     ctx.db.write(lambda conn: upsert(conn, registry_state, [first_state]))

@@ -26,7 +26,7 @@ def empty_url(database, server, tmp_path):
 
 def test_migrations_equal_the_declared_tables(ctx, database):
     def belongs(item, name, kind, is_stored, other):
-        return is_stored or name != "ix_runs_open" or database == "postgres"
+        return is_stored or name != "ix_runs_open" or database in ("postgres", "pgbouncer")
 
     options = {"version_table": "jobroll_version", "compare_type": True, "include_object": belongs}
     with ctx.db.read() as conn:

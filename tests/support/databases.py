@@ -35,7 +35,8 @@ class Server:
     run_as: dict[str, Any] = {}  # noqa: RUF012
     stop_signal = signal.SIGTERM
 
-    def __init__(self, *, durable: bool = False) -> None:
+    def __init__(self, *options: str, durable: bool = False) -> None:
+        self.options = options
         self.durable = durable
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="jobroll-db-"))
@@ -59,7 +60,7 @@ class Server:
     def start(self) -> None:
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
-                self._serve(), stdout=log, stderr=log, **self._options()
+                [*self._serve(), *self.options], stdout=log, stderr=log, **self._options()
             )
         wait_for(self._answers, f"the server in {self.folder}", 120)
 
@@ -126,6 +127,42 @@ class Postgres(Server):
         return find_program(name, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
 
 
+class PgBouncer(Server):
+    """PostgreSQL behind a pooler that gives each transaction whichever connection is next."""
+
+    run_as = Postgres.run_as
+
+    def __enter__(self) -> Self:
+        self._program = find_program("pgbouncer", "/usr/sbin")
+        self.postgres = Postgres(durable=self.durable).__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        self.postgres.__exit__()
+
+    def stop(self) -> None:
+        # From 1.23 on, SIGTERM waits for the clients to leave.
+        if self.process:
+            self.process.kill()
+        super().stop()
+
+    def url(self, name: str = "") -> str:
+        return f"postgresql://jobroll@127.0.0.1:{self.port}/{name or 'postgres'}"
+
+    def _install(self) -> list[str]:
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port} user=jobroll\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            "unix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+            "server_idle_timeout = 10\nmax_client_conn = 500\n"
+        )
+        return [self._program, "--version"]
+
+    def _serve(self) -> list[str]:
+        return [self._program, "pgbouncer.ini"]
+
+
 class MariaDB(Server):
     def url(self, name: str = "") -> str:
         return f"mysql://root@127.0.0.1:{self.port}/{name or 'mysql'}"
@@ -160,4 +197,9 @@ class MySQL(MariaDB):
         return find_program("mysqld")
 
 
-SERVERS: dict[str, type[Server]] = {"postgres": Postgres, "mariadb": MariaDB, "mysql": MySQL}
+SERVERS: dict[str, type[Server]] = {
+    "postgres": Postgres,
+    "pgbouncer": PgBouncer,
+    "mariadb": MariaDB,
+    "mysql": MySQL,
+}

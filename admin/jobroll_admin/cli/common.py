@@ -34,9 +34,10 @@ def read_settings(config: Path | None, **defaults: Any) -> "Settings":
     from jobroll_admin.config import load_settings
 
     settings = load_settings(config, **defaults)
-    if settings.database.lower().startswith("postgres"):
+    database = settings.database.lower().removeprefix("jdbc:")
+    if database.startswith("postgres"):
         require_extra("postgres", "psycopg")
-    elif settings.database.lower().startswith(("mysql", "mariadb")):
+    elif database.startswith(("mysql", "mariadb")):
         require_extra("mysql", "pymysql")
     return settings
 

@@ -1,6 +1,7 @@
 """Opening each kind of database with the settings that our promises rely on."""
 
 import math
+import sqlite3
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from sqlalchemy.exc import ArgumentError, InvalidatePoolError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from jobroll_admin.db.backends.sqlite import LockingConnection
+from jobroll_admin.db.url_options import check_sqlite_options, mysql_options, postgresql_options
 from jobroll_admin.errors import Invalid
 
 DRIVERS = {
@@ -26,13 +28,28 @@ LOCK_SECONDS = 5
 IDLE_SECONDS = 10
 # A connection whose peer has vanished without a word is given up after this long.
 SILENCE_SECONDS = 30
+# A connection that was used this recently is not pinged before its next use.
 FRESH_SECONDS = 0.5
+# PostgreSQL's and MySQL's errors for a write to a read-only server.
 READ_ONLY = {"25006", 1290, 1792}
+# MySQL and MariaDB have SKIP LOCKED from these versions on, and SQLite has upserts.
+OLDEST = {"PostgreSQL": (12,), "MySQL": (8, 0, 1), "MariaDB": (10, 6), "SQLite": (3, 24)}
+POSTGRESQL_SETTINGS = {
+    "lock_timeout": f"{LOCK_SECONDS}s",
+    "idle_in_transaction_session_timeout": f"{IDLE_SECONDS}s",
+    "jit": "off",
+    # Each run leaves dead entries among the open ones. A plain index scan marks them to be
+    # skipped, where a bitmap scan visits them every time until the next vacuum.
+    "enable_bitmapscan": "off",
+    # The rows that a batch names are recent and cached. Priced as reads from a spinning disk, a
+    # thousand of them look more expensive than the whole table.
+    "random_page_cost": "1",
+}
 
 
 def parse_url(text: str) -> URL:
     try:
-        url = make_url(text)
+        url = make_url(text.strip().removeprefix("jdbc:"))
         url = url.set(drivername=DRIVERS[url.get_backend_name().lower()])
     except (ArgumentError, KeyError, ValueError):
         raise Invalid(
@@ -41,14 +58,18 @@ def parse_url(text: str) -> URL:
         ) from None
     if url.database in (None, "", ":memory:"):
         raise Invalid("database_url must end in the name of a database, or of a file for SQLite.")
-    return url
+    # Java's URLs carry these two as options.
+    login = {name: url.normalized_query.get(name, [None])[-1] for name in ("user", "password")}
+    return url.set(username=login["user"], password=login["password"]).difference_update_query(
+        login
+    )
 
 
 def open_engine(url: URL, *, unlimited: bool = False) -> Engine:
     """`unlimited` lifts the time limits, for migrations."""
     opener = {"sqlite": _sqlite, "postgresql": _postgresql, "mysql": _mysql}
     engine = opener[url.get_backend_name()](url, unlimited)
-    event.listen(engine, "handle_error", _leave_a_demoted_primary)
+    event.listen(engine, "handle_error", _disconnect_if_read_only)
     if url.get_backend_name() != "sqlite":
         _ping_after_idling(engine)
     return engine
@@ -59,7 +80,7 @@ def error_codes(error: BaseException | None) -> set[object]:
     return {getattr(error, "sqlstate", None), *(error.args[:1] if error else ())}
 
 
-def _leave_a_demoted_primary(failure: ExceptionContext) -> None:
+def _disconnect_if_read_only(failure: ExceptionContext) -> None:
     """After a failover, only new connections reach the server that takes writes."""
     if error_codes(failure.original_exception) & READ_ONLY:
         failure.is_disconnect = True
@@ -101,9 +122,11 @@ def _connect_with(engine: Engine, connect: Callable[..., object]) -> None:
 
 
 def _sqlite(url: URL, unlimited: bool) -> Engine:
+    _require_version("SQLite", sqlite3.sqlite_version_info)
+    check_sqlite_options(url)
     # The driver is told to begin nothing; Database says BEGIN or BEGIN IMMEDIATE itself.
     options = {"isolation_level": None, "timeout": LOCK_SECONDS, "factory": LockingConnection}
-    engine = _create(url, connect_args=options)
+    engine = _create(url.set(query={}), connect_args=options)
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
@@ -114,39 +137,46 @@ def _sqlite(url: URL, unlimited: bool) -> Engine:
 
 
 def _postgresql(url: URL, unlimited: bool) -> Engine:
-    from jobroll_admin.db.backends.postgresql import TimedConnection
+    from psycopg import sql
 
-    engine = _create(
-        url,
-        isolation_level="READ COMMITTED",
-        connect_args={
-            "connect_timeout": CONNECT_SECONDS,
-            "client_encoding": "utf8",
-            "keepalives_idle": SILENCE_SECONDS // 3,
-            "keepalives_interval": SILENCE_SECONDS // 3,
-            "tcp_user_timeout": SILENCE_SECONDS * 1000,
-            # A plan prepared while the tables were empty would scan them once they are not.
-            "prepare_threshold": None,
-        },
+    from jobroll_admin.db.backends.postgresql import TransactionalConnection
+
+    given, schema = postgresql_options(url)
+    settings = ({} if unlimited else POSTGRESQL_SETTINGS) | (
+        {"search_path": schema} if schema else {}
     )
+    # Each item of a list is quoted by itself.
+    local_settings = "".join(
+        f"; SET LOCAL {name} = {', '.join(sql.quote(v.strip()) for v in value.split(','))}"
+        for name, value in settings.items()
+    ).encode()
+    options = {
+        "connect_timeout": CONNECT_SECONDS,
+        "keepalives_idle": SILENCE_SECONDS // 3,
+        "keepalives_interval": SILENCE_SECONDS // 3,
+        "tcp_user_timeout": SILENCE_SECONDS * 1000,
+        **given,
+        "client_encoding": "utf8",
+        # A plan prepared while the tables were empty would scan them once they are not. Besides,
+        # a pooler may run the next transaction on a connection where nothing was prepared.
+        "prepare_threshold": None,
+    }
+    servers = {name: value for name, value in url.query.items() if name in ("host", "port")}
+    engine = _create(url.set(query=servers), isolation_level="READ COMMITTED", connect_args=options)
 
-    _connect_with(engine, TimedConnection.connect)
+    def connect(*arguments: Any, **options: Any) -> TransactionalConnection:
+        connection = TransactionalConnection.connect(*arguments, **options)
+        connection.local_settings = local_settings
+        connection.reply_seconds = None if unlimited else SILENCE_SECONDS
+        try:
+            _require_version("PostgreSQL", divmod(connection.info.server_version, 10_000))
+            _require_utf8(connection.info.parameter_status("server_encoding"))
+        except Invalid:
+            connection.close()
+            raise
+        return connection
 
-    @event.listens_for(engine, "connect")
-    def prepare(connection: Any, _: object) -> None:
-        if not unlimited:
-            connection.reply_seconds = SILENCE_SECONDS
-            connection.execute(f"SET lock_timeout = '{LOCK_SECONDS}s'")
-            connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
-            connection.execute("SET jit = off")
-            # Each run leaves dead entries among the open ones. A plain index scan marks them to be
-            # skipped, where a bitmap scan visits them every time until the next vacuum.
-            connection.execute("SET enable_bitmapscan = off")
-            # The rows that a batch names are recent and cached. Priced as reads from a spinning
-            # disk, a thousand of them look dearer than the whole table.
-            connection.execute("SET random_page_cost = 1")
-            connection.commit()
-
+    _connect_with(engine, connect)
     return engine
 
 
@@ -154,24 +184,25 @@ def _mysql(url: URL, unlimited: bool) -> Engine:
     from jobroll_admin.db.backends.mysql import SharingConnection
 
     silence = None if unlimited else SILENCE_SECONDS
+    timeouts = {
+        "connect_timeout": CONNECT_SECONDS,
+        "read_timeout": silence,
+        "write_timeout": silence,
+    }
     engine = _create(
-        url,
+        url.set(query={}),
         isolation_level="READ COMMITTED",
-        connect_args={
-            "charset": "utf8mb4",
-            "connect_timeout": CONNECT_SECONDS,
-            "read_timeout": silence,
-            "write_timeout": silence,
-        },
+        connect_args=timeouts | mysql_options(url),
     )
-
     _connect_with(engine, SharingConnection)
 
     @event.listens_for(engine, "connect")
     def prepare(connection: Any, _: object) -> None:
+        # SQLAlchemy has asked the server. The version in the handshake may be a proxy's.
+        dialect: Any = engine.dialect
+        _require_version("MariaDB" if dialect.is_mariadb else "MySQL", dialect.server_version_info)
         # MySQL has no limit for transactions alone; the pool replaces what this closes.
-        mariadb = "MariaDB" in connection.get_server_info()
-        idle = "idle_transaction_timeout" if mariadb else "wait_timeout"
+        idle = "idle_transaction_timeout" if dialect.is_mariadb else "wait_timeout"
         with connection.cursor() as cursor:
             cursor.execute("SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'")
             if not unlimited:
@@ -181,3 +212,17 @@ def _mysql(url: URL, unlimited: bool) -> Engine:
                 )
 
     return engine
+
+
+def _require_version(product: str, version: tuple[int, ...]) -> None:
+    if version < OLDEST[product]:
+        found, oldest = (".".join(map(str, each)) for each in (version, OLDEST[product]))
+        raise Invalid(f"The database is {product} {found}, and Jobroll needs {oldest} or later.")
+
+
+def _require_utf8(encoding: str | None) -> None:
+    if encoding != "UTF8":
+        raise Invalid(
+            f"The database's encoding is {encoding}, which cannot hold all text. Jobroll needs one "
+            "made with: CREATE DATABASE jobroll ENCODING 'UTF8' LOCALE 'C' TEMPLATE template0"
+        )

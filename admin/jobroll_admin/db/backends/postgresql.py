@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import psycopg
 from msgspec import json
+from psycopg import IsolationLevel, generators
 from psycopg.abc import PQGen
-from psycopg.pq import TransactionStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from sqlalchemy import Connection, Table
 
 from jobroll_admin.db.backends import Rows
@@ -15,12 +16,32 @@ from jobroll_admin.db.backends import Rows
 T = TypeVar("T")
 # A cast to VARCHAR(n) would cut a long value short, where storing it is an error.
 TYPES = {int: "bigint", bool: "boolean", str: "text"}
+BEGIN = {None: b"BEGIN"} | {
+    level: f"BEGIN ISOLATION LEVEL {level.name.replace('_', ' ')}".encode()
+    for level in IsolationLevel
+}
 
 
-class TimedConnection(psycopg.Connection):
-    """Limits the wait for a reply. TCP's keepalives miss a peer that acknowledges but is stuck."""
+class TransactionalConnection(psycopg.Connection):
+    """Applies our settings to each transaction, and limits the wait for a reply.
+
+    Behind a pooler, a setting for the session would miss our next transaction and reach someone
+    else's. The time limit is for a server that is stuck but still answers TCP's keepalives.
+    """
 
     reply_seconds: float | None = None
+    local_settings = b""
+    """SET LOCAL statements, each after a semicolon."""
+
+    def cursor(self, *arguments: Any, **options: Any) -> Any:
+        """Psycopg would send BEGIN by itself. Sent here, the settings share its round trip."""
+        if self.pgconn.transaction_status == TransactionStatus.IDLE and not self.autocommit:
+            with self.lock:
+                self.pgconn.send_query(BEGIN[self.isolation_level] + self.local_settings)
+                last = self.wait(generators.execute(self.pgconn))[-1]
+            if last.status != ExecStatus.COMMAND_OK:
+                raise psycopg.OperationalError(last.get_error_message())
+        return super().cursor(*arguments, **options)
 
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
         try:

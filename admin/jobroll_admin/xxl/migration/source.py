@@ -10,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from jobroll_admin.db.connect import CONNECT_SECONDS, parse_url
 from jobroll_admin.db.sequences import mysql_definition, next_mysql_id
+from jobroll_admin.db.url_options import mysql_options
 from jobroll_admin.errors import Invalid
 
 Row = dict[str, Any]
@@ -31,27 +32,26 @@ class Source:
 
 def read_source(url_text: str) -> Source:
     url = _parse(url_text)
-    options = {"connect_timeout": CONNECT_SECONDS, "charset": "utf8mb4"}
+    options = {"connect_timeout": CONNECT_SECONDS, **mysql_options(url, from_java=True)}
+    url = url.set(query={})
     try:
         with create_engine(url, poolclass=NullPool, connect_args=options).connect() as conn:
             conn.exec_driver_sql("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT")
             return _read(conn)
     except DBAPIError as error:
-        where = url.set(query={}, drivername="mysql").render_as_string(hide_password=True)
+        where = url.set(drivername="mysql").render_as_string(hide_password=True)
         reason = error.orig.args[-1] if error.orig and error.orig.args else error
         raise Invalid(f"Cannot read XXL-JOB's database at {where}: {reason}") from None
 
 
 def _parse(text: str) -> URL:
-    text = text.strip()
     try:
-        url = parse_url(text.removeprefix("jdbc:"))
+        url = parse_url(text)
     except Invalid:
         url = None
     if url is None or url.get_backend_name() != "mysql" or not url.username:
         raise Invalid("MYSQL_URL must look like mysql://user:password@host:3306/xxl_job.")
-    # The options of a URL from XXL-JOB's own settings are for Java's driver.
-    return url.set(query={k: v for k, v in url.query.items() if k.startswith(("ssl_", "unix_"))})
+    return url
 
 
 def _read(conn: Connection) -> Source:
