@@ -1,4 +1,4 @@
-"""Event loops on threads of their own, and the habits of the tasks that run for ever on them."""
+"""Event loops on threads of their own, and helpers for the tasks that run for ever on them."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,10 @@ class LoopThread:
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._closing.wait())
+            while not self._closing.is_set():
+                # A handler's task may raise SystemExit or stop the loop, which others still need.
+                with contextlib.suppress(BaseException):
+                    runner.get_loop().run_until_complete(self._closing.wait())
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:

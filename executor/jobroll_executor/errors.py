@@ -22,6 +22,13 @@ class Retry(JobrollError):
             raise ValueError(f"after must be 0 or more seconds; got {after!r}")
 
 
+class Interrupted(BaseException):
+    """Raised inside a handler that is still running 5 s after a kill or a timeout.
+
+    Like KeyboardInterrupt, it passes through `except Exception`.
+    """
+
+
 class NoExecutor(JobrollError, LookupError):
     """The registry has no executor to pick."""
 

@@ -1,6 +1,8 @@
-"""The object that a worker creates, hangs its handlers on, and starts."""
+"""The object that a worker creates, registers its handlers with, and starts."""
 
 import asyncio
+import functools
+import inspect
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.discovery.replica import as_labels
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.handlers.handler import Context, Handler
+from jobroll_executor.handlers.handler import Context, Handler, Hooks, Middleware, register
+from jobroll_executor.handlers.loop import AnyContextManager, HandlerLoop
 from jobroll_executor.worker.declaration import declare_job
 from jobroll_executor.worker.options import Options, checked_name
 
@@ -35,6 +38,10 @@ class Executor:
         concurrency: The most runs at once.
         grace: Seconds that runs get to finish at shutdown.
         context: Gives a context manager to enter around each run, as `app.app_context` does.
+        middleware: Functions that are given the run, and return a context manager to enter around
+            it. The first is the outermost.
+        lifespan: Gives a context manager, plain or async, that is open on the async handlers' loop
+            while the executor runs. It may take the executor as its argument.
         pull: Open no port, and fetch work from the admin instead.
         scripts: Run the shell and Python scripts that the admin sends.
     """
@@ -52,18 +59,25 @@ class Executor:
         concurrency: int = 32,
         grace: float = 300,
         context: Context | None = None,
+        middleware: Sequence[Middleware] = (),
+        lifespan: Callable[..., AnyContextManager] | None = None,
         pull: bool = False,
         scripts: bool = False,
     ) -> None:
         if not (context is None or callable(context)):
             raise JobrollError("context must be a function, as app.app_context is before its ().")
+        if not (isinstance(middleware, list | tuple) and all(map(callable, middleware))):
+            raise JobrollError(f"middleware must be a list of functions; got {middleware!r}.")
+        if lifespan is not None:
+            lifespan = self._bind_lifespan(lifespan)
         self.app = checked_name("app", app)
         labels = as_labels(metadata or {})
         address = address and address.strip()
         self._options = Options(
             self.app, host, port, address, labels, concurrency, grace, pull, scripts
         )
-        self._admin, self._token, self._context = admin, token, context
+        self._admin, self._token = admin, token
+        self._hooks = Hooks(context, tuple(middleware), lifespan)
         self._handlers: dict[str, Handler] = {}
         self._jobs: dict[str, dict[str, Any]] = {}
         self._service: ServiceThread | None = None
@@ -78,29 +92,44 @@ class Executor:
 
     @overload
     def handler(
-        self, handler: str | None = None, /, *, process: bool = False, **job: Any
+        self,
+        handler: str | None = None,
+        /,
+        *,
+        process: bool = False,
+        own_loop: bool = False,
+        **job: Any,
     ) -> Callable[[F], F]: ...
 
     def handler(
-        self, handler: str | F | None = None, /, *, process: bool = False, **job: Any
+        self,
+        handler: str | F | None = None,
+        /,
+        *,
+        process: bool = False,
+        own_loop: bool = False,
+        **job: Any,
     ) -> F | Callable[[F], F]:
         """Register a function, under its own name unless given one, and leave it unchanged.
 
         Any job field, such as `cron=`, also declares a job, which takes the handler's name unless
         `name=` gives another. An unnamed handler takes `name=` too. With `process=True`, each run
-        gets a process that a kill can end.
+        gets a process that a kill can end. With `own_loop=True`, each run of an async handler gets
+        a thread and an event loop of its own, where a blocking call delays no other run.
         """
 
-        def register(function: F) -> F:
+        def add(function: F) -> F:
             given = handler if isinstance(handler, str) else job.pop("name", None)
             name = getattr(function, "__name__", None) if given is None else given
             self._add(
-                Handler(checked_name("A handler's name", name), function, self._context, process),
+                Handler(
+                    checked_name("A handler's name", name), function, self._hooks, process, own_loop
+                ),
                 job,
             )
             return function
 
-        return register(handler) if callable(handler) else register
+        return add(handler) if callable(handler) else add
 
     def serve(self) -> None:
         """Work until SIGTERM or Ctrl-C. Raises if the admin refuses the token or jobs."""
@@ -116,7 +145,7 @@ class Executor:
                 service.stop(exiting=threading.current_thread() is threading.main_thread())
 
     async def serve_async(self) -> None:
-        """As `serve`, but async handlers share the caller's loop, and so must not block."""
+        """As `serve`, but async handlers and the lifespan run on the caller's loop."""
         from jobroll_executor.worker.lifecycle import as_main_program
 
         with as_main_program(self._running_service) as signalled:
@@ -145,7 +174,7 @@ class Executor:
         self.stop()
 
     async def __aenter__(self) -> Self:
-        """As `with`, but async handlers share the caller's loop, and so must not block."""
+        """As `with`, but async handlers and the lifespan run on the caller's loop."""
         await asyncio.to_thread(self._start, asyncio.get_running_loop())
         return self
 
@@ -158,11 +187,33 @@ class Executor:
         known = self._handlers.setdefault(handler.name, handler)
         if known.function != handler.function:
             raise JobrollError(f"Two functions are registered as handler {handler.name!r}.")
+        if known is handler:
+            register(handler)
         known.process |= handler.process
+        known.own_loop |= handler.own_loop
         if fields:
             job = declare_job(handler.name, fields)
             if self._jobs.setdefault(job["name"], job) != job:
                 raise JobrollError(f"Two jobs are named {job['name']!r}. Give one another name=.")
+            known.jobs[job["name"]] = job
+
+    def _bind_lifespan(
+        self, lifespan: Callable[..., AnyContextManager]
+    ) -> Callable[[], AnyContextManager]:
+        if (
+            not callable(lifespan)
+            or inspect.isasyncgenfunction(lifespan)
+            or inspect.isgeneratorfunction(lifespan)
+        ):
+            raise JobrollError(
+                "lifespan must be a function that returns a context manager, such as one "
+                f"decorated with @contextlib.asynccontextmanager; got {lifespan!r}."
+            )
+        try:
+            inspect.signature(lifespan).bind()
+        except TypeError:
+            return functools.partial(lifespan, self)
+        return lifespan
 
     def _running_service(self) -> "ServiceThread | None":
         service = self._service
@@ -173,18 +224,21 @@ class Executor:
             else None
         )
 
-    def _start(self, shared_loop: asyncio.AbstractEventLoop | None) -> "ServiceThread":
+    def _start(self, loop: asyncio.AbstractEventLoop | None) -> "ServiceThread":
         # Imported late: the HTTP library alone takes longer than the rest of the package.
-        from jobroll_executor.worker.lifecycle import ServiceThread
+        from jobroll_executor.worker.lifecycle import ServiceThread, require_real_threads
         from jobroll_executor.worker.service import Setup
 
         if service := self._running_service():
             return service
+        require_real_threads()
         for handler in self._handlers.values():
-            handler.arguments  # noqa: B018 - a signature that cannot be filled fails the start
+            handler.check()
         access = find_admin("access_token", self._admin, self._token)
         jobs = list(self._jobs.values())
         self._service = ServiceThread(
-            Setup(self._options, access, self._handlers, jobs, shared_loop)
+            Setup(
+                self._options, access, self._handlers, jobs, HandlerLoop(loop), self._hooks.lifespan
+            )
         )
         return self._service

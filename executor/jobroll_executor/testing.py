@@ -1,20 +1,26 @@
 """Runs a handler in a test, with no admin and no server."""
 
-import asyncio
+import contextlib
 import contextvars
+import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
+from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.arguments import as_params
-from jobroll_executor.handlers.handler import Context, Handler
+from jobroll_executor.handlers.execution import Execution
+from jobroll_executor.handlers.handler import Context, Handler, find_registered
+from jobroll_executor.handlers.loop import HandlerLoop
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.run import Run
-from jobroll_executor.wire import Assignment
+from jobroll_executor.wire import Assignment, Result
+from jobroll_executor.zones import load_zone
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Outcome:
     state: str
     """`succeeded` or `failed`."""
@@ -24,12 +30,15 @@ class Outcome:
     retry: bool
     """Whether a job with retries left would try again."""
     retry_after: float | None
+    result: Any = None
+    """What the handler returned, as the admin would give it back from JSON."""
 
 
 def run_handler(
     function: Callable[..., Any],
-    params: object = "",
+    params: object = None,
     *,
+    job: str | None = None,
     scheduled_at: datetime | None = None,
     attempt: int = 1,
     shard_index: int = 0,
@@ -37,23 +46,76 @@ def run_handler(
     cancelled: bool = False,
     context: Context | None = None,
 ) -> Outcome:
-    """Call a handler, sync or async, as an executor would, but in this thread.
+    """Call a handler as its executor would: inside its lifespan, context and middleware.
 
-    `params` is text, or a value to send as JSON. `cancelled` sets `run.cancelled` from the start.
+    A plain handler runs in this thread, even one with `process=True`.
+
+    Args:
+        params: Text, or a value to send as JSON. Default: those that its job declares.
+        job: Whose params and time zone to use, if the handler declares several jobs.
+        scheduled_at: Default: now. Without a zone, it is a time in the job's.
+        cancelled: Sets `run.cancelled` from the start.
+        context: Replaces the executor's.
     """
-    text = as_params(params)
-    handler = Handler(getattr(function, "__name__", "handler"), function, context)
-    run = Run(
-        Assignment(id=1, claim=1, job_id=1, handler=handler.name, scheduled_at=0, params=text)
+    handler, fields = _find_job(function, job)
+    if context:
+        hooks = dataclasses.replace(handler.hooks, context=context)
+        handler = dataclasses.replace(handler, hooks=hooks)
+    assignment = Assignment(
+        id=1,
+        claim=1,
+        job_id=1,
+        job_name=fields.get("name", ""),
+        handler=handler.name,
+        scheduled_at=0,
+        params=(fields.get("params") or "") if params is None else as_params(params),
+        attempt=attempt,
+        shard_index=shard_index,
+        shard_total=shard_total,
     )
-    run.scheduled_at = scheduled_at or datetime.now(UTC)
-    run.attempt, run.shard_index, run.shard_total = attempt, shard_index, shard_total
+    run = Run(assignment)
+    run.scheduled_at = _in_zone(scheduled_at or datetime.now(UTC), fields.get("timezone"))
     run.cancelled = cancelled
     log = RunLog(run.id)
-    if handler.is_async:
-        result = asyncio.run(handler.call_async(run, log.write))
-    else:
-        result = contextvars.copy_context().run(handler.call, run, log.write)
-    progress = (last.done, last.total) if (last := run.last_progress) else None
-    retry = result.outcome == "failed" and result.retry
-    return Outcome(result.outcome, result.message, log.text(), progress, retry, result.retry_after)
+    result = contextvars.copy_context().run(_call, handler, Execution(run, log.write))
+    return Outcome(
+        result.outcome,
+        result.message,
+        log.text(),
+        progress=(last.done, last.total) if (last := run.last_progress) else None,
+        retry=result.outcome == "failed" and result.retry,
+        retry_after=result.retry_after,
+        result=msgspec.json.decode(result.value or "null"),
+    )
+
+
+def _find_job(function: Callable[..., Any], name: str | None) -> tuple[Handler, dict[str, Any]]:
+    handlers = find_registered(function)
+    jobs = {job: (each, fields) for each in handlers[::-1] for job, fields in each.jobs.items()}
+    if name is not None:
+        if name not in jobs:
+            known = ", ".join(sorted(jobs)) or "none"
+            raise JobrollError(f"The handler declares no job {name!r}. It declares: {known}.")
+        return jobs[name]
+    if not handlers:
+        return Handler(getattr(function, "__name__", "handler"), function), {}
+    newest = handlers[0]
+    # Decorators apply from the bottom up, so the last job is the one that is written first.
+    return newest, newest.jobs.get(newest.name) or next(reversed(newest.jobs.values()), {})
+
+
+def _in_zone(moment: datetime, zone: str | None) -> datetime:
+    if not zone:
+        return moment
+    tzinfo = load_zone(zone)
+    return moment.astimezone(tzinfo) if moment.tzinfo else moment.replace(tzinfo=tzinfo)
+
+
+def _call(handler: Handler, execution: Execution) -> Result:
+    loop, lifespan = HandlerLoop(), handler.hooks.lifespan
+    with loop.lifespan(lifespan) if lifespan else contextlib.nullcontext():
+        # The copy keeps what the lifespan prints at its end out of the run's log.
+        context = contextvars.copy_context()
+        if handler.is_async:
+            return context.run(loop.run, handler.call_async(execution))
+        return context.run(handler.call, execution, loop.run)

@@ -178,6 +178,8 @@ class Result(Message):
     """Seconds, if the handler chose its own retry delay."""
     value: str | None = None
     """What the handler returned, as JSON text of at most RESULT_LIMIT bytes."""
+    value_dropped: bool = False
+    """The handler returned a value, but one that is too large or not JSON. `message` says which."""
 
     @property
     def key(self) -> RunKey:
@@ -187,8 +189,9 @@ class Result(Message):
 class LogChunk(Message):
     """Part of a log. Sending an offset again replaces the chunk there.
 
-    Chunks of the head end at or before LOG_HEAD. The tail is one chunk at exactly LOG_HEAD, which
-    opens with the mark of any cut and is replaced as the log goes on.
+    Chunks of the head end at or before LOG_HEAD. The tail starts with a chunk at exactly LOG_HEAD,
+    which opens with the mark of any cut. Chunks at later offsets add to it, until a new chunk at
+    LOG_HEAD replaces the whole tail, additions included.
     """
 
     id: int

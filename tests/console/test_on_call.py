@@ -70,6 +70,7 @@ def test_a_run_shows_its_log_and_progress_live_and_is_still_stopping_until_it_ha
         print("second")
         run.progress(3, 8)
         released.wait(120)
+        return "stopped early" if run.cancelled else "finished"
 
     executor.start()
     page.goto(f"runs/{trigger(add_job('stubborn'))[0]}")

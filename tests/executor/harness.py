@@ -59,7 +59,7 @@ class Worker:
 
     @property
     def output(self):
-        return self._output.read_text()
+        return self._output.read_text(errors="replace")
 
     def wait_for_output(self, text, count=1):
         def seen():

@@ -31,7 +31,6 @@ def raising(error):
         ("done", "done"),
         (0, "0"),
         ({"day": date(2027, 1, 2), "城市": 1}, '{"day": "2027-01-02", "城市": 1}'),
-        ({(1, 2): 3}, "{(1, 2): 3}"),
         ("a\0b\ud800c", "a?b?c"),
         pytest.param("中" * 60_000, "中" * (MESSAGE_LIMIT - 3) + "...", id="too long"),
     ],
@@ -163,7 +162,7 @@ def test_params_that_do_not_fit_fail_for_good_and_name_the_cause(params, cause):
 
 
 def test_params_with_no_form_in_json_are_refused_by_type():
-    with pytest.raises(JobrollError, match="params cannot hold a function"):
+    with pytest.raises(JobrollError, match="a function has no form in JSON"):
         run_handler(report, {"region": report})
 
 

@@ -64,17 +64,28 @@ def test_a_bad_format_string_does_not_fail_the_run():
     assert "Cannot format '%d items'" in outcome.log
 
 
+def store(chunks, stored):
+    """Keep chunks by offset as the admin does, where a new tail replaces the additions to it."""
+    for chunk in chunks:
+        if chunk.offset == LOG_HEAD:
+            for offset in [offset for offset in stored if offset > LOG_HEAD]:
+                del stored[offset]
+        stored[chunk.offset] = chunk.text
+
+
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from([0, 1, 99_999, 450_000, LOG_HEAD]), st.booleans())))
 def test_the_chunks_add_up_to_the_head_the_mark_and_the_tail(writes):
     log, stored, whole = RunLog(1), {}, ""
-    for index, (size, delivered) in enumerate([*writes[:8], (0, True)]):
+    for index, (size, delivered) in enumerate(writes[:8]):
         whole += str(index) * size
         log.write(str(index) * size)
         chunks = log.unsent()
         if delivered:
-            stored |= {chunk.offset: chunk.text for chunk in chunks}
+            store(chunks, stored)
             log.mark_sent(chunks)
+    store(chunks := log.unsent(final=True), stored)
+    log.mark_sent(chunks)
     if (cut := len(whole) - LOG_HEAD - LOG_TAIL) > 0:
         whole = f"{whole[:LOG_HEAD]}\n[... {cut:,} characters cut ...]\n{whole[-LOG_TAIL:]}"
     matches = "".join(stored[offset] for offset in sorted(stored)) == log.text() == whole

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.handlers.loop import HandlerLoop
 from jobroll_executor.wire import Assignment, Stop, Work
 from jobroll_executor.worker import outbox as outbox_module
 from jobroll_executor.worker import runner as runner_module
@@ -22,7 +23,7 @@ class Rig:
     def __init__(self, slots):
         self.release, self.ran, self.results = threading.Event(), [], []
         self.logs, self.progress = [], []
-        self.launcher = Launcher({"wait": Handler("wait", self._wait)}, False, None, None)
+        self.launcher = Launcher({"wait": Handler("wait", self._wait)}, False, None, HandlerLoop())
         self.outbox = Outbox(self._collect, Spool("billing", [], "boot"))
         self.runner = Runner(self.launcher, self.outbox, slots)
 

@@ -230,30 +230,16 @@ def test_every_path_needs_the_token_and_bad_work_is_refused(make_executor):
         assert post("jobroll/work", data=bytes(17 * 2**20)).status_code == 413
 
 
-def test_a_blocking_call_in_an_async_handler_delays_no_other_run(make_executor, on):
+def test_a_blocking_call_on_a_loop_of_its_own_delays_no_other_run(make_executor, on):
     executor, together = make_executor(), threading.Barrier(2, timeout=30)
 
-    @executor.handler
+    @executor.handler(own_loop=True)
     async def blocking():
         together.wait()
 
     executor.start()
     runs = [on.trigger("blocking") for _ in range(2)]
     assert [on.ending(run) for run in runs] == [("succeeded", "")] * 2
-
-
-def test_a_run_that_trips_over_an_earlier_runs_loop_is_told_how_to_share_one(make_executor, on):
-    executor, kept = make_executor(), asyncio.Queue()
-
-    @executor.handler
-    async def sharing():
-        asyncio.get_running_loop().call_soon(kept.put_nowait, "item")
-        await kept.get()
-
-    executor.start()
-    assert on.ending(on.trigger("sharing"))[0] == "succeeded"
-    assert on.ending(second := on.trigger("sharing"))[0] == "failed"
-    assert "serve_async()" in on.log(second)
 
 
 def test_a_task_that_exits_fails_only_its_own_run(make_executor, on):

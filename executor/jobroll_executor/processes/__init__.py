@@ -10,4 +10,5 @@ when the worker closes their socket, which also happens when the worker dies. Th
 monitor write JSON lines to that socket.
 
 `parent` runs in the worker, `child` in the run, and `fork_server` in the three between them.
+`inherited` undoes the side effects of the fork, and `signals` those on a handler's own children.
 """

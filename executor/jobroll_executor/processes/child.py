@@ -1,22 +1,22 @@
 """What a run does in a process of its own: redirect output, call the handler, report back."""
 
-import asyncio
 import contextlib
 import faulthandler
 import io
-import logging
 import os
 import signal
 import socket
 import sys
 import threading
 import time
-from typing import BinaryIO
 
 import msgspec
 
-from jobroll_executor.handlers.capture import Write, capture_every_thread
-from jobroll_executor.handlers.handler import Handler, as_message
+from jobroll_executor.handlers.capture import capture_every_thread, intercept_stream
+from jobroll_executor.handlers.execution import Execution
+from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.processes import signals
+from jobroll_executor.processes.inherited import Inherited
 from jobroll_executor.run import Run
 from jobroll_executor.wire import Progress, Result
 
@@ -24,8 +24,12 @@ PROGRESS_SECONDS = 0.25
 
 
 class Update(msgspec.Struct, omit_defaults=True):
+    """One line from the run, or from its monitor, to the worker."""
+
     progress: Progress | None = None
     result: Result | None = None
+    stopped_early: bool = False
+    """SIGTERM came, and the handler may not have done all of its work."""
     exit_code: int | None = None
 
 
@@ -35,45 +39,22 @@ def send_update(channel: socket.socket, update: Update) -> None:
         channel.sendall(b"\n" + msgspec.json.encode(update) + b"\n")
 
 
-class _Console(io.TextIOWrapper):
-    """Text goes to the worker's console, and `capture` copies it to the log.
-
-    What would slip past that, through `buffer` or `fileno`, goes straight to the log.
-    """
-
-    def __init__(self, number: int) -> None:
-        super().__init__(os.fdopen(os.dup(number), "wb"), errors="replace", line_buffering=True)
-        self._log = os.fdopen(number, "wb", buffering=0, closefd=False)
-
-    @property
-    def buffer(self) -> BinaryIO:
-        return self._log
-
-    def fileno(self) -> int:
-        return self._log.fileno()
-
-
 def redirect_output(output: int) -> None:
-    """Point descriptors 1 and 2 at the run's log."""
-    sys.stdout, sys.stderr = _Console(1), _Console(2)
-    # Or a record would reach the log twice: as captured, and through the application's handler.
-    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
-        for handler in getattr(logger, "handlers", []):
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                if (number := handler.stream.fileno()) in (1, 2):
-                    handler.setStream(sys.stdout if number == 1 else sys.stderr)
+    """Point descriptors 1 and 2 at the run's log, for subprocesses and C code.
+
+    Python's own streams go on writing to the worker's console, and `capture` copies them.
+    """
+    for number, name in (1, "stdout"), (2, "stderr"):
+        stream = getattr(sys, f"__{name}__")
+        if isinstance(stream, io.TextIOWrapper):
+            intercept_stream(stream, os.fdopen(os.dup(number), "wb", buffering=0).write)
+            setattr(sys, name, stream)
+        os.dup2(output, number)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
 
 
-def call_handler(handler: Handler, run: Run, channel: socket.socket) -> None:
+def call_handler(handler: Handler, run: Run, channel: socket.socket, inherited: Inherited) -> None:
     sending = threading.Lock()
-
-    def write(text: str) -> None:
-        data = text.encode(errors="replace")
-        while data:
-            data = data[os.write(1, data) :]
 
     def send_progress() -> None:
         while True:
@@ -82,26 +63,32 @@ def call_handler(handler: Handler, run: Run, channel: socket.socket) -> None:
                 with sending:
                     send_update(channel, Update(run.last_progress))
 
-    capture_every_thread(write)
+    execution = Execution(run, _write_to_log)
+    capture_every_thread(_write_to_log)
     faulthandler.enable(2)  # A crash leaves a traceback in the log.
+    inherited.begin_run()
     threading.Thread(target=send_progress, daemon=True).start()
-    signal.signal(signal.SIGTERM, lambda *_: setattr(run, "cancelled", True))
-    if handler.is_async:
-        result = asyncio.run(_call_async(handler, run, write))
-    else:
-        result = handler.call(run, write)
-    if run.cancelled and (result.outcome == "succeeded" or not result.message):
-        # The signal may not be the worker's, and a handler that heeds it has not done its work.
-        result = Result(run.id, "failed", as_message(f"It got SIGTERM. {result.message}".rstrip()))
-    with sending:
-        send_update(channel, Update(run.last_progress, result))
+    with signals.handling([signal.SIGTERM], lambda number: execution.cancel()):
+        result = handler.call_on_own_loop(execution)
+        # The whole process group gets the signal, so it may have ended a subprocess halfway.
+        stopped_early = run.stop_requested and (
+            run.saw_stop or result.outcome == "failed" or _has_had_children()
+        )
+        inherited.end_run()
+        with sending:
+            send_update(channel, Update(run.last_progress, result, stopped_early))
 
 
-async def _call_async(handler: Handler, run: Run, write: Write) -> Result:
-    def cancel() -> None:
-        run.cancelled = True
-        task.cancel()
+def _write_to_log(text: str) -> None:
+    data = text.encode(errors="replace")
+    while data:
+        data = data[os.write(1, data) :]
 
-    task = asyncio.create_task(handler.call_async(run, write))
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, cancel)
-    return await task
+
+def _has_had_children() -> bool:
+    import resource  # Windows lacks it, and imports this module all the same.
+
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
+        return True
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0

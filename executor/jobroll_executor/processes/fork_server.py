@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import multiprocessing
 import os
 import signal
 import socket
@@ -15,14 +16,13 @@ from pathlib import Path
 
 import msgspec
 
+from jobroll_executor.handlers.execution import NOTICE_SECONDS
 from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.processes.child import Update, call_handler, redirect_output, send_update
+from jobroll_executor.processes.inherited import Inherited
 from jobroll_executor.processes.scripts import write_script
 from jobroll_executor.run import Run
 from jobroll_executor.wire import Assignment
-
-# Between SIGTERM and SIGKILL.
-KILL_AFTER_SECONDS = 5
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -58,11 +58,14 @@ def supervise(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
 
 def _serve_forks(requests: socket.socket, handlers: Mapping[str, Handler]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the run monitors.
+    inherited = Inherited()
+    # A worker may itself be a daemon of `multiprocessing`, which forbids those to have children.
+    multiprocessing.current_process().daemon = False
 
     def monitor() -> None:
         requests.close()
         with socket.socket(fileno=descriptors[0]) as channel:
-            _monitor_run(channel, descriptors[1], handlers)
+            _monitor_run(channel, descriptors[1], handlers, inherited)
 
     while descriptors := socket.recv_fds(requests, 1, 2)[1]:
         for descriptor in descriptors:
@@ -73,7 +76,9 @@ def _serve_forks(requests: socket.socket, handlers: Mapping[str, Handler]) -> No
             os.close(descriptor)
 
 
-def _monitor_run(channel: socket.socket, output: int, handlers: Mapping[str, Handler]) -> None:
+def _monitor_run(
+    channel: socket.socket, output: int, handlers: Mapping[str, Handler], inherited: Inherited
+) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     channel.setblocking(True)
     assignment = msgspec.json.decode(channel.makefile("rb").readline(), type=Assignment)
@@ -86,9 +91,9 @@ def _monitor_run(channel: socket.socket, output: int, handlers: Mapping[str, Han
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             _exec(write_script(assignment, Path(folder)))
         else:
-            call_handler(handlers[assignment.handler], Run(assignment), channel)
+            call_handler(handlers[assignment.handler], Run(assignment), channel, inherited)
 
-    def end_when_told() -> None:
+    def end_when_told(pid: int) -> None:
         with contextlib.suppress(OSError):
             channel.recv(1)
         _end_group(pid)
@@ -96,20 +101,25 @@ def _monitor_run(channel: socket.socket, output: int, handlers: Mapping[str, Han
     with (
         tempfile.TemporaryDirectory() if assignment.script else contextlib.nullcontext("") as folder
     ):
-        pid = fork(execute)
-        with contextlib.suppress(OSError):  # Both do it, so that no signal finds the group missing.
+        # Unlike a bare fork, this resets the queues of `multiprocessing` in the child, and flushes
+        # them and waits for the child's own processes at its end.
+        process = multiprocessing.get_context("fork").Process(target=execute)
+        process.start()
+        pid = process.pid
+        assert pid
+        with contextlib.suppress(OSError):  # The child does too, as either may get there first.
             os.setpgid(pid, pid)
-        stopper = threading.Thread(target=end_when_told)
+        stopper = threading.Thread(target=end_when_told, args=[pid])
         stopper.start()
-        status = os.waitpid(pid, 0)[1]
-        with contextlib.suppress(OSError):  # Wakes the stopper, for whatever the run left behind.
+        process.join()
+        with contextlib.suppress(OSError):  # Has the stopper end what the run left behind.
             channel.shutdown(socket.SHUT_RD)
         stopper.join()
-    send_update(channel, Update(exit_code=os.waitstatus_to_exitcode(status)))
+    send_update(channel, Update(exit_code=process.exitcode))
 
 
 def _end_group(group: int) -> None:
-    deadline = time.monotonic() + KILL_AFTER_SECONDS
+    deadline = time.monotonic() + NOTICE_SECONDS
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGTERM)
         while time.monotonic() < deadline:

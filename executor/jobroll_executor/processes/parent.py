@@ -13,11 +13,13 @@ import msgspec
 from jobroll_executor.background import wait_for
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.handlers.monitoring import report_failure
+from jobroll_executor.handlers.results import as_message
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.processes.child import Update
 from jobroll_executor.processes.fork_server import fork, supervise
 from jobroll_executor.run import Run
-from jobroll_executor.wire import BODY_LIMIT, Assignment, Result
+from jobroll_executor.wire import BODY_LIMIT, Result
 
 # A daemon that left the run's group may hold its output open for ever.
 LAST_OUTPUT_SECONDS = 1
@@ -38,17 +40,15 @@ class Processes:
         with theirs:
             self._supervisor = fork(supervisor)
 
-    def launch(
-        self, assignment: Assignment, run: Run, log: RunLog, done: Callable[[Result], None]
-    ) -> Callable[[], None]:
+    def launch(self, run: Run, log: RunLog, done: Callable[[Result], None]) -> Callable[[], None]:
         stop = asyncio.Event()
 
         async def execute() -> None:
             try:
-                result = await self._execute(assignment, run, log, stop)
+                result = await self._execute(run, log, stop)
             except OSError as error:
                 message = f"Cannot reach its process ({error}). Restart the worker if this lasts."
-                result = Result(run.id, "failed", message)
+                result = _failure(run, message)
             done(result)
 
         task = asyncio.create_task(execute())
@@ -62,9 +62,7 @@ class Processes:
             self._requests.shutdown(socket.SHUT_RDWR)
             os.waitpid(self._supervisor, 0)
 
-    async def _execute(
-        self, assignment: Assignment, run: Run, log: RunLog, stop: asyncio.Event
-    ) -> Result:
+    async def _execute(self, run: Run, log: RunLog, stop: asyncio.Event) -> Result:
         async with contextlib.AsyncExitStack() as stack:
             channel, theirs = socket.socketpair()
             with theirs:
@@ -77,21 +75,36 @@ class Processes:
                     )
                     stack.callback(pipe.close)
                     socket.send_fds(self._requests, [b"+"], [theirs.fileno(), writing])
-            commands.write(msgspec.json.encode(assignment) + b"\n")
+            commands.write(msgspec.json.encode(run.assignment) + b"\n")
 
-            async def hang_up_to_stop() -> None:
+            async def close_to_stop() -> None:
                 await stop.wait()
                 commands.write_eof()
 
-            stack.callback(asyncio.create_task(hang_up_to_stop()).cancel)
-            result, exit_code = await _read_updates(updates, run)
+            stack.callback(asyncio.create_task(close_to_stop()).cancel)
+            last, exit_code = await _read_updates(updates, run)
             await wait_for(output.closed, LAST_OUTPUT_SECONDS)
-        if result:
-            return result
-        if assignment.script and exit_code == 0:
-            return Result(run.id, "succeeded")
-        subject = "The script" if assignment.script else "The handler's process"
-        return Result(run.id, "failed", f"{subject} {_describe_exit(exit_code)}.")
+        return _result_of(run, last, exit_code)
+
+
+def _result_of(run: Run, last: Update, exit_code: int | None) -> Result:
+    if last.result:
+        run.saw_stop = last.stopped_early
+        if last.stopped_early and not run.stop_requested:  # Someone else sent the signal.
+            return _failure(run, f"It got SIGTERM. {last.result.message}".rstrip())
+        return last.result
+    # A script that exits with 0 after SIGTERM may have left work undone.
+    run.saw_stop = run.stop_requested
+    if run.assignment.script and exit_code == 0:
+        return Result(run.id, "succeeded")
+    subject = "The script" if run.assignment.script else "The handler's process"
+    return _failure(run, f"{subject} {_describe_exit(exit_code)}.")
+
+
+def _failure(run: Run, message: str) -> Result:
+    if not run.stop_requested:
+        report_failure(run, message)
+    return Result(run.id, "failed", as_message(message))
 
 
 class _Output(asyncio.Protocol):
@@ -107,16 +120,17 @@ class _Output(asyncio.Protocol):
         self.closed.set()
 
 
-async def _read_updates(lines: asyncio.StreamReader, run: Run) -> tuple[Result | None, int | None]:
-    result = None
+async def _read_updates(lines: asyncio.StreamReader, run: Run) -> tuple[Update, int | None]:
+    """Returns the update that has the result, if one came, and the exit code."""
+    last = Update()
     async for line in lines:
         with contextlib.suppress(ValueError):  # Blank, or cut short by a kill.
             update = msgspec.json.decode(line, type=Update)
             run.last_progress = update.progress or run.last_progress
-            result = update.result or result
+            last = update if update.result else last
             if update.exit_code is not None:
-                return result, update.exit_code
-    return result, None
+                return last, update.exit_code
+    return last, None
 
 
 def _describe_exit(code: int | None) -> str:

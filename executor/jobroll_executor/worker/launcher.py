@@ -1,15 +1,20 @@
-"""Starts a run where it belongs: in a thread, on the application's event loop, or in a process."""
+"""Starts a run where it belongs: in a thread, on the handlers' event loop, or in a process."""
 
 import asyncio
 import contextlib
 import contextvars
 import functools
 import queue
-import re
 import threading
 from collections.abc import Callable, Mapping
 
-from jobroll_executor.handlers.handler import Handler, as_message
+from jobroll_executor.background import log
+from jobroll_executor.errors import Interrupted
+from jobroll_executor.handlers.execution import NOTICE_SECONDS, Execution
+from jobroll_executor.handlers.handler import Handler
+from jobroll_executor.handlers.loop import HandlerLoop
+from jobroll_executor.handlers.monitoring import describe
+from jobroll_executor.handlers.results import as_message
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.processes.parent import Processes
 from jobroll_executor.processes.scripts import INTERPRETERS
@@ -17,14 +22,10 @@ from jobroll_executor.run import Run
 from jobroll_executor.wire import Assignment, Result
 
 Done = Callable[[Result], None]
-Interrupt = Callable[[], object]
+StopRun = Callable[[], object]
 
-# What asyncio says of a connection, lock or future that an earlier run's loop has used.
-WRONG_LOOP = re.compile("Event loop is closed|a different (event )?loop")
-SHARING_HINT = (
-    "Each async run has an event loop of its own. To share a client, pool or lock between runs, "
-    "start the worker with `await executor.serve_async()`.\n"
-)
+# A thread that has not ended this long after it was interrupted is reported as stuck.
+STUCK_SECONDS = 1
 
 
 class Launcher:
@@ -35,18 +36,20 @@ class Launcher:
         handlers: Mapping[str, Handler],
         scripts: bool,
         processes: Processes | None,
-        shared_loop: asyncio.AbstractEventLoop | None,
+        handler_loop: HandlerLoop,
     ) -> None:
         self._handlers = handlers
         self._scripts = scripts
         self._processes = processes
-        self._shared_loop = shared_loop
+        self._handler_loop = handler_loop
         self._loop = asyncio.get_running_loop()
         # Not a ThreadPoolExecutor: the interpreter waits at exit for its threads, even stuck ones.
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Result], Done] | None]
-        self._calls = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[tuple[Handler, Execution, Done] | None] = queue.SimpleQueue()
         self._threads = 0
         self._busy_threads = 0
+        # An event loop holds its tasks only weakly.
+        self._handler_tasks: set[asyncio.Task[Result]] = set()
+        self._stopping: dict[Execution, asyncio.Task[None]] = {}
 
     def why_unsupported(self, assignment: Assignment) -> str | None:
         """Why this executor can never execute the assignment, if so."""
@@ -64,76 +67,101 @@ class Launcher:
             return as_message(f"This executor runs {' and '.join(INTERPRETERS)}, not {language}.")
         return None
 
-    def launch(self, assignment: Assignment, run: Run, log: RunLog, done: Done) -> Interrupt | None:
-        """Start the run. Returns what interrupts it, unless that is impossible."""
-        handler = None if assignment.script else self._handlers[assignment.handler]
+    def launch(self, run: Run, run_log: RunLog, done: Done) -> StopRun:
+        """Start the run, and return the function that stops it."""
+        handler = None if run.assignment.script else self._handlers[run.assignment.handler]
         if handler is None or handler.process:
             assert self._processes
-            return self._processes.launch(assignment, run, log, done)
-        if not handler.is_async:
-            self._in_thread(functools.partial(handler.call, run, log.write), done)
-            return None
-        if self._shared_loop:
-            return self._on_shared_loop(self._shared_loop, handler, run, log, done)
-        return self._on_own_loop(handler, run, log, done)
+            return self._processes.launch(run, run_log, done)
+        execution = Execution(run, run_log.write)
+        finish = functools.partial(self._finish, execution, done)
+        if handler.is_async and not handler.own_loop:
+            loop = self._handler_loop.loop
+            loop.call_soon_threadsafe(self._start_task, handler, execution, finish)
+        else:
+            self._start_in_thread(handler, execution, finish)
+        return functools.partial(self._stop, execution)
 
     def close(self) -> None:
         for _ in range(self._threads):
             self._calls.put(None)
 
-    def _in_thread(self, call: Callable[[], Result], done: Done) -> None:
+    def _finish(self, execution: Execution, done: Done, result: Result) -> None:
+        if stopping := self._stopping.pop(execution, None):
+            stopping.cancel()
+        done(result)
+
+    def _stop(self, execution: Execution) -> None:
+        execution.cancel()
+        self._stopping[execution] = asyncio.create_task(_interrupt_until_ended(execution))
+
+    def _start_task(self, handler: Handler, execution: Execution, done: Done) -> None:
+        """Runs on the handlers' loop."""
+
+        def on_end(task: asyncio.Task[Result]) -> None:
+            self._handler_tasks.discard(task)
+            if task.cancelled() or task.exception():
+                self._call_soon(done, _without_result(execution, task))
+            else:
+                self._call_soon(done, task.result())
+
+        task = asyncio.create_task(handler.call_async(execution), context=contextvars.Context())
+        self._handler_tasks.add(task)
+        task.add_done_callback(on_end)
+
+    def _start_in_thread(self, handler: Handler, execution: Execution, done: Done) -> None:
         if self._busy_threads == self._threads:
             threading.Thread(target=self._work, name="jobroll-handler", daemon=True).start()
             self._threads += 1
         self._busy_threads += 1
-        self._calls.put((call, done))
+        self._calls.put((handler, execution, done))
 
     def _work(self) -> None:
         while queued := self._calls.get():
-            call, done = queued
-            _call_on(self._loop, self._thread_done, done, contextvars.Context().run(call))
+            handler, execution, done = queued
+            try:
+                result = contextvars.Context().run(self._call, handler, execution)
+            except (Exception, Interrupted) as error:
+                result = _without_result(execution, error)
+            # An interrupted handler may have left the thread's connections in any state.
+            is_spent = execution.was_interrupted
+            self._call_soon(self._thread_done, is_spent, done, result)
+            if is_spent:
+                return
 
-    def _thread_done(self, done: Done, result: Result) -> None:
+    def _call(self, handler: Handler, execution: Execution) -> Result:
+        if handler.own_loop:
+            return handler.call_on_own_loop(execution)
+        return handler.call(execution, self._handler_loop.run)
+
+    def _thread_done(self, has_exited: bool, done: Done, result: Result) -> None:
         self._busy_threads -= 1
+        self._threads -= has_exited
         done(result)
 
-    def _on_own_loop(self, handler: Handler, run: Run, log: RunLog, done: Done) -> Interrupt:
-        """As under `asyncio.run`, so that a blocking call in the handler delays no other run."""
-        loop = asyncio.new_event_loop()
-        task = loop.create_task(handler.call_async(run, log.write), context=contextvars.Context())
-
-        def drive() -> Result:
-            # A task's SystemExit escapes its loop. Closing the runner then cancels the handler.
-            with contextlib.suppress(BaseException), asyncio.Runner(loop_factory=lambda: loop):
-                loop.run_until_complete(task)
-            result = _result_of(task, run)
-            if result.outcome == "failed" and WRONG_LOOP.search(result.message):
-                log.write(SHARING_HINT)
-            return result
-
-        self._in_thread(drive, done)
-        return lambda: _call_on(loop, task.cancel)
-
-    def _on_shared_loop(
-        self, loop: asyncio.AbstractEventLoop, handler: Handler, run: Run, log: RunLog, done: Done
-    ) -> Interrupt:
-        task: asyncio.Task[Result]
-
-        def begin() -> None:
-            nonlocal task
-            call = handler.call_async(run, log.write)
-            task = loop.create_task(call, context=contextvars.Context())
-            task.add_done_callback(lambda _: _call_on(self._loop, done, _result_of(task, run)))
-
-        loop.call_soon_threadsafe(begin)
-        return lambda: _call_on(loop, lambda: task.cancel())
+    def _call_soon(self, call: Callable[..., object], *args: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The service has stopped, and wants no result.
+            self._loop.call_soon_threadsafe(call, *args)
 
 
-def _result_of(task: asyncio.Task[Result], run: Run) -> Result:
-    """A task that was cancelled before its first step has no result of its own."""
-    return task.result() if task.done() and not task.cancelled() else Result(run.id, "failed")
+async def _interrupt_until_ended(execution: Execution) -> None:
+    await asyncio.sleep(NOTICE_SECONDS)
+    execution.interrupt()
+    await asyncio.sleep(STUCK_SECONDS)
+    where = f" It is at:\n{execution.stack()}" if execution.is_blocked() else "\n"
+    warning = (
+        f"The handler of {describe(execution.run)} was interrupted, but is stuck in a system call "
+        f"or has caught the exception. It keeps its slot until it returns. With process=True, it "
+        f"could be killed.{where}"
+    )
+    execution.write(warning)
+    log.warning("%s", warning.rstrip())
+    while True:
+        await asyncio.sleep(NOTICE_SECONDS)
+        execution.interrupt()
 
 
-def _call_on(loop: asyncio.AbstractEventLoop, call: Callable[..., object], *args: object) -> None:
-    with contextlib.suppress(RuntimeError):  # The loop has closed, and nobody waits there.
-        loop.call_soon_threadsafe(call, *args)
+def _without_result(execution: Execution, cause: object) -> Result:
+    """For a call that ended outside the handler's own code, as when its loop is shut down."""
+    message = "" if execution.run.stop_requested else f"The call ended with no result: {cause!r}"
+    return Result(execution.run.id, "failed", as_message(message))

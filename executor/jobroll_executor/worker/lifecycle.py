@@ -2,6 +2,7 @@
 
 import concurrent.futures.thread  # noqa: F401 - its exit hook must be registered before ours
 import contextlib
+import inspect
 import logging
 import os
 import signal
@@ -10,6 +11,9 @@ from collections.abc import Callable, Iterator
 
 from jobroll_executor.background import LoopThread
 from jobroll_executor.errors import JobrollError
+from jobroll_executor.handlers.masking import ConsoleHandler
+from jobroll_executor.handlers.monitoring import remember_sentry_scope
+from jobroll_executor.processes import signals
 from jobroll_executor.processes.parent import Processes
 from jobroll_executor.worker.service import Service, Setup
 
@@ -32,10 +36,14 @@ class ServiceThread:
         self.pid = os.getpid()
         self.stopped = threading.Event()
         self._stopping = threading.Lock()
+        remember_sentry_scope()
         with contextlib.ExitStack() as resources:
             processes = None
             if setup.options.scripts or any(each.process for each in setup.handlers.values()):
                 processes = resources.enter_context(contextlib.closing(Processes(setup.handlers)))
+            resources.enter_context(signals.serving())
+            if setup.lifespan:
+                resources.enter_context(setup.handler_loop.lifespan(setup.lifespan))
             self._thread = resources.enter_context(contextlib.closing(LoopThread("jobroll")))
             self._service = self._thread.call(start())
             self._resources = resources.pop_all()
@@ -66,24 +74,35 @@ class ServiceThread:
                 self.stopped.set()
 
 
+def require_real_threads() -> None:
+    """gevent and eventlet make threads into greenlets, which would all share one event loop."""
+    if not inspect.isbuiltin(threading.get_ident):
+        raise JobrollError(
+            "An executor cannot run in this process, because gevent or eventlet has replaced its "
+            "threads with greenlets. Run it in a process of its own, without monkey patching: "
+            "`jobroll worker MODULE`."
+        )
+
+
 @contextlib.contextmanager
 def as_main_program(current: Callable[[], ServiceThread | None]) -> Iterator[threading.Event]:
-    """Log to the console, unless the application has set up logging, and take the signals.
+    """Log to the console, unless the application has set up logging, and handle the signals.
 
     SIGTERM or Ctrl-C sets the event, and a further Ctrl-C ends the grace.
     """
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    line = "%(asctime)s %(levelname)s %(message)s"
+    logging.basicConfig(level=logging.INFO, format=line, handlers=[ConsoleHandler()])
     requested = threading.Event()
 
-    def on_signal(number: int, frame: object) -> None:
-        if requested.is_set() and number == signal.SIGINT and (service := current()):
+    def on_signal(number: int) -> None:
+        if requested.is_set() and number == signal.SIGINT:
+            if not (service := current()):
+                raise KeyboardInterrupt  # It is still starting, perhaps stuck in its lifespan.
             service.skip_grace()
         requested.set()
 
-    with contextlib.ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            for number in signal.SIGTERM, signal.SIGINT:
-                restore.callback(signal.signal, number, signal.signal(number, on_signal))
+    is_main = threading.current_thread() is threading.main_thread()
+    with signals.handling([signal.SIGTERM, signal.SIGINT] if is_main else [], on_signal):
         yield requested
 
 
@@ -93,6 +112,6 @@ def _stop_all() -> None:
             service.stop(exiting=True)
 
 
-# `atexit` would be too late: by then thread pools refuse work, and without them neither a name
-# lookup nor many a handler can finish. This is the hook that the pools themselves use.
+# `atexit` would be too late: by then thread pools refuse work, and name lookups and many handlers
+# need one. This is the hook that the pools themselves use.
 threading._register_atexit(_stop_all)  # type: ignore[attr-defined]

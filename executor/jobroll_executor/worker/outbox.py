@@ -75,7 +75,7 @@ class Outbox:
         if live is None:
             self._append(FinishedRun(result, []))
         else:
-            self._append(FinishedRun(result, live.log.unsent(), live.run.last_progress))
+            self._append(FinishedRun(result, live.log.unsent(final=True), live.run.last_progress))
 
     async def deliver_next(self) -> None:
         """Send one report: at once if a result waits, or else when logs or progress are due."""
@@ -140,7 +140,9 @@ class Outbox:
             if chunks or progress is not live.sent_progress:
                 updates.append((live, chunks, progress))
                 report.logs += chunks
-                report.progress += [progress] if progress else []
+                report.progress += (
+                    [progress] if progress and progress is not live.sent_progress else []
+                )
                 room -= sum(len(chunk.text) for chunk in chunks)
                 # To the back of the line, so that chatty runs cannot crowd out the others.
                 self._live[key] = self._live.pop(key)

@@ -1,5 +1,7 @@
 """Sends a report in the form that the admin understands, past any part that it refuses."""
 
+from msgspec.structs import replace
+
 from jobroll_executor.background import log
 from jobroll_executor.calls.link import Link
 from jobroll_executor.errors import AdminError
@@ -38,9 +40,11 @@ def _smaller_reports(report: Report, error: AdminError) -> list[Report]:
     part = parts[0]
     log.error("Dropping part of the report on run %d. %s", part.id, error)
     if isinstance(part, Result):
-        bare = Result(part.id, part.outcome, claim=part.claim, retry=part.retry)
-        if bare != part:
-            return [Report([bare])]
+        if part.value is not None:
+            message = "Its result was not kept, because the admin or a proxy refused it."
+            return [Report([replace(part, message=message, value=None, value_dropped=True)])]
+        if part.message:
+            return [Report([replace(part, message="")])]
     return []
 
 

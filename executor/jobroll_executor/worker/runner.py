@@ -13,12 +13,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from jobroll_executor.background import log
-from jobroll_executor.handlers.handler import as_message
+import msgspec
+
+from jobroll_executor.handlers.monitoring import report_failure
+from jobroll_executor.handlers.results import as_message
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.run import Run
 from jobroll_executor.wire import ANY_CLAIM, Assignment, Result, RunKey, Stop, Work
-from jobroll_executor.worker.launcher import Interrupt, Launcher
+from jobroll_executor.worker.launcher import Launcher, StopRun
 from jobroll_executor.worker.outbox import Outbox
 from jobroll_executor.worker.seen import SeenRuns
 
@@ -51,7 +53,7 @@ class AcceptedRun:
     started_at: float = 0
     stop_request: tuple[StopOutcome, str] | None = None
     """The outcome and the reason, once the run has been told to stop."""
-    interrupt: Interrupt | None = None
+    stop: StopRun | None = None
     timeout: asyncio.TimerHandle | None = None
 
 
@@ -117,9 +119,9 @@ class Runner:
             )
         elif (accepted := self._running.get(key)) and not accepted.stop_request:
             accepted.stop_request = outcome, reason
-            accepted.run.cancelled = True
-            if accepted.interrupt:
-                accepted.interrupt()
+            accepted.run.stop_requested = True
+            if accepted.stop:
+                accepted.stop()
         return accepted is not None
 
     def leave(self) -> None:
@@ -155,6 +157,7 @@ class Runner:
             return False
         self._seen.record(key, "accepted")
         if reason := self._launcher.why_unsupported(assignment):
+            report_failure(Run(assignment), reason)
             self._outbox.add(Result(assignment.id, "failed", reason, assignment.claim))
         else:
             self.enqueue(assignment)
@@ -197,10 +200,10 @@ class Runner:
                 )
             done = functools.partial(self._finish, accepted)
             try:
-                accepted.interrupt = self._launcher.launch(assignment, run, accepted.log, done)
+                accepted.stop = self._launcher.launch(run, accepted.log, done)
             except (OSError, RuntimeError) as error:  # Out of threads, processes or descriptors.
-                log.error("Cannot start run %d: %s", run.id, error)
-                self._loop.call_soon(done, Result(run.id, "failed", f"Could not start: {error}"))
+                report_failure(run, message := f"Could not start: {error}")
+                self._loop.call_soon(done, Result(run.id, "failed", message))
 
     def _finish(self, accepted: AcceptedRun, result: Result) -> None:
         if self._running.pop(accepted.assignment.key, None) is None:
@@ -209,9 +212,9 @@ class Runner:
             accepted.timeout.cancel()
         self._count_length(time.monotonic() - accepted.started_at)
         if accepted.stop_request:
-            outcome, reason = accepted.stop_request
-            message = as_message(f"{reason} {result.message}".rstrip())
-            result = Result(result.id, outcome, message, retry=result.retry)
+            result = _after_stop(accepted.run, result, *accepted.stop_request)
+            if result.outcome in ("failed", "timed_out"):
+                report_failure(accepted.run, result.message)
         self._report(accepted, result)
         self._fill_slots()
         if not self._running:
@@ -227,3 +230,14 @@ class Runner:
         self._outbox.add(result)
         if accepted.on_end:
             accepted.on_end(accepted)
+
+
+def _after_stop(run: Run, result: Result, outcome: StopOutcome, reason: str) -> Result:
+    """The result of a run that was told to stop. It keeps any value that the handler returned."""
+    if result.outcome == "succeeded" and not run.saw_stop:
+        if outcome != "timed_out":
+            message = f"It was told to stop, but ran to its end. {result.message}"
+            return msgspec.structs.replace(result, message=as_message(message.rstrip()))
+        reason += " It ran to its end all the same."
+    message = as_message(f"{reason} {result.message}".rstrip())
+    return msgspec.structs.replace(result, outcome=outcome, message=message, retry_after=None)

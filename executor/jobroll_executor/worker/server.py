@@ -5,14 +5,16 @@ import contextlib
 import errno
 import hmac
 import ipaddress
+import logging
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from urllib.parse import urlsplit
 
 import msgspec
 from aiohttp import web
 
+from jobroll_executor.background import log
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.wire import BODY_LIMIT, TOKEN_HEADER, Receipt, Reply, Work
 from jobroll_executor.worker.options import Options
@@ -20,7 +22,52 @@ from jobroll_executor.worker.runner import Runner
 
 WORK_PATH = "/jobroll/work"
 
+# Connections that have not shown the token are few and short-lived, so that a port scanner or a
+# broken proxy cannot use up the file descriptors that handlers need.
+MAX_UNAUTHENTICATED = 100
+AUTHENTICATE_SECONDS = 10
+# asyncio accepts this many at a time, before any of them can be counted or closed.
+ACCEPT_BATCH = 16
+BACKLOG = 1024
+BODY_SECONDS = 30
+KEEP_ALIVE_SECONDS = 300
+
 Route = Callable[[bytes], object]
+
+# aiohttp logs a traceback for each malformed request, which anyone can send.
+_silent = logging.Logger("jobroll.http", logging.CRITICAL)
+
+
+class _Connections(web.Server):
+    """Closes each connection that does not authenticate in time, or the oldest of too many."""
+
+    def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.Response]]) -> None:
+        super().__init__(
+            handle, access_log=None, logger=_silent, keepalive_timeout=KEEP_ALIVE_SECONDS
+        )
+        self._deadlines: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        loop = asyncio.get_running_loop()
+        self._deadlines[handler] = loop.call_later(AUTHENTICATE_SECONDS, self._close, handler)
+        if len(self._deadlines) > MAX_UNAUTHENTICATED:
+            self._close(next(iter(self._deadlines)))
+
+    def connection_lost(
+        self, handler: web.RequestHandler, exc: BaseException | None = None
+    ) -> None:
+        self.cancel_deadline(handler)
+        super().connection_lost(handler, exc)
+
+    def cancel_deadline(self, handler: web.RequestHandler) -> None:
+        if deadline := self._deadlines.pop(handler, None):
+            deadline.cancel()
+
+    def _close(self, handler: web.RequestHandler) -> None:
+        self.cancel_deadline(handler)
+        if handler.transport:
+            handler.transport.abort()
 
 
 class Server:
@@ -32,7 +79,8 @@ class Server:
         self._boot_id = boot_id
         self._runner = runner
         self._xxl = xxl
-        self._site = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=1)
+        self._connections = _Connections(self._handle)
+        self._site = web.ServerRunner(self._connections, shutdown_timeout=1)
 
     async def listen(self, admins: tuple[str, ...]) -> str:
         """Open the port, and return the address to register."""
@@ -47,7 +95,7 @@ class Server:
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             listener = socket.create_server(
-                (host, port), family=family, backlog=1024, dualstack_ipv6=host == "::"
+                (host, port), family=family, dualstack_ipv6=host == "::"
             )
         except OSError as error:
             busy = error.errno == errno.EADDRINUSE
@@ -58,7 +106,8 @@ class Server:
             # A child that kept the port would leave the admin's calls hanging after we are gone.
             os.register_at_fork(after_in_child=listener.close)
         await self._site.setup()
-        await web.SockSite(self._site, listener, backlog=1024).start()
+        await web.SockSite(self._site, listener, backlog=ACCEPT_BATCH).start()
+        listener.listen(BACKLOG)  # asyncio has just set the kernel's queue to the batch size.
         name = f"[{advertised}]" if ":" in advertised else advertised
         return options.address or f"http://{name}:{listener.getsockname()[1]}/"
 
@@ -71,6 +120,7 @@ class Server:
         given = request.headers.get(TOKEN_HEADER, "").encode(errors="replace")
         if not hmac.compare_digest(given, self._token):
             return _refuse(path, 401, "The access token is wrong.")
+        self._connections.cancel_deadline(request.protocol)
         if request.method != "POST":
             return _refuse(path, 405, "Use POST.")
         if path != WORK_PATH and path not in self._xxl:
@@ -78,12 +128,18 @@ class Server:
         try:
             if (request.content_length or 0) > BODY_LIMIT:
                 raise web.HTTPRequestEntityTooLarge(BODY_LIMIT, request.content_length or 0)
-            body = await request.clone(client_max_size=BODY_LIMIT).read()
+            async with asyncio.timeout(BODY_SECONDS):
+                body = await request.clone(client_max_size=BODY_LIMIT).read()
             return self._work(body) if path == WORK_PATH else _respond(self._xxl[path](body))
         except web.HTTPRequestEntityTooLarge:
             return _refuse(path, 413, f"The body is over {BODY_LIMIT:,} bytes.")
         except (ValueError, RecursionError) as error:
             return _refuse(path, 400, f"The body is not valid: {error}")
+        except (TimeoutError, ConnectionError):
+            return _refuse(path, 408, "The body did not arrive.")
+        except Exception:
+            log.exception("Cannot serve %s.", path)
+            raise
 
     def _work(self, body: bytes) -> web.Response:
         work = msgspec.json.decode(body, type=Work)

@@ -18,8 +18,9 @@ from jobroll_executor.background import log, repeat, wait_for
 from jobroll_executor.calls.link import REPLY_SECONDS, Link
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.errors import AdminError, JobrollError
-from jobroll_executor.handlers.handler import Handler
-from jobroll_executor.processes.fork_server import KILL_AFTER_SECONDS
+from jobroll_executor.handlers.execution import NOTICE_SECONDS
+from jobroll_executor.handlers.handler import Handler, Lifespan
+from jobroll_executor.handlers.loop import HandlerLoop
 from jobroll_executor.processes.parent import Processes
 from jobroll_executor.wire import APP_HEADER, PULL_SCHEME, TOKEN_HEADER, Presence, Report
 from jobroll_executor.worker.heartbeat import Heartbeat
@@ -36,8 +37,8 @@ from jobroll_executor.worker.xxl.routes import Routes
 
 # How long a start or a stop waits for an admin that does not answer.
 CONTACT_SECONDS = 3
-# How long a thread gets to notice `run.cancelled` once the grace is over.
-NOTICE_SECONDS = 2
+# At shutdown, how long a handler gets to clean up after it was interrupted.
+CLEANUP_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ class Setup:
     access: AdminAccess
     handlers: Mapping[str, Handler]
     jobs: list[dict[str, Any]]
-    shared_loop: asyncio.AbstractEventLoop | None
-    """The application's loop, if async handlers are to run there."""
+    handler_loop: HandlerLoop
+    lifespan: Lifespan | None
 
 
 class Service:
@@ -57,11 +58,12 @@ class Service:
         options, access, handlers, jobs = setup.options, setup.access, setup.handlers, setup.jobs
         app, boot_id = options.app, secrets.token_hex(8)
         self._options, self._access, self._boot_id = options, access, boot_id
+        self._handler_loop = setup.handler_loop
         self._interval = heartbeat_seconds()
         self._link = link = Link(access, {TOKEN_HEADER: access.token, APP_HEADER: app})
         self._reporter = Reporter(link)
         self._outbox = Outbox(self._send_report, Spool(app, access.urls, boot_id))
-        self._launcher = Launcher(handlers, options.scripts, processes, setup.shared_loop)
+        self._launcher = Launcher(handlers, options.scripts, processes, setup.handler_loop)
         self._runner = Runner(self._launcher, self._outbox, options.concurrency)
         self._xxl_logs = Logs(state_folder(app, *sorted(access.urls)), link)
         self._xxl = Routes(self._runner, self._launcher, self._outbox, self._xxl_logs)
@@ -92,6 +94,7 @@ class Service:
         self._spawn(repeat("deliver results", self._deliver, logging.WARNING))
         self._spawn(repeat("save undelivered results", self._outbox.save_next))
         self._spawn(repeat("prune logs", self._xxl_logs.prune_next))
+        self._spawn(repeat("watch the handlers' loop", self._handler_loop.watch))
         if self._options.pull:
             app = self._options.app
             puller = Puller(
@@ -181,10 +184,8 @@ class Service:
         await asyncio.wait(waits, timeout=grace, return_when=asyncio.FIRST_COMPLETED)
         for wait in waits:
             wait.cancel()
-        overdue = self._runner.accepted()
-        for accepted in overdue:
+        for accepted in self._runner.accepted():
             self._runner.stop(
                 accepted.assignment.key, "failed", "The worker shut down before the run ended."
             )
-        can_be_forced = any(accepted.interrupt for accepted in overdue)
-        await wait_for(self._runner.idle, NOTICE_SECONDS + KILL_AFTER_SECONDS * can_be_forced)
+        await wait_for(self._runner.idle, NOTICE_SECONDS + CLEANUP_SECONDS)

@@ -1,0 +1,104 @@
+"""Turns what a handler returned or raised into the result of its run."""
+
+import asyncio
+import inspect
+import os
+import traceback
+from collections import deque
+from collections.abc import Mapping, MappingView
+from types import TracebackType
+
+import msgspec
+
+from jobroll_executor.errors import Fail, Interrupted, Retry
+from jobroll_executor.handlers.masking import mask_traceback
+from jobroll_executor.handlers.runlog import Write, storable
+from jobroll_executor.run import Run
+from jobroll_executor.wire import MESSAGE_LIMIT, RESULT_LIMIT, Result
+
+
+def as_message(text: str) -> str:
+    return storable(text if len(text) <= MESSAGE_LIMIT else text[: MESSAGE_LIMIT - 3] + "...")
+
+
+def as_builtin(value: object) -> object:
+    """msgspec's hook for the types that it cannot encode by itself."""
+    if hasattr(value, "model_dump"):  # pydantic
+        return value.model_dump(mode="json", by_alias=True)
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        return value.tolist()
+    if isinstance(value, str):  # A subclass, such as Django's SafeString
+        return str.__str__(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, deque | MappingView | range):
+        return list(value)  # type: ignore[arg-type]
+    raise TypeError(f"a {type(value).__name__} has no form in JSON")
+
+
+_encoder = msgspec.json.Encoder(enc_hook=as_builtin)
+
+
+def success(run: Run, value: object) -> Result:
+    if value is None:
+        return Result(run.id, "succeeded")
+    if inspect.isgenerator(value) or inspect.isasyncgen(value):
+        raise Fail(
+            "The handler returned a generator, whose code runs only when something iterates over "
+            "it. Use a loop or return a list in place of yield."
+        )
+    if isinstance(value, str):
+        value = value.encode(errors="replace").decode()  # JSON has no lone surrogates.
+    try:
+        encoded = _encoder.encode(value)
+    except Exception as error:  # The work is done, so no trouble with its value may fail the run.
+        return _not_kept(run, f"it is not JSON: {error}", _text_of(value))
+    is_container = encoded.startswith((b"{", b"["))
+    if len(encoded) > RESULT_LIMIT:
+        reason = f"it is {len(encoded):,} bytes of JSON, over the limit of {RESULT_LIMIT:,}"
+        return _not_kept(run, reason, "" if is_container else _text_of(value))
+    text = encoded.decode()
+    message = msgspec.json.format(text, indent=0) if is_container else _text_of(value)
+    if is_container and len(message) > MESSAGE_LIMIT:  # Cut short, it would be invalid JSON.
+        message = f"Returned {len(encoded):,} bytes of JSON, which are in the run's result."
+    return Result(run.id, "succeeded", as_message(message), value=text)
+
+
+def failure(run: Run, error: BaseException, write: Write, logger_name: str) -> Result:
+    """Also writes the traceback, masked as the logger of that name would mask it."""
+    name, detail = type(error).__name__, _text_of(error)
+    error.with_traceback(_user_frames(error.__traceback__))
+    plain = "".join(traceback.format_exception(error))
+    masked = mask_traceback(logger_name, error, plain)
+    write(masked)
+    if masked != plain and detail not in masked:
+        _, found, rest = masked.rpartition(f"{name}: ")
+        detail = rest.partition("\n")[0] if found else ""
+    result = Result(run.id, "failed", retry=not isinstance(error, Fail))
+    if isinstance(error, Retry) and error.after is not None:
+        result.retry_after = float(error.after)
+    if isinstance(error, Fail | Retry):
+        result.message = as_message(detail or "The handler gave up.")
+    elif not (run.stop_requested and isinstance(error, asyncio.CancelledError | Interrupted)):
+        result.message = as_message(f"{name}: {detail}" if detail else name)
+    return result
+
+
+def _not_kept(run: Run, reason: str, shown: str) -> Result:
+    message = f"Its result was not kept, because {reason}. {shown}".rstrip()
+    return Result(run.id, "succeeded", as_message(message), value_dropped=True)
+
+
+def _user_frames(frames: TracebackType | None) -> TracebackType | None:
+    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+        frames = frames.tb_next
+    return frames
+
+
+def _text_of(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return ""

@@ -1,0 +1,59 @@
+"""Makes a forked run begin and end as a freshly started program would."""
+
+import atexit
+import logging
+import logging.handlers
+import queue
+import random
+import sys
+import threading
+from types import SimpleNamespace
+from typing import Any
+
+from jobroll_executor.handlers import monitoring
+from jobroll_executor.handlers.masking import instances_of, listener_of
+
+
+class Inherited:
+    """What runs inherit from the application. Create it once, in the fork server."""
+
+    def __init__(self) -> None:
+        # The worker's exit hooks may delete its files or close its connections, so they run only
+        # when it exits. `multiprocessing` does the same from Python 3.13 on.
+        atexit._clear()
+        for handler in instances_of(logging.Handler):
+            _detach_from_worker(handler)
+        self._generators = instances_of(random.Random)
+        self._numpy = sys.modules.get("numpy.random")
+        self._bit_generators: list[Any] = []
+        if self._numpy:
+            self._bit_generators = instances_of(self._numpy.BitGenerator)
+
+    def begin_run(self) -> None:
+        """Without new seeds, every run would draw the same random numbers."""
+        for generator in self._generators:
+            generator.seed()
+        for bit_generator in self._bit_generators:
+            bit_generator.state = type(bit_generator)().state
+        if self._numpy:
+            self._numpy.seed()
+        monitoring.reconnect_after_fork()
+
+    def end_run(self) -> None:
+        """The interpreter's own steps at exit, which a forked child leaves out."""
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        logging.shutdown()
+        monitoring.flush()
+
+
+def _detach_from_worker(handler: logging.Handler) -> None:
+    if isinstance(handler, logging.handlers.BufferingHandler):
+        handler.buffer.clear()  # The worker will write these records, and every run would too.
+    if (
+        isinstance(handler, logging.handlers.QueueHandler)
+        and isinstance(handler.queue, queue.Queue | queue.SimpleQueue)
+        and (listener := listener_of(handler))
+    ):
+        # The listener's thread did not survive the fork, so records go straight to its handlers.
+        handler.queue = SimpleNamespace(put_nowait=listener.handle)
