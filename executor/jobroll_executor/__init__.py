@@ -1,6 +1,6 @@
 """The package that workers embed. Importing it starts no thread and opens no socket.
 
-Public: the names below, `errors`, `client` with the `replies` it returns, and `testing`.
+Public: the names below, `errors`, `client` with the `replies` it returns, `django` and `testing`.
 Shared with the admin: `wire`, `replies`, `digest` and `credentials`.
 The subpackages are internal. `worker` sets out the path of a run, from arrival to result.
 """

@@ -140,6 +140,11 @@ class Client:
         """Give up a run that is `stopping` and stuck. It ends as `lost`, and its job goes on."""
         return self.rest.post(f"/runs/{run_id}/abandon", RunRecord, repeatable=False)
 
+    def delete_job(self, job: int | str) -> None:
+        """Its runs stay until they are pruned."""
+        job_id = job if isinstance(job, int) else self.find_job(job).id
+        self.rest.send("DELETE", f"/jobs/{job_id}", type(None), repeatable=False)
+
     def find_job(self, job: int | str) -> JobRecord:
         if isinstance(job, int):
             return self.rest.get(f"/jobs/{job}", JobRecord)

@@ -1,20 +1,23 @@
 """The object that a worker creates, registers its handlers with, and starts."""
 
 import asyncio
+import dataclasses
 import functools
 import inspect
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
+from jobroll_executor.background import log
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.discovery.replica import as_labels
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.handler import Context, Handler, Hooks, Middleware, register
 from jobroll_executor.handlers.loop import AnyContextManager, HandlerLoop
-from jobroll_executor.worker.declaration import declare_job
+from jobroll_executor.worker.declaration import JobOptions, declare_job
 from jobroll_executor.worker.options import Options, checked_name
+from jobroll_executor.worker.program import NOT_STARTED, Program
 
 if TYPE_CHECKING:
     from jobroll_executor.worker.lifecycle import ServiceThread
@@ -73,13 +76,14 @@ class Executor:
         self.app = checked_name("app", app)
         labels = as_labels(metadata or {})
         address = address and address.strip()
-        self._options = Options(
+        self.options = Options(
             self.app, host, port, address, labels, concurrency, grace, pull, scripts
         )
         self._admin, self._token = admin, token
         self._hooks = Hooks(context, tuple(middleware), lifespan)
-        self._handlers: dict[str, Handler] = {}
-        self._jobs: dict[str, dict[str, Any]] = {}
+        self.handlers: dict[str, Handler] = {}
+        self.jobs: dict[str, dict[str, Any]] = {}
+        self._program = Program.of_caller()
         self._service: ServiceThread | None = None
 
     @property
@@ -98,7 +102,7 @@ class Executor:
         *,
         process: bool = False,
         own_loop: bool = False,
-        **job: Any,
+        **job: Unpack[JobOptions],
     ) -> Callable[[F], F]: ...
 
     def handler(
@@ -108,7 +112,7 @@ class Executor:
         *,
         process: bool = False,
         own_loop: bool = False,
-        **job: Any,
+        **job: Unpack[JobOptions],
     ) -> F | Callable[[F], F]:
         """Register a function, under its own name unless given one, and leave it unchanged.
 
@@ -130,6 +134,15 @@ class Executor:
             return function
 
         return add(handler) if callable(handler) else add
+
+    def configure(self, **changes: Any) -> None:
+        """Replace some of the options that it was created with, before it starts."""
+        self.options = dataclasses.replace(self.options, **changes)
+
+    def prepare(self) -> None:
+        """Do the part of a start that needs no admin, and raise if a handler could never run."""
+        for handler in self.handlers.values():
+            handler.check()
 
     def serve(self) -> None:
         """Work until SIGTERM or Ctrl-C. Raises if the admin refuses the token or jobs."""
@@ -159,7 +172,8 @@ class Executor:
 
     def start(self) -> None:
         """Work in background threads. Trouble with the admin is logged and retried, not raised."""
-        self._start(None)
+        if self._may_start():
+            self._start(None)
 
     def stop(self) -> None:
         """Deregister, and wait up to `grace` seconds for the runs that have started."""
@@ -175,16 +189,17 @@ class Executor:
 
     async def __aenter__(self) -> Self:
         """As `with`, but async handlers and the lifespan run on the caller's loop."""
-        await asyncio.to_thread(self._start, asyncio.get_running_loop())
+        if self._may_start():
+            await asyncio.to_thread(self._start, asyncio.get_running_loop())
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         await asyncio.to_thread(self.stop)
 
-    def _add(self, handler: Handler, fields: dict[str, Any]) -> None:
+    def _add(self, handler: Handler, fields: JobOptions) -> None:
         if self._running_service():
             raise JobrollError(f"Register handler {handler.name!r} before the executor starts.")
-        known = self._handlers.setdefault(handler.name, handler)
+        known = self.handlers.setdefault(handler.name, handler)
         if known.function != handler.function:
             raise JobrollError(f"Two functions are registered as handler {handler.name!r}.")
         if known is handler:
@@ -193,9 +208,20 @@ class Executor:
         known.own_loop |= handler.own_loop
         if fields:
             job = declare_job(handler.name, fields)
-            if self._jobs.setdefault(job["name"], job) != job:
+            if self.jobs.setdefault(job["name"], job) != job:
                 raise JobrollError(f"Two jobs are named {job['name']!r}. Give one another name=.")
             known.jobs[job["name"]] = job
+
+    def _add_outermost_middleware(self, middleware: Middleware) -> None:
+        """For a subclass, before any handler is registered."""
+        hooks = self._hooks
+        self._hooks = dataclasses.replace(hooks, middleware=(middleware, *hooks.middleware))
+
+    def _may_start(self) -> bool:
+        """An application that embeds an executor goes on without it in its own tests."""
+        if under_test := self._program.is_under_test:
+            log.warning(NOT_STARTED)
+        return not under_test
 
     def _bind_lifespan(
         self, lifespan: Callable[..., AnyContextManager]
@@ -231,14 +257,15 @@ class Executor:
 
         if service := self._running_service():
             return service
+        if self._program.is_under_test:
+            raise JobrollError(NOT_STARTED)
         require_real_threads()
-        for handler in self._handlers.values():
-            handler.check()
+        self.prepare()
         access = find_admin("access_token", self._admin, self._token)
-        jobs = list(self._jobs.values())
+        jobs = list(self.jobs.values())
         self._service = ServiceThread(
             Setup(
-                self._options, access, self._handlers, jobs, HandlerLoop(loop), self._hooks.lifespan
+                self.options, access, self.handlers, jobs, HandlerLoop(loop), self._hooks.lifespan
             )
         )
         return self._service

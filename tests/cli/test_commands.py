@@ -35,6 +35,14 @@ def test_jobs_are_listed_paused_and_resumed_by_id_or_name(jobroll, app, make_job
     assert lines[2].index("active") == lines[0].index("STATE") - len("账单")
 
 
+def test_jobs_are_deleted_children_first_and_only_if_all_exist(jobroll, admin, app, make_job):
+    parent, child, _ = make_job("parent"), make_job("child", after=["parent"]), make_job("kept")
+    assert "no job" in jobroll("delete", child, "missing", exits=1).stderr
+    assert "runs after" in jobroll("delete", parent, exits=1).stderr
+    assert jobroll("delete", f"{app}/parent", child).stdout.count("Deleted") == 2
+    assert [job["name"] for job in admin.get("/jobs", app=app)["items"]] == ["kept"]
+
+
 def test_a_name_that_two_apps_have_is_not_guessed_at(jobroll, admin, app, make_job):
     make_job("twin")
     admin.post("/jobs", {"app": f"{app}-b", "name": "twin", "handler": "echo"})

@@ -1,6 +1,5 @@
-"""Every example, started as its docstring says, runs its job under a real admin."""
+"""Each example, started as its docstring says, runs its job. Django's has a file of its own."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import pytest
 import requests
 
 from tests.executor.harness import App
-from tests.support.admin import JOBROLL
 from tests.support.waiting import free_port, wait_for
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -27,15 +25,6 @@ def test_a_plain_script_is_served_and_idles_under_50_mb(admin, start_worker):
     assert ending == ("succeeded", "Sent 3 invoices in CHF")
     assert psutil.Process(worker.process.pid).memory_info().rss < 50 * 2**20
     assert worker.stop() == 0
-
-
-def test_django_handlers_use_the_orm(admin, start_worker, tmp_path):
-    pytest.importorskip("django")
-    migrate = [sys.executable, "-m", "django", "migrate", "--settings", "django_site.settings"]
-    subprocess.run(migrate, cwd=tmp_path, env=admin.env | IMPORTABLE, check=True)
-    start_worker(admin, [*JOBROLL, "worker", "django_site.jobs"], IMPORTABLE)
-    ending = run_declared_job(App(admin, "site"), "clear_sessions")
-    assert ending == ("succeeded", "Deleted 0 expired sessions")
 
 
 def test_fastapi_handlers_share_the_applications_state(admin, start_worker):

@@ -78,7 +78,7 @@ def test_a_busy_port_stops_the_start():
     [
         ("no_such.jobs:executor", "There is no module no_such.jobs"),
         ("missing.py", "There is no file missing.py"),
-        ("jobs/", "Name the executor as module:name"),
+        ("jobs/", "Name a module as billing.jobs"),
         ("misnamed_worker.py", "no Executor called executor. Try misnamed_worker.py:pool."),
     ],
 )

@@ -68,7 +68,8 @@ class Node:
             raise self.refusal(status, _reason(status, content), from_jobroll)
         if status < 300:
             try:
-                return Answer(msgspec.json.decode(content, type=reply), from_jobroll, retry_after)
+                body = msgspec.json.decode(b"null" if status == 204 else content, type=reply)
+                return Answer(body, from_jobroll, retry_after)
             except ValueError as error:
                 if from_jobroll:
                     raise AdminError(

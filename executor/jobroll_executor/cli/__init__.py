@@ -11,6 +11,8 @@ COMMANDS = {
     "abandon": "jobroll_executor.cli.runs:abandon",
     "apply": "jobroll_executor.cli.files:apply",
     "backfill": "jobroll_executor.cli.firing:backfill",
+    "call": "jobroll_executor.cli.worker:call",
+    "delete": "jobroll_executor.cli.jobs:delete",
     "dismiss": "jobroll_executor.cli.runs:dismiss",
     "executors": "jobroll_executor.cli.executors:executors",
     "export": "jobroll_executor.cli.files:export",

@@ -1,6 +1,7 @@
-"""`jobroll list`, `pause` and `resume`."""
+"""`jobroll list`, `pause`, `resume` and `delete`."""
 
 from datetime import datetime
+from graphlib import TopologicalSorter
 from typing import Any
 
 import click
@@ -62,6 +63,31 @@ def resume(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
     A JOB is an id, APP/NAME, or a name that only one app has.
     """
     _pause_or_resume(client, jobs, "resume", as_json)
+
+
+@click.command()
+@jobs_argument
+@json_option
+@pass_client
+def delete(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
+    """Delete jobs. Their runs stay until they are pruned.
+
+    A JOB is an id, APP/NAME, or a name that only one app has.
+    """
+    # All are found first, so that a mistyped name deletes nothing.
+    ids = [client.find_job(job).id for job in jobs]
+    found = {id: client.rest.get(f"/jobs/{id}", Job) for id in ids}
+    parents = {id: job["after"] or job["after_any"] for id, job in found.items()}
+    # The admin refuses to delete a job that another still runs after.
+    children_first = reversed(list(TopologicalSorter(parents).static_order()))
+    for job in (found[id] for id in children_first if id in found):
+        client.delete_job(job["id"])
+        if not as_json:
+            in_code = job["code_fields"] and not job["left_code"]
+            warning = " A worker's code declares it, so it returns when that worker restarts."
+            say(f"Deleted {job['app']}/{job['name']}.{warning if in_code else ''}")
+    if as_json:
+        print_json(list(found.values()))
 
 
 def _pause_or_resume(

@@ -1,49 +1,117 @@
-"""`jobroll worker`: serve an executor that a module defines."""
+"""`jobroll worker` and `jobroll call`: run the handlers that a module defines."""
 
-import importlib
 import inspect
+import logging
 import sys
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
 import click
 
+from jobroll_executor.cli.common import parse_time
+from jobroll_executor.cli.output import print_json, say
+from jobroll_executor.cli.supervisor import Supervisor, supervised_by
+from jobroll_executor.cli.target import Target
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.executor import Executor
+from jobroll_executor.testing import run_handler
+
+# A reload should not wait minutes for a long run of the old code.
+RELOAD_GRACE_SECONDS = 3
 
 
 @click.command()
-@click.argument("target", metavar="MODULE[:NAME]")
-def worker(target: str) -> None:
+@click.argument("module", metavar="MODULE[:NAME]")
+@click.option(
+    "--concurrency", type=click.IntRange(min=1), metavar="N", help="Runs at once, in each process."
+)
+@click.option("--pull", is_flag=True, help="Open no port, and fetch work from the admin instead.")
+@click.option(
+    "--processes",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Serve in this many processes, and replace any that dies.",
+)
+@click.option("--reload", is_flag=True, help="Restart when a Python file changes. For development.")
+@click.option("--supervisor", type=int, hidden=True)
+def worker(
+    module: str,
+    concurrency: int | None,
+    pull: bool,
+    processes: int,
+    reload: bool,
+    supervisor: int | None,
+) -> None:
     """Serve the executor called NAME in MODULE until SIGTERM or Ctrl-C.
 
     MODULE is a module such as billing.jobs, or the path of a Python file. NAME defaults to
     `executor`, and may also be a function that returns one.
     """
-    load_executor(target).serve()
+    target = Target.parse(module)
+
+    def serve() -> None:
+        executor = target.load_executor()
+        changes: dict[str, Any] = {"concurrency": concurrency} if concurrency else {}
+        if pull:
+            changes |= {"pull": True, "host": None, "port": None, "address": None}
+        if reload:
+            changes["grace"] = RELOAD_GRACE_SECONDS
+        executor.configure(**changes)
+        if processes > 1 and (executor.options.port or executor.options.address):
+            raise JobrollError(
+                "With --processes each process needs a port of its own. "
+                "Remove port= and address= from the Executor, or add --pull."
+            )
+        executor.serve()
+
+    if supervisor:
+        with supervised_by(supervisor):
+            serve()
+    elif reload or processes > 1:
+        arguments = [module, f"--processes={processes}"]
+        arguments += [f"--concurrency={concurrency}"] if concurrency else []
+        arguments += [flag for flag, given in (("--pull", pull), ("--reload", reload)) if given]
+        sys.exit(Supervisor(arguments, processes, target.folders if reload else []).run())
+    else:
+        serve()
 
 
-def load_executor(target: str) -> Executor:
-    location, _, name = target.strip().partition(":")
-    folder, module_name = Path.cwd(), location
-    if location.endswith(".py"):
-        if not Path(location).is_file():
-            raise JobrollError(f"There is no file {location}.")
-        folder, module_name = Path(location).absolute().parent, Path(location).stem
-    elif not all(part.isidentifier() for part in location.replace("-", "_").split(".")):
-        raise JobrollError(f"Name the executor as module:name or file.py:name; got {target!r}.")
-    sys.path[:0] = dict.fromkeys([str(folder), str(Path.cwd())])
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise  # The module exists, and the traceback shows which of its imports failed.
-        raise JobrollError(f"There is no module {module_name} in {folder} or installed.") from None
-    name = name or "executor"
-    found = getattr(module, name, None)
-    if inspect.isfunction(found):
-        found = found()
-    if isinstance(found, Executor):
-        return found
-    others = [key for key, value in vars(module).items() if isinstance(value, Executor)]
-    hint = f" Try {location}:{others[0]}." if others else ""
-    raise JobrollError(f"{location} has no Executor called {name}.{hint}")
+@click.command()
+@click.argument("handler", metavar="MODULE:HANDLER")
+@click.option("--params", metavar="JSON", help="In place of those that its job declares.")
+@click.option("--scheduled-at", metavar="TIME", help="The time to work for, in the job's zone.")
+def call(handler: str, params: str | None, scheduled_at: str | None) -> None:
+    """Run one handler here, with no admin, and print its result. Exits with 1 if it fails.
+
+    HANDLER is the name of a handler, of a job in the code, or of a function in MODULE.
+    """
+    function, job = _find_handler(Target.parse(handler))
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+    at = None if scheduled_at is None else parse_time(scheduled_at, job.get("timezone"))
+    outcome = run_handler(function, params, job=job.get("name"), scheduled_at=at)
+    if outcome.state != "succeeded":
+        say(f"Failed: {outcome.message}", err=True, colour="red")
+        sys.exit(1)
+    if isinstance(outcome.result, str | None):
+        say(outcome.message or "Succeeded.")
+    else:
+        print_json(outcome.result)
+
+
+def _find_handler(target: Target) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function, and the fields of the job to run it as, if the code declares one."""
+    known: list[str] = []
+    for executor in target.executors().values():
+        executor.prepare()
+        job = executor.jobs.get(target.name, {})
+        if handler := executor.handlers.get(job.get("handler", target.name)):
+            # Decorators apply from the bottom up, so the last job is the one written first.
+            return handler.function, job or next(reversed(handler.jobs.values()), {})
+        known += executor.handlers
+    function = getattr(target.import_module(), target.name, None)
+    if inspect.isfunction(function):
+        return function, {}
+    problem = f"has no handler {target.name}" if target.name else "needs :HANDLER after it"
+    raise JobrollError(
+        f"{target.location} {problem}. Its handlers: {', '.join(sorted(known)) or 'none'}."
+    )

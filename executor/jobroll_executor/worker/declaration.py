@@ -1,8 +1,8 @@
-"""Turns the job fields of a decorator into the JSON of the REST API. The admin checks them."""
+"""The job fields of a decorator: their types, and their form in JSON. The admin checks them."""
 
-from datetime import timedelta
-from typing import Any
-from zoneinfo import ZoneInfo
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta, tzinfo
+from typing import Any, Literal, TypedDict
 
 import msgspec
 
@@ -10,8 +10,54 @@ from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.arguments import as_params
 from jobroll_executor.worker.options import checked_name
 
+Route = Literal[
+    "round", "first", "last", "random", "hash", "lfu", "lru", "failover", "busyover", "broadcast"
+]
+LIST_FIELDS = ("after", "after_any", "notify", "renamed_from")
 
-def declare_job(handler: str, fields: dict[str, Any]) -> dict[str, Any]:
+
+class JobOptions(TypedDict, total=False):
+    """What a decorator may say about its job. A duration is in seconds, or a timedelta."""
+
+    name: str
+    renamed_from: str | Sequence[str]
+    """Earlier names. The job that has one of them is renamed, and keeps its history."""
+    description: str
+    enabled: bool
+
+    cron: str | None
+    every: int | timedelta | None
+    at: datetime | str | None
+    timezone: str | tzinfo | None
+    starts_at: datetime | str | None
+    ends_at: datetime | str | None
+    exclude_dates: Sequence[date | str]
+    jitter: int | timedelta
+
+    params: object
+    """Text, or a value to send as JSON."""
+    route: Route
+    shards: int
+    priority: int
+    overlap: Literal["queue", "skip", "replace", "allow"]
+    misfire: Literal["once", "skip", "all"]
+    grace: int | timedelta
+    timeout: int | timedelta
+    retries: int
+    retry_lost: int
+    retry_delay: float | timedelta
+    retry_backoff: float
+
+    after: str | int | Sequence[str | int]
+    after_any: str | int | Sequence[str | int]
+
+    owner: str
+    notify: str | Sequence[str]
+    expect_success_within: int | timedelta | None
+    retention_days: int | None
+
+
+def declare_job(handler: str, fields: JobOptions) -> dict[str, Any]:
     job = {"name": checked_name("A job's name", fields.get("name", handler)), "handler": handler}
     for field, value in fields.items():
         if field in ("app", "handler"):
@@ -26,11 +72,24 @@ def declare_job(handler: str, fields: dict[str, Any]) -> dict[str, Any]:
 def _as_json(field: str, value: object) -> Any:
     if field == "params" and value is not None:
         return as_params(value)
-    if field in ("after", "after_any", "notify") and isinstance(value, str | int):
+    if field in LIST_FIELDS and isinstance(value, str | int):
         return [value]
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
         return int(seconds) if seconds.is_integer() else seconds
-    if isinstance(value, ZoneInfo):
-        return value.key
+    if isinstance(value, tzinfo):
+        return _zone_name(value)
     return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def _zone_name(zone: tzinfo) -> str:
+    # zoneinfo and pendulum call it `key`, and pytz calls it `zone`.
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(name)
+    # Only a zone with a fixed offset knows it without being given a date.
+    if (offset := zone.utcoffset(None)) is not None:
+        hours, rest = divmod(offset, timedelta(hours=1))
+        if not rest:
+            # IANA's names for fixed offsets have the opposite sign.
+            return f"Etc/GMT{-hours:+}" if hours else "UTC"
+    raise ValueError(f'{zone!r} has no IANA name. Give one, such as "Asia/Kolkata".')

@@ -1,0 +1,153 @@
+"""The development loop: the worker's options, typed job fields, and the guard for test runs."""
+
+import os
+import signal
+import subprocess
+import sys
+from datetime import UTC, timedelta, timezone
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import psutil
+import pytest
+import pytz
+
+from jobroll_admin.model.spec import JobSpec
+from jobroll_executor import JobrollError
+from jobroll_executor.worker.declaration import JobOptions, declare_job
+from tests.executor.conftest import on, start_worker  # noqa: F401 - fixtures
+from tests.support.admin import JOBROLL
+from tests.support.waiting import free_port, wait_for
+
+# ruff: noqa: F811 - the imported fixtures are arguments too
+
+SHOP = """
+from jobroll_executor import Executor
+from prices import VERSION
+
+executor = Executor({app!r}, port={port})
+
+@executor.handler(cron="0 0 1 1 *")
+def version():
+    return VERSION
+"""
+REPORT = """
+from jobroll_executor import Executor, Run
+
+executor = Executor("shop")
+
+@executor.handler("report", cron="0 6 * * *", timezone="Asia/Tokyo", params={"region": "eu"})
+@executor.handler("report", name="report-us", after="report", params={"region": "us"})
+async def report(run: Run, region: str):
+    print("Working")
+    return {region: run.scheduled_at}
+"""
+
+
+@pytest.fixture
+def shop(app, tmp_path):
+    (tmp_path / "shop.py").write_text(SHOP.format(app=app, port=free_port()))
+    (tmp_path / "prices.py").write_text("VERSION = 'one'")
+    return tmp_path
+
+
+def test_a_reload_serves_the_edited_code_and_outlasts_a_syntax_error(admin, on, shop, start_worker):
+    worker = start_worker(admin, [*JOBROLL, "worker", "shop", "--reload"]).ready()
+    wait_for(on.jobs)
+    assert on.ending(on.trigger("version")) == ("succeeded", "one")
+    (shop / "prices.py").write_text("VERSION = 'two")
+    worker.wait_for_output("Waiting for a file to change")
+    assert "SyntaxError" in worker.output
+    (shop / "prices.py").write_text("VERSION = 'two'")
+    worker.ready(2)
+    assert on.ending(on.trigger("version")) == ("succeeded", "two")
+    assert worker.stop() == 0
+    assert on.executors() == []
+
+
+def test_processes_are_replaced_and_end_with_their_supervisor(admin, on, shop, start_worker):
+    command = [*JOBROLL, "worker", "shop", "--processes=2", "--concurrency=3"]
+    refused = start_worker(admin, command)
+    assert refused.process.wait(60) == 1
+    assert "a port of its own" in refused.output
+
+    worker = start_worker(admin, [*command, "--pull"]).ready(2)
+    assert [each["address"][:5] for each in on.executors()] == ["pull:", "pull:"]
+    supervisor = psutil.Process(worker.process.pid)
+    supervisor.children()[0].kill()
+    worker.ready(3)
+    os.kill(supervisor.pid, signal.SIGKILL)
+    # The one that was killed stays listed until its lease ends.
+    wait_for(lambda: len(on.executors()) == 1)
+
+
+def test_call_runs_a_handler_as_its_job_declares_it(tmp_path):
+    (tmp_path / "report.py").write_text(REPORT)
+
+    def call(*arguments):
+        command = [*JOBROLL, "call", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.returncode, " ".join((done.stdout + done.stderr).split())
+
+    assert call("report.py:report", "--scheduled-at=2027-01-31") == (
+        0,
+        'Working { "eu": "2027-01-31T00:00:00+09:00" }',
+    )
+    assert call("report:report-us")[1].startswith('Working { "us"')
+    code, output = call("report:report", "--params", '{"regoin": "eu"}')
+    assert (code, "regoin" in output) == (1, True)
+    assert call("report:nope") == (1, "Error: report has no handler nope. Its handlers: report.")
+
+
+@pytest.mark.parametrize(
+    "runner", [["-m", "pytest", "-qs"], ["-m", "unittest"], ["test_shop.py"]], ids=" ".join
+)
+def test_a_test_run_that_starts_the_application_changes_no_job(admin, on, shop, runner):
+    with (shop / "shop.py").open("a") as file:
+        file.write("executor.start()")
+    (shop / "test_shop.py").write_text(
+        "import unittest, shop\n"
+        "class TestShop(unittest.TestCase):\n"
+        "    def test_version(self): assert shop.version() == 'one'\n"
+        "if __name__ == '__main__': unittest.main()"
+    )
+    env = admin.env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    subprocess.run([sys.executable, *runner], cwd=shop, env=env, check=True)
+    assert on.jobs() == {}
+    if "unittest" in runner:
+        env["JOBROLL_CONNECT_IN_TESTS"] = "1"
+        subprocess.run([sys.executable, *runner], cwd=shop, env=env, check=True)
+        assert list(on.jobs()) == ["version"]
+
+
+def test_mypy_catches_a_misspelt_option_and_a_wrong_type(tmp_path):
+    (tmp_path / "typed.py").write_text(
+        "from datetime import UTC, timedelta\n"
+        "from jobroll_executor import Executor\n"
+        "handler = Executor('shop').handler\n"
+        "handler(corn='0 2 * * *')\n"
+        "handler(retries='three')\n"
+        "handler('a', every=timedelta(hours=1), timezone=UTC, after=['b'], renamed_from='c')\n"
+    )
+    env = os.environ | {"MYPYPATH": str(Path(__file__).parents[2] / "executor")}
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "--no-site-packages"]
+    done = subprocess.run([*command, "typed.py"], cwd=tmp_path, env=env, capture_output=True)
+    errors = {line.split(":")[1] for line in done.stdout.decode().splitlines() if "error:" in line}
+    assert errors == {"4", "5"}
+
+
+def test_every_job_field_is_a_typed_option():
+    assert JobSpec.model_fields.keys() - JobOptions.__annotations__.keys() == {"app", "handler"}
+
+
+def test_a_time_zone_may_be_any_tzinfo_with_a_name():
+    names = {
+        UTC: "UTC",
+        pytz.utc: "UTC",
+        pytz.timezone("Europe/Oslo"): "Europe/Oslo",
+        ZoneInfo("Asia/Tokyo"): "Asia/Tokyo",
+        timezone(timedelta(hours=8)): "Etc/GMT-8",
+    }
+    assert {zone: declare_job("a", {"timezone": zone})["timezone"] for zone in names} == names
+    with pytest.raises(JobrollError, match="has no IANA name"):
+        declare_job("a", {"timezone": timezone(timedelta(minutes=330))})
