@@ -6,6 +6,7 @@ import contextvars
 import logging
 import random
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -44,6 +45,31 @@ class LoopThread:
                 # A handler's task may raise SystemExit or stop the loop, which others still need.
                 with contextlib.suppress(BaseException):
                     runner.get_loop().run_until_complete(self._closing.wait())
+
+
+class BatchedCalls:
+    """`call_soon_threadsafe` that wakes the loop once for a burst of calls, and not for each.
+
+    Waking a loop is a system call, and costs more than the rest of an empty run.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._calls: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
+        self._is_waking = False
+
+    def call_soon(self, function: Callable[..., object], *arguments: object) -> None:
+        """Raises RuntimeError if the loop is closed."""
+        self._calls.append((function, arguments))
+        if not self._is_waking or self._loop.is_closed():
+            self._is_waking = True
+            self._loop.call_soon_threadsafe(self._schedule_all)
+
+    def _schedule_all(self) -> None:
+        self._is_waking = False
+        while self._calls:
+            function, arguments = self._calls.popleft()
+            self._loop.call_soon(function, *arguments)
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:

@@ -1,6 +1,5 @@
 """The object that a worker creates, registers its handlers with, and starts."""
 
-import asyncio
 import dataclasses
 import functools
 import inspect
@@ -9,17 +8,26 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
-from jobroll_executor.background import log
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.discovery.replica import as_labels
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.handlers.handler import Context, Handler, Hooks, Middleware, register
-from jobroll_executor.handlers.loop import AnyContextManager, HandlerLoop
+from jobroll_executor.handlers.handler import (
+    AnyContextManager,
+    Context,
+    Handler,
+    Hooks,
+    Middleware,
+    register,
+)
 from jobroll_executor.worker.declaration import JobOptions, declare_job
 from jobroll_executor.worker.options import Options, checked_name
 from jobroll_executor.worker.program import NOT_STARTED, Program
 
+# The methods import asyncio and the worker's parts only when they need them. Those take several
+# times as long to load as the rest of the package, and many programs never start their executor.
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from jobroll_executor.worker.lifecycle import ServiceThread
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -159,6 +167,8 @@ class Executor:
 
     async def serve_async(self) -> None:
         """As `serve`, but async handlers and the lifespan run on the caller's loop."""
+        import asyncio
+
         from jobroll_executor.worker.lifecycle import as_main_program
 
         with as_main_program(self._running_service) as signalled:
@@ -189,11 +199,15 @@ class Executor:
 
     async def __aenter__(self) -> Self:
         """As `with`, but async handlers and the lifespan run on the caller's loop."""
+        import asyncio
+
         if self._may_start():
             await asyncio.to_thread(self._start, asyncio.get_running_loop())
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        import asyncio
+
         await asyncio.to_thread(self.stop)
 
     def _add(self, handler: Handler, fields: JobOptions) -> None:
@@ -219,6 +233,8 @@ class Executor:
 
     def _may_start(self) -> bool:
         """An application that embeds an executor goes on without it in its own tests."""
+        from jobroll_executor.background import log
+
         if under_test := self._program.is_under_test:
             log.warning(NOT_STARTED)
         return not under_test
@@ -250,8 +266,8 @@ class Executor:
             else None
         )
 
-    def _start(self, loop: asyncio.AbstractEventLoop | None) -> "ServiceThread":
-        # Imported late: the HTTP library alone takes longer than the rest of the package.
+    def _start(self, loop: "AbstractEventLoop | None") -> "ServiceThread":
+        from jobroll_executor.handlers.loop import HandlerLoop
         from jobroll_executor.worker.lifecycle import ServiceThread, require_real_threads
         from jobroll_executor.worker.service import Setup
 

@@ -1,7 +1,5 @@
 """Runs a handler in a test, with no admin and no server."""
 
-import contextlib
-import contextvars
 import dataclasses
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -11,12 +9,12 @@ import msgspec
 
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.arguments import as_params
+from jobroll_executor.handlers.call import call_in_lifespan
 from jobroll_executor.handlers.execution import Execution
 from jobroll_executor.handlers.handler import Context, Handler, find_registered
-from jobroll_executor.handlers.loop import HandlerLoop
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.run import Run
-from jobroll_executor.wire import Assignment, Result
+from jobroll_executor.wire import Assignment
 from jobroll_executor.zones import load_zone
 
 
@@ -77,7 +75,7 @@ def run_handler(
     run.scheduled_at = _in_zone(scheduled_at or datetime.now(UTC), fields.get("timezone"))
     run.cancelled = cancelled
     log = RunLog(run.id)
-    result = contextvars.copy_context().run(_call, handler, Execution(run, log.write))
+    result = call_in_lifespan(handler, Execution(run, log.write))
     return Outcome(
         result.outcome,
         result.message,
@@ -109,13 +107,3 @@ def _in_zone(moment: datetime, zone: str | None) -> datetime:
         return moment
     tzinfo = load_zone(zone)
     return moment.astimezone(tzinfo) if moment.tzinfo else moment.replace(tzinfo=tzinfo)
-
-
-def _call(handler: Handler, execution: Execution) -> Result:
-    loop, lifespan = HandlerLoop(), handler.hooks.lifespan
-    with loop.lifespan(lifespan) if lifespan else contextlib.nullcontext():
-        # The copy keeps what the lifespan prints at its end out of the run's log.
-        context = contextvars.copy_context()
-        if handler.is_async:
-            return context.run(loop.run, handler.call_async(execution))
-        return context.run(handler.call, execution, loop.run)

@@ -16,7 +16,8 @@ def test_importing_and_declaring_starts_nothing_and_loads_no_heavy_library():
         import sys, threading
         from jobroll_executor import Executor, Registry
         Executor("billing").handler(cron="0 2 * * *")(lambda: None), Registry()
-        heavy = {"aiohttp", "requests", "flask", "sqlalchemy", "jobroll_admin"} & set(sys.modules)
+        heavy = {"aiohttp", "asyncio", "flask", "pydantic", "requests", "sqlalchemy"}
+        heavy &= set(sys.modules)
         print(threading.active_count(), *heavy)
     """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"

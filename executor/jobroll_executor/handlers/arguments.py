@@ -1,21 +1,20 @@
 """A handler's arguments: the run itself, and the rest carried as JSON in its params."""
 
-import ast
-import contextlib
 import functools
 import inspect
+import os
 import re
-import textwrap
 import typing
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Mapping, MappingView
 from inspect import Parameter
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
 from jobroll_executor.errors import Fail, JobrollError
-from jobroll_executor.handlers.results import as_builtin
+from jobroll_executor.handlers import decorators
 from jobroll_executor.run import Run
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -32,16 +31,32 @@ def as_params(value: object) -> str:
         raise JobrollError(f"params must be text or JSON, and {error}.") from None
 
 
+def as_builtin(value: object) -> object:
+    """msgspec's hook for the types that it cannot encode by itself."""
+    if hasattr(value, "model_dump"):  # pydantic
+        return value.model_dump(mode="json", by_alias=True)
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        return value.tolist()
+    if isinstance(value, str):  # A subclass, such as Django's SafeString
+        return str.__str__(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, deque | MappingView | range):
+        return list(value)  # type: ignore[arg-type]
+    raise TypeError(f"a {type(value).__name__} has no form in JSON")
+
+
 class Arguments:
     def __init__(self, handler: str, function: Callable[..., object]) -> None:
         self._handler = handler
         self._function = function
-        self._is_decorated = _passes_arguments_on(function)
+        self._is_decorated = decorators.passes_arguments_on(function)
         signature = inspect.signature(function, follow_wrapped=self._is_decorated)
-        wrappers = list(_wrappers(function)) if self._is_decorated else []
         parameters = list(signature.parameters.values())
         named = [each for each in parameters if each.kind not in _VARIADIC]
-        supplied = named[: sum(map(_count_prepended, wrappers))]
+        supplied = named[: decorators.count_prepended(function)]
         named = named[len(supplied) :]
         self._signature = signature.replace(parameters=[p for p in parameters if p not in supplied])
 
@@ -50,7 +65,7 @@ class Arguments:
         self._run_unless_given: str | None = None
         if named and not self._run and named[0].annotation is named[0].default is Parameter.empty:
             first = named[0].name
-            if not any(first in _strings_in(wrapper) for wrapper in wrappers):
+            if not decorators.may_supply_keyword(function, first):
                 self._run_unless_given = first
         fields = [each for each in named if each.name != self._run]
         self._names = [each.name for each in fields]
@@ -69,8 +84,11 @@ class Arguments:
         if name := self._run or self._run_unless_given:
             values.setdefault(name, run)
         bound = inspect.BoundArguments(self._signature, values)
-        with self.explaining_omissions():
+        try:
             return self._function(*bound.args, **bound.kwargs)
+        except TypeError as error:
+            self.raise_if_params_omitted(error)
+            raise
 
     def decode(self, params: str) -> dict[str, Any]:
         """The values for its arguments. Raises `Fail`, since a retry would get the same params."""
@@ -86,16 +104,11 @@ class Arguments:
         except (msgspec.DecodeError, RecursionError) as error:
             raise self._misfit(str(error)) from None
 
-    @contextlib.contextmanager
-    def explaining_omissions(self) -> Iterator[None]:
+    def raise_if_params_omitted(self, error: TypeError) -> None:
         """Under a decorator, only the call shows whether the params left a needed argument out."""
-        try:
-            yield
-        except TypeError as error:
-            name = re.escape(getattr(self._function, "__qualname__", ""))
-            if self._is_decorated and re.match(rf"{name}\(\) missing \d+ required", str(error)):
-                raise self._misfit(str(error)) from None
-            raise
+        name = re.escape(getattr(self._function, "__qualname__", ""))
+        if self._is_decorated and re.match(rf"{name}\(\) missing \d+ required", str(error)):
+            raise self._misfit(str(error)) from None
 
     def _reads_params_itself(self, text: str) -> bool:
         """A handler that needs nothing but the run may have any text as its params."""
@@ -185,51 +198,3 @@ def _globals_of(function: Any) -> dict[str, Any]:
         return _globals_of(function.func)
     owner = function if hasattr(function, "__globals__") else type(function).__call__
     return getattr(owner, "__globals__", {})
-
-
-def _passes_arguments_on(function: Any) -> bool:
-    """Whether it is a `functools.wraps` wrapper that leaves its signature to what it wraps."""
-    if not hasattr(function, "__wrapped__"):
-        return False
-    code = getattr(function, "__code__", None)
-    return code is None or bool(code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS))
-
-
-def _wrappers(function: Any) -> Iterator[FunctionType]:
-    function = getattr(function, "__func__", function)
-    while hasattr(function, "__wrapped__"):
-        if isinstance(function, FunctionType):
-            yield function
-        function = function.__wrapped__
-
-
-# `def f(connection)` under a decorator that supplies the connection looks exactly like `def f(ctx)`
-# that wants the run. A trial call would run the decorator twice, so its code is read instead.
-
-
-def _strings_in(wrapper: FunctionType) -> Iterator[str]:
-    """These include the name of any keyword argument that it adds."""
-    for value in *wrapper.__code__.co_consts, *dict(_free_variables(wrapper)).values():
-        items: Any = value if type(value) in (tuple, dict) else [value]
-        yield from (item for item in items if type(item) is str)
-
-
-def _count_prepended(wrapper: FunctionType) -> int:
-    """How many arguments it puts in front of the caller's, as in `function(connection, *args)`."""
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(wrapper.__code__)))
-    except (OSError, SyntaxError):
-        return 0
-    inner, own = vars(wrapper)["__wrapped__"], wrapper.__code__.co_argcount
-    names = {name for name, value in _free_variables(wrapper) if value is inner}
-    for node in ast.walk(tree):
-        match node:
-            case ast.Call(func=ast.Name(name), args=[*before, ast.Starred()]) if name in names:
-                return max(0, len(before) - own)
-    return 0
-
-
-def _free_variables(function: FunctionType) -> Iterator[tuple[str, object]]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The variable has not been assigned.
-            yield name, cell.cell_contents

@@ -24,6 +24,7 @@ from jobroll_executor.handlers.runlog import Write
 
 _current: ContextVar[Write | None] = ContextVar("jobroll_log")
 _whole_process: Write | None = None
+_intercepted: tuple[object, ...] = ()
 
 if hasattr(os, "register_at_fork"):
     # A handler's forked child has only a copy of the log, whose lock may be held for ever.
@@ -34,12 +35,8 @@ def capture(write: Write) -> None:
     """Copy the output of the current context, which the caller made for one run."""
     _intercept_logging()
     # Checked for each run, since test runners and servers replace the streams.
-    for name in "stdout", "stderr", "__stdout__", "__stderr__":
-        stream = getattr(sys, name)
-        if isinstance(stream, io.TextIOWrapper):
-            intercept_stream(stream)
-        elif stream and not isinstance(stream, _CopyingStream):
-            setattr(sys, name, _CopyingStream(stream))
+    if _intercepted != (sys.stdout, sys.stderr):
+        _intercept_standard_streams()
     _current.set(write)
 
 
@@ -71,6 +68,17 @@ def intercept_stream(stream: io.TextIOWrapper, forward: Callable[[Any], int] | N
             stream.reconfigure(write_through=True)
         if forward or not isinstance(buffer.write, _CopyingWrite):
             buffer.write = _CopyingWrite(forward or buffer.write, stream.encoding)
+
+
+def _intercept_standard_streams() -> None:
+    global _intercepted
+    for name in "stdout", "stderr", "__stdout__", "__stderr__":
+        stream = getattr(sys, name)
+        if isinstance(stream, io.TextIOWrapper):
+            intercept_stream(stream)
+        elif stream and not isinstance(stream, _CopyingStream):
+            setattr(sys, name, _CopyingStream(stream))
+    _intercepted = sys.stdout, sys.stderr
 
 
 class _CopyingWrite:

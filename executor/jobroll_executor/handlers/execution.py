@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import ctypes
 import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from jobroll_executor.errors import Interrupted
@@ -36,12 +37,11 @@ class Execution:
         self._loop_thread_id: int | None = None
         self._cancel_pending = False
 
-    @contextlib.contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """Let `interrupt` raise in the current thread, until the block ends."""
+    def interruptible(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call the function, and let `interrupt` raise in the current thread meanwhile."""
         try:
             self._thread_id = threading.get_ident()
-            yield
+            return function(*arguments)
         finally:
             with self._lock:
                 self._thread_id = None
@@ -75,7 +75,8 @@ class Execution:
         """Raise `Interrupted` in the handler. A thread in a system call gets it on its return."""
         with self._lock:
             if task := self._task:
-                # A loop that never got to the cancellation is blocked, perhaps by another run.
+                # A loop that has not acted on the cancellation is blocked. The run that blocks it
+                # may be another one, which must be left alone.
                 if self._cancel_pending and running_on(task.get_loop()) is self:
                     self._raise_in(self._loop_thread_id)
                 self.cancel()
@@ -100,8 +101,6 @@ class Execution:
             self._task.cancel()
 
     def _raise_in(self, thread_id: int | None) -> None:
-        import ctypes  # Imported late, since few workers ever need it.
-
         self.was_interrupted = self.run.saw_stop = True
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(thread_id or 0), ctypes.py_object(Interrupted)

@@ -10,17 +10,16 @@ import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from collections.abc import Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, TypeVar
 
 from jobroll_executor.background import LoopThread, log
 from jobroll_executor.handlers.execution import create_owned_task, running_on
+from jobroll_executor.handlers.handler import Lifespan
 from jobroll_executor.handlers.monitoring import describe
 
 T = TypeVar("T")
-
-AnyContextManager = AbstractContextManager[object] | AbstractAsyncContextManager[object]
 
 # asyncio's default for `to_thread` is the number of cores plus four, too few for many runs at once.
 # Threads are only started when they are needed.
@@ -59,29 +58,37 @@ class HandlerLoop:
         return outcome.result()
 
     @contextlib.contextmanager
-    def lifespan(self, factory: Callable[[], AnyContextManager]) -> Iterator[None]:
+    def lifespan(self, factory: Lifespan) -> Iterator[None]:
         """From another thread, keep the factory's context manager open on the loop."""
         opened, closing = concurrent.futures.Future[None](), concurrent.futures.Future[None]()
 
         # One task enters and exits, as anyio's task groups and context variables require.
         async def keep_open() -> None:
             async with AsyncExitStack() as stack:
-                await enter(stack, factory())
+                if isinstance(manager := factory(), AbstractAsyncContextManager):
+                    await stack.enter_async_context(manager)
+                else:
+                    stack.enter_context(manager)
                 opened.set_result(None)
-                await asyncio.wrap_future(closing)
+                await asyncio.shield(asyncio.wrap_future(closing))
+
+        def log_failure(closed: concurrent.futures.Future[None]) -> None:
+            # This comes before the stop if the lifespan holds a task group, and a task fails.
+            if not closed.cancelled() and (error := closed.exception()):
+                log.error("The lifespan ended with an error.", exc_info=error)
 
         closed = asyncio.run_coroutine_threadsafe(keep_open(), self.loop)
         concurrent.futures.wait([opened, closed], return_when=concurrent.futures.FIRST_COMPLETED)
         if not opened.done():
             closed.result()
+        closed.add_done_callback(log_failure)
         try:
             yield
         finally:
-            try:
-                closing.set_result(None)
-                closed.result(LIFESPAN_EXIT_SECONDS)
-            except Exception:
-                log.exception("The lifespan did not close cleanly.")
+            closing.set_result(None)
+            concurrent.futures.wait([closed], LIFESPAN_EXIT_SECONDS)
+            if not closed.done():
+                log.error("The lifespan did not close within %d s.", LIFESPAN_EXIT_SECONDS)
 
     async def watch(self) -> None:
         """From another loop, check once that this one responds, and name any run that blocks it."""
@@ -102,13 +109,6 @@ class HandlerLoop:
             )
             suspect.write(warning)
             log.warning("%s", warning.rstrip())
-
-
-async def enter(stack: AsyncExitStack, manager: AnyContextManager) -> None:
-    if isinstance(manager, AbstractAsyncContextManager):
-        await stack.enter_async_context(manager)
-    else:
-        stack.enter_context(manager)
 
 
 def _process_loop() -> asyncio.AbstractEventLoop:

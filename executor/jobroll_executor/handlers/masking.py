@@ -79,6 +79,8 @@ def mask_traceback(logger_name: str, error: BaseException, text: str) -> str:
                     text = shown + "\n"
         # At INFO, so that it does not count towards a filter's limit on mail about errors.
         record = logging.LogRecord(logger.name, logging.INFO, "", 0, text.rstrip("\n"), (), None)
+        if isinstance(answer := logger.filter(record), logging.LogRecord):
+            record = answer
         record, handlers, _ = _apply_filters(logger, Observed(record))
         return (_masked(record, handlers, "") or record.getMessage()) + "\n"
     except Exception:  # A filter may expect attributes that only the application's records have.

@@ -30,6 +30,11 @@ def describe(run: Run) -> str:
     return f"run {run.id} of job {run.job_name!r}"
 
 
+def is_in_use() -> bool:
+    """A quick check that spares each run the rest, in an application with neither library."""
+    return "sentry_sdk" in sys.modules or "opentelemetry.trace" in sys.modules
+
+
 def remember_sentry_scope() -> None:
     """Give later runs the tags that the calling thread has set, such as those set at import."""
     global _application_scope

@@ -2,43 +2,23 @@
 
 import asyncio
 import inspect
-import os
 import traceback
-from collections import deque
-from collections.abc import Mapping, MappingView
 from types import TracebackType
 
 import msgspec
 
 from jobroll_executor.errors import Fail, Interrupted, Retry
+from jobroll_executor.handlers.arguments import as_builtin
 from jobroll_executor.handlers.masking import mask_traceback
 from jobroll_executor.handlers.runlog import Write, storable
 from jobroll_executor.run import Run
 from jobroll_executor.wire import MESSAGE_LIMIT, RESULT_LIMIT, Result
 
+_encoder = msgspec.json.Encoder(enc_hook=as_builtin)
+
 
 def as_message(text: str) -> str:
     return storable(text if len(text) <= MESSAGE_LIMIT else text[: MESSAGE_LIMIT - 3] + "...")
-
-
-def as_builtin(value: object) -> object:
-    """msgspec's hook for the types that it cannot encode by itself."""
-    if hasattr(value, "model_dump"):  # pydantic
-        return value.model_dump(mode="json", by_alias=True)
-    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
-        return value.tolist()
-    if isinstance(value, str):  # A subclass, such as Django's SafeString
-        return str.__str__(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, deque | MappingView | range):
-        return list(value)  # type: ignore[arg-type]
-    raise TypeError(f"a {type(value).__name__} has no form in JSON")
-
-
-_encoder = msgspec.json.Encoder(enc_hook=as_builtin)
 
 
 def success(run: Run, value: object) -> Result:

@@ -12,6 +12,7 @@ import time
 
 import msgspec
 
+from jobroll_executor.handlers.call import call_in_lifespan, call_on_own_loop
 from jobroll_executor.handlers.capture import capture_every_thread, intercept_stream
 from jobroll_executor.handlers.execution import Execution
 from jobroll_executor.handlers.handler import Handler
@@ -63,13 +64,15 @@ def call_handler(handler: Handler, run: Run, channel: socket.socket, inherited: 
                 with sending:
                     send_update(channel, Update(run.last_progress))
 
+    # What the worker's lifespan has opened cannot cross a fork, so the run opens its own.
+    call = call_in_lifespan if handler.hooks.lifespan else call_on_own_loop
     execution = Execution(run, _write_to_log)
     capture_every_thread(_write_to_log)
     faulthandler.enable(2)  # A crash leaves a traceback in the log.
     inherited.begin_run()
     threading.Thread(target=send_progress, daemon=True).start()
     with signals.handling([signal.SIGTERM], lambda number: execution.cancel()):
-        result = handler.call_on_own_loop(execution)
+        result = call(handler, execution)
         # The whole process group gets the signal, so it may have ended a subprocess halfway.
         stopped_early = run.stop_requested and (
             run.saw_stop or result.outcome == "failed" or _has_had_children()

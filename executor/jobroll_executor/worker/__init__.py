@@ -6,7 +6,7 @@ The path of one run:
 2. `runner` accepts or declines it, consulting `seen` so that a resend never starts twice, and
    keeps it until it has ended.
 3. `launcher` starts it in a thread, on an event loop, or through `processes`.
-4. `handlers.handler` calls the user's function, and makes a result of whatever happens.
+4. `handlers.call` calls the user's function, and makes a result of whatever happens.
 5. `outbox` keeps that result and the log until `reporter` has delivered them, with a copy on disk
    in `spool` if that is not prompt.
 

@@ -8,8 +8,9 @@ import queue
 import threading
 from collections.abc import Callable, Mapping
 
-from jobroll_executor.background import log
+from jobroll_executor.background import BatchedCalls, log
 from jobroll_executor.errors import Interrupted
+from jobroll_executor.handlers.call import call_async, call_on_own_loop, call_plain
 from jobroll_executor.handlers.execution import NOTICE_SECONDS, Execution
 from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.handlers.loop import HandlerLoop
@@ -42,7 +43,7 @@ class Launcher:
         self._scripts = scripts
         self._processes = processes
         self._handler_loop = handler_loop
-        self._loop = asyncio.get_running_loop()
+        self._to_service = BatchedCalls(asyncio.get_running_loop())
         # Not a ThreadPoolExecutor: the interpreter waits at exit for its threads, even stuck ones.
         self._calls: queue.SimpleQueue[tuple[Handler, Execution, Done] | None] = queue.SimpleQueue()
         self._threads = 0
@@ -76,8 +77,7 @@ class Launcher:
         execution = Execution(run, run_log.write)
         finish = functools.partial(self._finish, execution, done)
         if handler.is_async and not handler.own_loop:
-            loop = self._handler_loop.loop
-            loop.call_soon_threadsafe(self._start_task, handler, execution, finish)
+            self._to_handlers.call_soon(self._start_task, handler, execution, finish)
         else:
             self._start_in_thread(handler, execution, finish)
         return functools.partial(self._stop, execution)
@@ -85,6 +85,11 @@ class Launcher:
     def close(self) -> None:
         for _ in range(self._threads):
             self._calls.put(None)
+
+    @functools.cached_property
+    def _to_handlers(self) -> BatchedCalls:
+        """Made on first use, so that a worker with only plain handlers starts no second loop."""
+        return BatchedCalls(self._handler_loop.loop)
 
     def _finish(self, execution: Execution, done: Done, result: Result) -> None:
         if stopping := self._stopping.pop(execution, None):
@@ -105,7 +110,7 @@ class Launcher:
             else:
                 self._call_soon(done, task.result())
 
-        task = asyncio.create_task(handler.call_async(execution), context=contextvars.Context())
+        task = asyncio.create_task(call_async(handler, execution), context=contextvars.Context())
         self._handler_tasks.add(task)
         task.add_done_callback(on_end)
 
@@ -123,16 +128,16 @@ class Launcher:
                 result = contextvars.Context().run(self._call, handler, execution)
             except (Exception, Interrupted) as error:
                 result = _without_result(execution, error)
-            # An interrupted handler may have left the thread's connections in any state.
-            is_spent = execution.was_interrupted
-            self._call_soon(self._thread_done, is_spent, done, result)
-            if is_spent:
+            # An interrupted handler may have left the thread's database connections in any state,
+            # so that thread is not used again.
+            self._call_soon(self._thread_done, execution.was_interrupted, done, result)
+            if execution.was_interrupted:
                 return
 
     def _call(self, handler: Handler, execution: Execution) -> Result:
         if handler.own_loop:
-            return handler.call_on_own_loop(execution)
-        return handler.call(execution, self._handler_loop.run)
+            return call_on_own_loop(handler, execution)
+        return call_plain(handler, execution, self._handler_loop.run)
 
     def _thread_done(self, has_exited: bool, done: Done, result: Result) -> None:
         self._busy_threads -= 1
@@ -141,7 +146,7 @@ class Launcher:
 
     def _call_soon(self, call: Callable[..., object], *args: object) -> None:
         with contextlib.suppress(RuntimeError):  # The service has stopped, and wants no result.
-            self._loop.call_soon_threadsafe(call, *args)
+            self._to_service.call_soon(call, *args)
 
 
 async def _interrupt_until_ended(execution: Execution) -> None:
