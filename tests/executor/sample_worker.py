@@ -11,7 +11,10 @@ import time
 from pathlib import Path
 
 from jobroll_executor import Executor
+from jobroll_executor.handlers import execution
 
+# The worker's other modules read this when they are imported, which is at the start.
+execution.NOTICE_SECONDS = float(os.environ.get("NOTICE_SECONDS", execution.NOTICE_SECONDS))
 executor = Executor(**json.loads(os.environ["SAMPLE"]))
 
 
@@ -31,8 +34,8 @@ def stuck():
 
 
 @executor.handler(process=True)
-def stubborn_family():
-    """A grandchild that ignores SIGTERM."""
+def ignores_sigterm():
+    """Starts a grandchild process that ignores SIGTERM."""
     os.system("trap '' TERM; sleep 600 & echo grandchild $! is waiting; wait")
 
 

@@ -1,20 +1,23 @@
-"""What a handler's return value, exception and arguments make of its run."""
+"""What a handler's return value, its exception and its middleware make of its run."""
 
 import asyncio
 import functools
 import sys
-from contextlib import contextmanager
+import threading
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
-from typing import Literal
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import numpy
 import pydantic
 import pytest
 
-from jobroll_executor import Fail, JobrollError, Retry, Run
+from jobroll_executor import Executor, Fail, JobrollError, Retry, Run
 from jobroll_executor.testing import run_handler
-from jobroll_executor.wire import MESSAGE_LIMIT
+from jobroll_executor.wire import MESSAGE_LIMIT, RESULT_LIMIT
 
 
 def raising(error):
@@ -106,65 +109,135 @@ def test_the_context_surrounds_the_handler_and_sees_its_exception():
 
 
 @dataclass
-class Window:
-    days: int
+class Receipt:
+    total: Decimal
+    day: date
 
 
 class Account(pydantic.BaseModel):
     id: int
 
 
-def report(
-    region: Literal["eu", "us"],
-    run: "Run",
-    since: "date | None" = None,
-    *,
-    window: Window | None = None,
-    account: Account = Account(id=0),  # noqa: B008
-):
-    return f"{region} {run.attempt} {since!r} {window} {account.id}"
+@pytest.mark.parametrize(
+    ("value", "result"),
+    [
+        ("done", "done"),
+        (False, False),
+        (Receipt(Decimal("1.50"), date(2027, 1, 2)), {"total": "1.50", "day": "2027-01-02"}),
+        ([Account(id=7), (1, 2), {3}, Path("a")], [{"id": 7}, [1, 2], [3], "a"]),
+        ({"mean": numpy.float64(1.5), "rows": numpy.arange(2)}, {"mean": 1.5, "rows": [0, 1]}),
+    ],
+)
+def test_what_a_handler_returns_is_its_result_as_json(value, result):
+    assert run_handler(lambda: value).result == result
+
+
+def test_a_result_too_long_for_the_message_is_whole_and_the_message_is_no_broken_json():
+    rows = {str(number): "x" * 100 for number in range(5000)}
+    outcome = run_handler(lambda: rows)
+    assert outcome.result == rows
+    assert outcome.message == "Returned 548,891 bytes of JSON, which are in the run's result."
 
 
 @pytest.mark.parametrize(
-    ("params", "message"),
+    ("value", "cause"),
     [
-        ({"region": "eu"}, "eu 1 None None 0"),
-        (
-            {"region": "eu", "window": Window(3), "account": Account(id=7)},
-            "eu 1 None Window(days=3) 7",
-        ),
-        ('\ufeff {"region": "eu"}\r\n', "eu 1 None None 0"),
-        (
-            {"region": "us", "since": "2027-01-02", "window": {"days": 3}, "account": {"id": 7}},
-            "us 1 datetime.date(2027, 1, 2) Window(days=3) 7",
-        ),
+        pytest.param(["x" * RESULT_LIMIT], "over the limit of 1,048,576", id="too large"),
+        ({(1, 2): 3}, "it is not JSON"),
+        ({"lock": threading.Lock()}, "a lock has no form in JSON"),
     ],
 )
-def test_arguments_are_filled_from_json_params(params, message):
-    assert run_handler(report, params).message == message
-
-
-@pytest.mark.parametrize(
-    ("params", "cause"),
-    [
-        ("", "missing required field `region`"),
-        ({"region": "mars"}, "`$.region`"),
-        ({"region": "eu", "snice": None}, "unknown field `snice`"),
-        ({"region": "eu", "account": {"id": "x"}}, "`$.account`"),
-        ("region=eu", "JSON is malformed"),
-        ([1], "Expected `object`, got `array`"),
-    ],
-)
-def test_params_that_do_not_fit_fail_for_good_and_name_the_cause(params, cause):
-    outcome = run_handler(report, params)
-    assert (outcome.state, outcome.retry) == ("failed", False)
+def test_a_result_that_cannot_be_kept_is_named_and_the_run_still_succeeds(value, cause):
+    outcome = run_handler(lambda: value)
+    assert (outcome.state, outcome.result) == ("succeeded", None)
+    assert outcome.message.startswith("Its result was not kept")
     assert cause in outcome.message
 
 
-def test_params_with_no_form_in_json_are_refused_by_type():
-    with pytest.raises(JobrollError, match="a function has no form in JSON"):
-        run_handler(report, {"region": report})
+def test_a_coroutine_that_an_async_wrapper_forgot_to_await_still_runs():
+    async def work():
+        return "ran"
+
+    async def forgetful():
+        return work()
+
+    assert run_handler(forgetful).result == "ran"
 
 
-def test_params_are_left_as_text_when_the_handler_takes_only_the_run():
-    assert run_handler(lambda context: context.params, "not json").message == "not json"
+def test_a_generator_behind_a_decorator_fails_and_says_why():
+    def plain():
+        yield
+
+    async def asynchronous():
+        yield
+
+    for function in plain, asynchronous:
+        outcome = run_handler(lambda function=function: function())
+        assert (outcome.state, outcome.retry) == ("failed", False)
+        assert "returned a generator" in outcome.message
+
+
+def recorder(events, name):
+    @contextmanager
+    def record(run=None):
+        events.append(f"{name} for {run.job_name}" if run else name)
+        try:
+            yield
+        except KeyError:
+            events.append(f"{name} saw the error")
+            raise
+
+    return record
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_context_and_then_each_middleware_surround_the_handler(is_async):
+    async def coroutine():
+        raise KeyError
+
+    events = []
+    middleware = [recorder(events, "outer"), recorder(events, "inner")]
+    executor = Executor("billing", context=recorder(events, "context"), middleware=middleware)
+    handler = executor.handler("sync", name="sync-eu")(coroutine if is_async else raising(KeyError))
+    assert run_handler(handler).message == "KeyError"
+    assert events == [
+        *["context", "outer for sync-eu", "inner for sync-eu"],
+        *["inner saw the error", "outer saw the error", "context saw the error"],
+    ]
+
+
+def test_async_middleware_surrounds_an_async_handler_and_is_refused_for_a_plain_one():
+    @asynccontextmanager
+    async def transaction(run):
+        yield
+        raise ConnectionError("the commit failed")
+
+    async def coroutine(): ...
+
+    executor = Executor("billing", middleware=[transaction])
+    assert run_handler(executor.handler(coroutine)).message == "ConnectionError: the commit failed"
+    assert "the handler is not async" in run_handler(executor.handler("plain")(lambda: 1)).message
+
+
+def test_run_handler_uses_the_lifespan_and_the_jobs_declared_params_and_zone():
+    shared, noon = {}, datetime(2027, 3, 1, 12, tzinfo=UTC)
+
+    @asynccontextmanager
+    async def lifespan(executor):
+        shared["app"] = executor.app
+        yield
+        shared.clear()
+
+    executor = Executor("billing", lifespan=lifespan)
+
+    @executor.handler("sync", name="sync-eu", params={"region": "eu"}, timezone="Europe/Zurich")
+    @executor.handler("sync", name="sync-jp", params={"region": "jp"}, timezone="Asia/Tokyo")
+    def sync(run: Run, region: str):
+        return f"{shared['app']} {run.job_name} {region} {run.scheduled_at:%H}"
+
+    assert run_handler(sync, scheduled_at=noon).result == "billing sync-eu eu 13"
+    assert run_handler(sync, job="sync-jp", scheduled_at=noon).result == "billing sync-jp jp 21"
+    assert run_handler(sync, {"region": "x"}, scheduled_at=noon).result == "billing sync-eu x 13"
+    assert shared == {}
+    with pytest.raises(JobrollError, match=r"no job 'sync-us'\. It declares: sync-eu, sync-jp"):
+        run_handler(sync, job="sync-us")

@@ -10,6 +10,8 @@ import pytest
 from tests.executor.harness import SAMPLE, App
 from tests.support.waiting import free_port, wait_for
 
+SHORT_NOTICE = {"NOTICE_SECONDS": "0.2"}
+
 
 def has_ended(pid):
     try:
@@ -37,9 +39,9 @@ def test_a_handler_in_its_own_process_logs_is_cancelled_and_crashes_alone(admin,
     assert on.ending(run)[0] == "killed"
     assert "cleaned up" in on.log(run)
 
-    family = psutil.Process(worker.process.pid).children(recursive=True)
+    descendants = psutil.Process(worker.process.pid).children(recursive=True)
     assert worker.stop() == 0
-    wait_for(lambda: all(has_ended(member.pid) for member in family))
+    wait_for(lambda: all(has_ended(each.pid) for each in descendants))
 
 
 def test_runs_still_get_processes_after_the_fork_server_or_its_supervisor_is_killed(
@@ -53,9 +55,9 @@ def test_runs_still_get_processes_after_the_fork_server_or_its_supervisor_is_kil
         assert on.ending(on.trigger("isolated", '{"word": "hi"}'))[0] == "succeeded"
 
 
-def test_a_stubborn_grandchild_ends_with_its_run_or_with_its_worker(admin, on, start_worker):
-    worker = start_worker(admin).ready()
-    runs = [on.trigger("stubborn_family") for _ in range(2)]
+def test_a_grandchild_that_ignores_sigterm_ends_with_its_run_or_its_worker(admin, on, start_worker):
+    worker = start_worker(admin, env=SHORT_NOTICE).ready()
+    runs = [on.trigger("ignores_sigterm") for _ in range(2)]
     killed, orphaned = (int(on.wait_for_log(run, "waiting").split()[1]) for run in runs)
     on.kill(runs[0])
     assert on.ending(runs[0])[0] == "killed"
@@ -83,7 +85,7 @@ def test_after_sigterm_it_is_gone_from_the_registry_but_finishes_and_obeys_kills
 
 
 def test_a_second_ctrl_c_ends_the_grace_and_even_a_stuck_run_is_reported(admin, on, start_worker):
-    worker = start_worker(admin).ready()
+    worker = start_worker(admin, env=SHORT_NOTICE).ready()
     run = on.trigger("stuck")
     worker.wait_for_output("waiting").process.send_signal(signal.SIGINT)
     worker.wait_for_output("Shutting down").process.send_signal(signal.SIGINT)

@@ -1,11 +1,16 @@
 """What reaches a run's log, and what the application's own logging still sees."""
 
+import io
+import json
 import logging
+import logging.handlers
+import queue
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,7 +43,7 @@ def test_the_application_sees_what_it_saw_before_and_the_run_sees_each_line_once
             logging.getLogger("app").debug("too fine")
             logging.getLogger("app").info("detail")
             logging.getLogger("app").warning("trouble")
-            logging.getLogger("noisy").warning("hushed")
+            logging.getLogger("noisy").warning("below its level")
             print("printed", file=sys.stderr)
 
         run_handler(lambda: None)
@@ -62,6 +67,85 @@ def test_a_bad_format_string_does_not_fail_the_run():
     outcome = run_handler(lambda: logger.info("%d items", "no"))
     assert outcome.state == "succeeded"
     assert "Cannot format '%d items'" in outcome.log
+
+
+def test_a_sink_that_took_a_stream_at_import_reaches_the_log_of_its_own_run():
+    program = """if True:
+        import json, sys
+        from loguru import logger
+        from jobroll_executor.testing import run_handler
+
+        write = sys.stdout.write
+
+        async def handler(run):
+            logger.info("logged {}", run.params)
+            write(f"written {run.params}\\n")
+
+        logs = [run_handler(handler, name).log for name in "ab"]
+        print(json.dumps([[line.split()[-2:] for line in log.splitlines()] for log in logs]))
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    *printed, logs = done.stdout.splitlines()
+    assert json.loads(logs) == [[["logged", name], ["written", name]] for name in "ab"]
+    assert (printed, done.stderr.count("logged")) == (["written a", "written b"], 2)
+
+
+def mask_in_place(record):
+    record.msg, record.args = record.getMessage().replace("hunter2", "***"), ()
+    return True
+
+
+class MaskingFormatter(logging.Formatter):
+    def format(self, record):
+        return super().format(record).replace("hunter2", "***")
+
+
+@pytest.fixture
+def logger():
+    """This module's logger, which is also the one whose masking applies to a traceback."""
+    logger = logging.getLogger(__name__)
+    logger.propagate = False
+    yield logger
+    logger.propagate = True
+    logger.handlers.clear()
+
+
+@pytest.mark.parametrize("route", ["direct", "queue", "memory"])
+@pytest.mark.parametrize("means", ["filter", "formatter"])
+def test_the_applications_masking_applies_to_records_the_traceback_and_the_message(
+    logger, means, route
+):
+    sink = logging.StreamHandler(io.StringIO())
+    if means == "filter":
+        sink.addFilter(mask_in_place)
+    else:
+        sink.setFormatter(MaskingFormatter())
+    listener = logging.handlers.QueueListener(queue.SimpleQueue(), sink)
+    routes = {
+        "direct": sink,
+        "queue": logging.handlers.QueueHandler(listener.queue),
+        "memory": logging.handlers.MemoryHandler(100, target=sink),
+    }
+    logger.addHandler(routes[route])
+
+    def handler(run):
+        logger.info("trying %s", run.params)
+        logger.warning("using %s", run.params)
+        raise PermissionError(f"{run.params} was refused")
+
+    outcome = run_handler(handler, "hunter2")
+    assert outcome.message == "PermissionError: *** was refused"
+    assert "hunter2" not in outcome.log
+    assert all(text in outcome.log for text in ("trying ***", "using ***", "Traceback"))
+
+
+def test_a_filter_that_drops_records_for_their_text_is_obeyed_and_one_by_level_is_not(logger):
+    secretive, below_warning, plain = (logging.StreamHandler(io.StringIO()) for _ in range(3))
+    secretive.addFilter(lambda record: "password" not in record.getMessage())
+    below_warning.addFilter(lambda record: record.levelno < logging.WARNING)
+    logger.handlers = [secretive, below_warning, plain]
+    log = run_handler(lambda: (logger.warning("password is x"), logger.warning("signed in"))).log
+    assert (log.count("\n"), log.endswith("signed in\n")) == (1, True)
 
 
 def store(chunks, stored):
@@ -91,3 +175,17 @@ def test_the_chunks_add_up_to_the_head_the_mark_and_the_tail(writes):
     matches = "".join(stored[offset] for offset in sorted(stored)) == log.text() == whole
     assert matches  # Kept out of the assertion, which would otherwise compare megabytes.
     assert log.unsent() == []
+
+
+def test_past_the_cap_what_is_sent_stays_in_proportion_to_the_new_text():
+    log, stored, sent = RunLog(1), {}, 0
+    log.write("x" * (LOG_HEAD + LOG_TAIL))
+    log.mark_sent(log.unsent())
+    for number in range(3000):
+        log.write(line := f"{number:099}\n")
+        store(chunks := log.unsent(), stored)
+        log.mark_sent(chunks)
+        sent += sum(len(chunk.text) for chunk in chunks)
+        assert stored[max(stored)].endswith(line)
+    assert sent < 2.1 * 3000 * 100
+    assert sum(map(len, stored.values())) < 2.1 * LOG_TAIL

@@ -17,7 +17,7 @@ from jobroll_executor.worker.runner import Runner
 from jobroll_executor.worker.spool import Spool
 
 
-class Rig:
+class ProtocolDriver:
     """A runner whose one handler waits for `release`."""
 
     def __init__(self, slots):
@@ -56,65 +56,65 @@ class Rig:
 
 @pytest.fixture
 def run_scenario():
-    async def with_rig(scenario, slots):
-        rig = Rig(slots)
+    async def with_driver(scenario, slots):
+        driver = ProtocolDriver(slots)
         try:
-            await asyncio.wait_for(scenario(rig), 30)
+            await asyncio.wait_for(scenario(driver), 30)
         finally:
-            rig.release.set()
-            rig.launcher.close()
+            driver.release.set()
+            driver.launcher.close()
 
-    return lambda scenario, slots=1: asyncio.run(with_rig(scenario, slots))
+    return lambda scenario, slots=1: asyncio.run(with_driver(scenario, slots))
 
 
 def test_a_resend_never_runs_twice_while_running_or_afterwards(run_scenario):
-    async def scenario(rig):
-        assert rig.offer(1) and rig.offer(1)
-        rig.release.set()
-        await rig.outcomes(1)
-        assert rig.offer(1) and rig.offer(2)
-        await rig.outcomes(2)
-        assert rig.ran == [1, 2]
+    async def scenario(driver):
+        assert driver.offer(1) and driver.offer(1)
+        driver.release.set()
+        await driver.outcomes(1)
+        assert driver.offer(1) and driver.offer(2)
+        await driver.outcomes(2)
+        assert driver.ran == [1, 2]
 
     run_scenario(scenario)
 
 
 def test_runs_that_share_an_id_after_a_restore_share_nothing_else(run_scenario):
-    async def scenario(rig):
-        assert rig.offer(1, claim=10, params="old") and rig.offer(1, claim=20, params="newer")
-        rig.stop(1, claim=20)
-        assert await rig.outcomes(1) == [(1, "killed", 20)]
-        rig.stop(1, claim=30)
-        assert rig.offer(1, claim=30) and rig.offer(1, claim=40, params="newest")
-        rig.release.set()
-        assert sorted((await rig.outcomes(4))[1:]) == [
+    async def scenario(driver):
+        assert driver.offer(1, claim=10, params="old") and driver.offer(1, claim=20, params="newer")
+        driver.stop(1, claim=20)
+        assert await driver.outcomes(1) == [(1, "killed", 20)]
+        driver.stop(1, claim=30)
+        assert driver.offer(1, claim=30) and driver.offer(1, claim=40, params="newest")
+        driver.release.set()
+        assert sorted((await driver.outcomes(4))[1:]) == [
             (1, "killed", 30),
             (1, "succeeded", 10),
             (1, "succeeded", 40),
         ]
-        logs = sorted((chunk.claim, chunk.text) for chunk in rig.logs)
+        logs = sorted((chunk.claim, chunk.text) for chunk in driver.logs)
         assert logs == [(10, "old"), (20, "newer"), (40, "newest")]
-        assert {(each.claim, each.done) for each in rig.progress} == {(10, 3), (20, 5), (40, 6)}
+        assert {(each.claim, each.done) for each in driver.progress} == {(10, 3), (20, 5), (40, 6)}
 
     run_scenario(scenario, slots=2)
 
 
 def test_a_stop_without_a_claim_ends_every_run_with_that_id(run_scenario):
-    async def scenario(rig):
-        assert rig.offer(1, claim=10) and rig.offer(1, claim=20)
-        rig.stop(1)
-        assert sorted(await rig.outcomes(2)) == [(1, "killed", 10), (1, "killed", 20)]
-        rig.stop(1)
-        assert rig.runner.unacknowledged() == []
+    async def scenario(driver):
+        assert driver.offer(1, claim=10) and driver.offer(1, claim=20)
+        driver.stop(1)
+        assert sorted(await driver.outcomes(2)) == [(1, "killed", 10), (1, "killed", 20)]
+        driver.stop(1)
+        assert driver.runner.unacknowledged() == []
 
     run_scenario(scenario)
 
 
 def test_only_a_run_sent_ahead_waits_for_a_slot(run_scenario):
-    async def scenario(rig):
+    async def scenario(driver):
         ahead, first, second = (Assignment(n, 1, 1, "wait", 0, ahead=n == 1) for n in (1, 2, 3))
-        assert rig.runner.accept(Work("", [ahead, first, second])) == [second]
-        assert rig.runner.unacknowledged() == [first.key, ahead.key]
+        assert driver.runner.accept(Work("", [ahead, first, second])) == [second]
+        assert driver.runner.unacknowledged() == [first.key, ahead.key]
 
     run_scenario(scenario)
 
@@ -126,59 +126,59 @@ def test_it_wants_as_many_runs_ahead_as_it_finishes_during_a_refill(
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(runner_module, "time", clock)
 
-    async def scenario(rig):
-        assert rig.runner.wanted_ahead() == 0
-        rig.offer(1)
+    async def scenario(driver):
+        assert driver.runner.wanted_ahead() == 0
+        driver.offer(1)
         clock.now += seconds
-        rig.release.set()
-        await rig.outcomes(1)
-        assert rig.runner.wanted_ahead() == wanted
+        driver.release.set()
+        await driver.outcomes(1)
+        assert driver.runner.wanted_ahead() == wanted
 
         # Once long runs have taken every slot, the short ones before them no longer count.
         for run_id in range(2, 6):
-            rig.offer(run_id)
+            driver.offer(run_id)
         clock.now += 1
-        assert rig.runner.wanted_ahead() == 0
+        assert driver.runner.wanted_ahead() == 0
 
     run_scenario(scenario, slots=4)
 
 
 def test_a_full_executor_hands_back_then_declines_and_never_changes_its_mind(run_scenario):
-    async def scenario(rig):
-        assert rig.offer(1) and rig.offer(2, claim=7)
-        assert await rig.outcomes(1) == [(2, "returned", 7)]
-        assert not rig.offer(3)
-        rig.release.set()
-        await rig.outcomes(2)
+    async def scenario(driver):
+        assert driver.offer(1) and driver.offer(2, claim=7)
+        assert await driver.outcomes(1) == [(2, "returned", 7)]
+        assert not driver.offer(3)
+        driver.release.set()
+        await driver.outcomes(2)
 
-        assert rig.offer(2, claim=7) and not rig.offer(3)
-        assert rig.offer(3, claim=2)
-        await rig.outcomes(3)
-        assert rig.ran == [1, 3]
+        assert driver.offer(2, claim=7) and not driver.offer(3)
+        assert driver.offer(3, claim=2)
+        await driver.outcomes(3)
+        assert driver.ran == [1, 3]
 
     run_scenario(scenario)
 
 
 def test_a_stop_that_overtakes_its_run_is_reported_once_and_the_run_never_starts(run_scenario):
-    async def scenario(rig):
-        rig.stop(1)
-        rig.stop(1)
-        rig.offer(1)
-        assert await rig.outcomes(1) == [(1, "killed", 0)]
-        assert rig.runner.unacknowledged() == rig.ran == []
+    async def scenario(driver):
+        driver.stop(1)
+        driver.stop(1)
+        driver.offer(1)
+        assert await driver.outcomes(1) == [(1, "killed", 0)]
+        assert driver.runner.unacknowledged() == driver.ran == []
 
     run_scenario(scenario)
 
 
 def test_leaving_hands_back_what_waits_and_still_lists_what_runs(run_scenario):
-    async def scenario(rig):
-        rig.offer(1)
-        rig.offer(2)
-        rig.runner.leave()
-        assert not rig.offer(3)
-        assert rig.runner.unacknowledged() == [(1, 1), (2, 1)]
-        assert await rig.outcomes(1) == [(2, "returned", 1)]
-        assert rig.runner.unacknowledged() == [(1, 1)]
+    async def scenario(driver):
+        driver.offer(1)
+        driver.offer(2)
+        driver.runner.leave()
+        assert not driver.offer(3)
+        assert driver.runner.unacknowledged() == [(1, 1), (2, 1)]
+        assert await driver.outcomes(1) == [(2, "returned", 1)]
+        assert driver.runner.unacknowledged() == [(1, 1)]
 
     run_scenario(scenario)
 
@@ -186,13 +186,13 @@ def test_leaving_hands_back_what_waits_and_still_lists_what_runs(run_scenario):
 def test_a_full_outbox_declines_work_and_drops_no_result(run_scenario, monkeypatch):
     monkeypatch.setattr(outbox_module, "MAX_RESULTS", 2)
 
-    async def scenario(rig):
-        rig.release.set()
+    async def scenario(driver):
+        driver.release.set()
         for run_id in 1, 2:
-            assert rig.offer(run_id)
-            await rig.runner.idle.wait()
-        assert not rig.offer(3)
-        assert await rig.outcomes(2) == [(1, "succeeded", 1), (2, "succeeded", 1)]
-        assert rig.offer(3, claim=2)
+            assert driver.offer(run_id)
+            await driver.runner.idle.wait()
+        assert not driver.offer(3)
+        assert await driver.outcomes(2) == [(1, "succeeded", 1), (2, "succeeded", 1)]
+        assert driver.offer(3, claim=2)
 
     run_scenario(scenario)

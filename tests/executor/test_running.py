@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import socket
 import threading
 import time
+from contextlib import ExitStack, suppress
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -12,10 +15,11 @@ import requests
 
 from jobroll_executor import Fail, JobrollError, Retry
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL, TOKEN_HEADER
+from jobroll_executor.worker import server
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import free_port, wait_for
 
-both_ways = pytest.mark.parametrize("pull", [False, True], ids=["pushed", "pulled"])
+push_and_pull = pytest.mark.parametrize("pull", [False, True], ids=["pushed", "pulled"])
 
 
 def listening():
@@ -34,7 +38,7 @@ def test_it_is_registered_from_start_to_stop(make_executor, on):
     assert on.executors() == []
 
 
-@both_ways
+@push_and_pull
 def test_results_and_logs_reach_the_admin(make_executor, on, pull):
     executor, before = make_executor(pull=pull), listening()
 
@@ -83,44 +87,7 @@ def test_progress_shows_while_the_run_goes_on(make_executor, on):
     release.set()
 
 
-@both_ways
-def test_a_kill_cancels_an_async_handler(make_executor, on, pull):
-    executor = make_executor(pull=pull)
-
-    @executor.handler
-    async def nap():
-        try:
-            print("asleep")
-            await asyncio.sleep(600)
-        finally:
-            print("cleaned up")
-
-    executor.start()
-    on.wait_for_log(run := on.trigger("nap"), "asleep")
-    on.kill(run)
-    assert on.ending(run)[0] == "killed"
-    assert "cleaned up" in on.log(run)
-
-
-def test_a_thread_that_ignores_its_timeout_stays_running_and_delays_no_other(make_executor, on):
-    executor, release = make_executor(), threading.Event()
-    executor.handler("quick")(lambda: None)
-
-    @executor.handler
-    def deaf(run):
-        wait_for(lambda: run.cancelled)
-        print("told to stop")
-        release.wait(60)
-
-    executor.start()
-    on.wait_for_log(run := on.trigger("deaf", timeout=1), "told to stop")
-    assert on.ending(on.trigger("quick"))[0] == "succeeded"
-    assert on.run(run)["state"] == "running"
-    release.set()
-    assert on.ending(run) == ("timed_out", "Timed out after 1 s.")
-
-
-@both_ways
+@push_and_pull
 def test_a_full_executor_passes_work_to_another(make_executor, on, pull):
     full, free = make_executor(concurrency=1, pull=pull), make_executor()
     release = threading.Event()
@@ -134,7 +101,7 @@ def test_a_full_executor_passes_work_to_another(make_executor, on, pull):
     release.set()
 
 
-@both_ways
+@push_and_pull
 def test_a_burst_runs_each_once_within_the_concurrency(make_executor, on, pull):
     executor, slots, ran = make_executor(concurrency=2, pull=pull), threading.Semaphore(2), []
 
@@ -230,47 +197,35 @@ def test_every_path_needs_the_token_and_bad_work_is_refused(make_executor):
         assert post("jobroll/work", data=bytes(17 * 2**20)).status_code == 413
 
 
-def test_a_blocking_call_on_a_loop_of_its_own_delays_no_other_run(make_executor, on):
-    executor, together = make_executor(), threading.Barrier(2, timeout=30)
-
-    @executor.handler(own_loop=True)
-    async def blocking():
-        together.wait()
-
-    executor.start()
-    runs = [on.trigger("blocking") for _ in range(2)]
-    assert [on.ending(run) for run in runs] == [("succeeded", "")] * 2
-
-
-def test_a_task_that_exits_fails_only_its_own_run(make_executor, on):
+def test_silent_connections_are_closed_and_runs_still_arrive(
+    make_executor, on, monkeypatch, caplog
+):
+    monkeypatch.setattr(server, "AUTHENTICATE_SECONDS", 0.5)
     executor = make_executor()
-
-    async def leave():
-        raise SystemExit(3)
-
-    @executor.handler
-    async def exiting():
-        await asyncio.gather(leave())
-
+    executor.handler("work")(lambda: "done")
     executor.start()
-    assert [on.ending(on.trigger("exiting"))[0] for _ in range(2)] == ["failed"] * 2
+    url = urlsplit(executor.address)
+    with ExitStack() as stack:
+        connections = [
+            stack.enter_context(socket.create_connection((url.hostname, url.port), 30))
+            for _ in range(3 * server.MAX_UNAUTHENTICATED)
+        ]
+        connections[-1].sendall(b"POST /jobroll/work HTTP/1.1\r\nHost: half a requ")
+        connections[-2].sendall(b"not HTTP\r\n\r\n")
+        assert on.ending(on.trigger("work")) == ("succeeded", "done")
+        for connection in connections:
+            with suppress(ConnectionResetError):
+                while connection.recv(1000):  # It would time out on one that stays open.
+                    pass
+    assert [record.message for record in caplog.records if record.levelno > logging.INFO] == []
 
 
-def test_under_async_with_handlers_share_the_callers_loop_and_can_be_killed(make_executor, on):
-    executor = make_executor()
-
-    @executor.handler
-    async def nap():
-        print(id(asyncio.get_running_loop()))
-        await asyncio.sleep(600)
-
-    def kill_it(loop):
-        on.wait_for_log(run := on.trigger("nap"), str(id(loop)))
-        on.kill(run)
-        return on.ending(run)
-
-    async def application():
-        async with executor:
-            return await asyncio.to_thread(kill_it, asyncio.get_running_loop())
-
-    assert asyncio.run(application())[0] == "killed"
+def test_only_so_many_silent_connections_stay_open_at_once(make_executor):
+    with make_executor() as executor, ExitStack() as stack:
+        url = urlsplit(executor.address)
+        oldest, *_ = (
+            stack.enter_context(socket.create_connection((url.hostname, url.port)))
+            for _ in range(server.MAX_UNAUTHENTICATED + 1)
+        )
+        oldest.settimeout(server.AUTHENTICATE_SECONDS / 2)
+        assert oldest.recv(1) == b""

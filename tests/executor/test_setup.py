@@ -1,5 +1,6 @@
 """Creating an executor: what it costs, and how mistakes are reported."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 
 from jobroll_executor import Executor, JobrollError
 from jobroll_executor.cli import main
+from tests.support.waiting import free_port
 
 
 def test_importing_and_declaring_starts_nothing_and_loads_no_heavy_library():
@@ -34,6 +36,8 @@ def test_importing_and_declaring_starts_nothing_and_loads_no_heavy_library():
         ({"scripts": "false"}, "scripts must be True or False"),
         ({"pull": True, "port": 9999}, "With pull=True no port is opened"),
         ({"context": object()}, "context must be a function"),
+        ({"middleware": print}, "middleware must be a list of functions"),
+        ({"lifespan": lambda: (yield)}, "lifespan must be a function that returns a context man"),
     ],
 )
 def test_a_bad_setting_is_named(settings, message):
@@ -63,6 +67,24 @@ def test_an_argument_of_an_unknown_type_stops_the_start():
 
     with pytest.raises(JobrollError, match=r"handler 'report'.*'Month' is not defined"):
         executor.start()
+
+
+def test_under_gevent_the_start_is_refused_and_the_host_is_unharmed():
+    program = """if True:
+        from gevent import monkey
+        monkey.patch_all()
+        import asyncio
+        from jobroll_executor import Executor, JobrollError
+        try:
+            Executor("billing").start()
+        except JobrollError as error:
+            print(error)
+        print(asyncio.run(asyncio.sleep(0, "asyncio works")))
+    """
+    env = os.environ | {"JOBROLL_ADMIN_URL": f"http://127.0.0.1:{free_port()}"}
+    refusal, host = subprocess.check_output([sys.executable, "-c", program], env=env).splitlines()
+    assert b"gevent" in refusal and b"jobroll worker" in refusal
+    assert host == b"asyncio works"
 
 
 def test_a_busy_port_stops_the_start():

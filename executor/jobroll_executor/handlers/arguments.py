@@ -61,14 +61,17 @@ class Arguments:
         self._signature = signature.replace(parameters=[p for p in parameters if p not in supplied])
 
         self._run = next((each.name for each in named if _is_the_run(each)), None)
-        # An unannotated first argument gets the run if the params have no key for it.
-        self._run_unless_given: str | None = None
-        if named and not self._run and named[0].annotation is named[0].default is Parameter.empty:
-            first = named[0].name
-            if not decorators.may_supply_keyword(function, first):
-                self._run_unless_given = first
         fields = [each for each in named if each.name != self._run]
         self._names = [each.name for each in fields]
+        unsupplied = [
+            name for name in self._names if not decorators.may_supply_keyword(function, name)
+        ]
+        # An unannotated first argument gets the run if the params have no key for it.
+        self._run_unless_given: str | None = None
+        is_bare = named and named[0].annotation is named[0].default is Parameter.empty
+        if is_bare and not self._run and named[0].name in unsupplied:
+            self._run_unless_given = unsupplied.pop(0)
+        self._takes_any_text = bool(self._run or self._run_unless_given) and not unsupplied
         extra = next((each for each in parameters if each.kind is Parameter.VAR_KEYWORD), None)
         self._extra_name = extra.name if extra else ""
         try:
@@ -111,15 +114,14 @@ class Arguments:
             raise self._misfit(str(error)) from None
 
     def _reads_params_itself(self, text: str) -> bool:
-        """A handler that needs nothing but the run may have any text as its params."""
-        first = self._run_unless_given
-        if not (self._names == [first] or (self._run and not self._names)):
+        """A handler that needs no value from its params may have any text as them."""
+        if not self._takes_any_text:
             return False
         try:
             keys = _keys_decoder.decode(text)
         except (msgspec.DecodeError, RecursionError):
             return True
-        return not (first in keys or self._extra_decoder)
+        return keys.keys().isdisjoint(self._names) and not self._extra_decoder
 
     def _decode_extra(self, text: str) -> dict[str, Any]:
         if not self._extra_decoder:

@@ -122,9 +122,10 @@ def _routes_through(handler: logging.Handler) -> list[Route]:
 def _apply_filters(
     logger: logging.Logger, observed: Observed
 ) -> tuple[logging.LogRecord, list[logging.Handler], bool]:
-    """Returns the changed record, the handlers whose filters saw it, and whether all dropped it.
+    """Returns the changed record, the handlers whose filters saw it, and whether to drop it.
 
-    One handler that takes it is enough, since filters also divide records among handlers.
+    Filters also divide records among handlers, by level or name. So it is dropped only if no
+    handler takes it, or if one refuses it for what it says.
     """
     record, filtered = copy.copy(observed.record), observed.filtered
     routes = [(max(each.level for each in route), route) for route in _routes(logger)]
@@ -143,7 +144,17 @@ def _apply_filters(
 
     relevant = [route for route_level, route in routes if route_level <= level]
     passed = [all(map(passes, route)) for route in relevant]
-    return record, [each for route in relevant for each in route], bool(passed) and not any(passed)
+    refusing = [handler for handler, answer in filtered.items() if not answer]
+    is_dropped = bool(refusing) and (
+        not any(passed) or any(_takes_without_text(each, record) for each in refusing)
+    )
+    return record, [each for route in relevant for each in route], is_dropped
+
+
+def _takes_without_text(handler: logging.Handler, record: logging.LogRecord) -> bool:
+    blank = copy.copy(record)
+    blank.msg, blank.message, blank.args = "", "", ()
+    return bool(handler.filter(blank))
 
 
 def _masked(record: logging.LogRecord, handlers: list[logging.Handler], printed: str) -> str | None:

@@ -1,6 +1,7 @@
 """Makes a forked run begin and end as a freshly started program would."""
 
 import atexit
+import concurrent.futures.thread
 import logging
 import logging.handlers
 import queue
@@ -21,6 +22,9 @@ class Inherited:
         # The worker's exit hooks may delete its files or close its connections, so they run only
         # when it exits. `multiprocessing` does the same from Python 3.13 on.
         atexit._clear()
+        # The thread that forked may belong to a pool, as under `async with`, and would wait for
+        # itself at exit. Recent releases of Python clear this list themselves.
+        concurrent.futures.thread._threads_queues.clear()  # type: ignore[attr-defined]
         for handler in instances_of(logging.Handler):
             _detach_from_worker(handler)
         self._generators = instances_of(random.Random)
