@@ -190,8 +190,8 @@ class LogChunk(Message):
     """Part of a log. Sending an offset again replaces the chunk there.
 
     Chunks of the head end at or before LOG_HEAD. The tail starts with a chunk at exactly LOG_HEAD,
-    which opens with the mark of any cut. Chunks at later offsets add to it, until a new chunk at
-    LOG_HEAD replaces the whole tail, additions included.
+    which opens with the mark of any cut. Further chunks add up to LOG_TAIL characters to it, each
+    at the offset where the last ended. A new chunk at LOG_HEAD replaces it, additions included.
     """
 
     id: int

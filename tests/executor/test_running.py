@@ -170,6 +170,16 @@ def test_serve_ends_with_the_fix_when_the_token_is_refused(make_executor, caplog
     assert "hunter2" not in caplog.text
 
 
+def test_a_refusal_names_the_apps_own_token_and_where_it_is(make_executor, admin, app):
+    assert admin.api("PUT", f"/apps/{app}", json={}).ok
+    old, current = (admin.post(f"/apps/{app}/token")["token"] for _ in range(2))
+    for token in ACCESS_TOKEN, old:
+        with pytest.raises(JobrollError, match=f"'{app}' has a token of its own.*Apps page"):
+            make_executor(token=token).serve()
+    with make_executor(token=current) as executor:
+        assert admin.get("/executors", app=app)["items"][0]["address"] == executor.address
+
+
 def test_a_wrong_url_or_address_is_named_with_its_fix(make_executor, admin, caplog):
     nowhere = f"http://127.0.0.1:{free_port()}"
     for options, message in [

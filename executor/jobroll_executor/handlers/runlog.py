@@ -35,6 +35,7 @@ class RunLog:
         self._head: list[LogChunk] = []
         self._tail = ""
         self._added_to_tail = 0
+        self._tail_end = LOG_HEAD
         self._unsent: dict[int, LogChunk] = {}
 
     def write(self, text: str) -> None:
@@ -80,12 +81,13 @@ class RunLog:
             if offset <= LOG_HEAD or self._added_to_tail >= LOG_TAIL:
                 self._replace_tail()
             else:
-                self._queue(offset, addition)
+                self._queue(self._tail_end, addition)
+                self._tail_end += len(addition)
 
     def _replace_tail(self) -> None:
         self._unsent = {at: chunk for at, chunk in self._unsent.items() if at < LOG_HEAD}
         self._added_to_tail = 0
-        self._queue(LOG_HEAD, self._marked_tail())
+        self._tail_end = LOG_HEAD + len(self._queue(LOG_HEAD, self._marked_tail()).text)
 
     def _queue(self, offset: int, text: str) -> LogChunk:
         chunk = self._unsent[offset] = LogChunk(self._run_id, offset, text, self._claim)

@@ -8,7 +8,7 @@ import contextlib
 import logging
 import secrets
 import socket
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -145,34 +145,42 @@ class Service:
             self.heartbeat.address = await self._server.listen(self._access.urls)
 
     async def _beat(self) -> None:
-        try:
+        with self._noting_failure():
             if not self.heartbeat.address:
                 await self._listen()
-            # A new boot id makes the admin call the earlier boot's open runs lost.
+            # Saved results go first, since a new boot id makes the admin call their runs lost.
             await self._outbox.recovered_delivered.wait()
             await self.heartbeat.beat()
-        except AdminError as error:
-            self._note_failure(error)
-            raise
         self._refused_token = None
         self._first_contact.set()
         await asyncio.sleep(self._interval)
 
     async def _deliver(self) -> None:
-        try:
+        with self._noting_failure():
             await self._outbox.deliver_next()
-        except AdminError as error:
-            self._note_failure(error)
-            raise
 
     async def _send_report(self, report: Report) -> None:
         report.ahead = self._runner.wanted_ahead()
         await self._reporter.send(report)
 
-    def _note_failure(self, error: AdminError) -> None:
-        if error.status == 401 and not self.heartbeat.registered.is_set():
-            self._refused_token = str(error)
-        self._first_contact.set()
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        """A failed call ends the start's wait for the admin, and a refused token is remembered."""
+        try:
+            yield
+        except AdminError as error:
+            self._first_contact.set()
+            if error.status != 401:
+                raise
+            message = str(error)
+            if self._link.is_jobroll is not False:
+                message += (
+                    f" If app {self._options.app!r} has a token of its own, only that one works. "
+                    "It is on the console's Apps page, and `jobroll token` does not print it."
+                )
+            if not self.heartbeat.registered.is_set():
+                self._refused_token = message
+            raise AdminError(message, error.status) from None
 
     async def _finish_runs(self) -> None:
         grace = self._options.grace
