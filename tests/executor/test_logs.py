@@ -164,11 +164,11 @@ def test_the_chunks_add_up_to_the_head_the_mark_and_the_tail(writes):
     for index, (size, delivered) in enumerate(writes[:8]):
         whole += str(index) * size
         log.write(str(index) * size)
-        chunks = log.unsent()
+        chunks = log.unsent(live=True)
         if delivered:
             store(chunks, stored)
             log.mark_sent(chunks)
-    store(chunks := log.unsent(final=True), stored)
+    store(chunks := log.unsent(), stored)
     log.mark_sent(chunks)
     if (cut := len(whole) - LOG_HEAD - LOG_TAIL) > 0:
         whole = f"{whole[:LOG_HEAD]}\n[... {cut:,} characters cut ...]\n{whole[-LOG_TAIL:]}"
@@ -183,7 +183,7 @@ def test_past_the_cap_what_is_sent_stays_in_proportion_to_the_new_text():
     log.mark_sent(log.unsent())
     for number in range(3000):
         log.write(line := f"{number:099}\n")
-        store(chunks := log.unsent(), stored)
+        store(chunks := log.unsent(live=True), stored)
         log.mark_sent(chunks)
         sent += sum(len(chunk.text) for chunk in chunks)
         assert stored[max(stored)].endswith(line)

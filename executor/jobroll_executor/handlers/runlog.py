@@ -45,11 +45,14 @@ class RunLog:
             if self._written - self._buffer_offset >= CHUNK_LIMIT:
                 self._flush()
 
-    def unsent(self, final: bool = False) -> list[LogChunk]:
-        """With `final`, the chunks leave the admin with exactly the capped log."""
+    def unsent(self, live: bool = False) -> list[LogChunk]:
+        """The chunks that give the admin exactly the capped log.
+
+        With `live`, they may add to its tail in place of replacing it, which is far less text.
+        """
         with self._lock:
             self._flush()
-            if final and self._added_to_tail:
+            if self._added_to_tail and not live:
                 self._replace_tail()
             return list(self._unsent.values())
 

@@ -75,7 +75,7 @@ class Outbox:
         if live is None:
             self._append(FinishedRun(result, []))
         else:
-            self._append(FinishedRun(result, live.log.unsent(final=True), live.run.last_progress))
+            self._append(FinishedRun(result, live.log.unsent(), live.run.last_progress))
 
     async def deliver_next(self) -> None:
         """Send one report: at once if a result waits, or else when logs or progress are due."""
@@ -136,7 +136,7 @@ class Outbox:
         for key, live in list(self._live.items()):
             if room <= 0:
                 break
-            chunks, progress = live.log.unsent(), live.run.last_progress
+            chunks, progress = live.log.unsent(live=True), live.run.last_progress
             if chunks or progress is not live.sent_progress:
                 updates.append((live, chunks, progress))
                 report.logs += chunks
