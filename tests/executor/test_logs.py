@@ -139,6 +139,19 @@ def test_the_applications_masking_applies_to_records_the_traceback_and_the_messa
     assert all(text in outcome.log for text in ("trying ***", "using ***", "Traceback"))
 
 
+def test_a_traceback_is_masked_by_any_logger_of_the_handlers_module_in_both_logs(
+    monkeypatch, caplog
+):
+    sink, shop = logging.StreamHandler(io.StringIO()), logging.getLogger("shop")
+    sink.addFilter(mask_in_place)
+    monkeypatch.setattr(shop, "handlers", [sink])
+    monkeypatch.setattr(sys.modules[__name__], "log", shop, raising=False)
+    outcome = run_handler(lambda run: {}[run.params], "hunter2")
+    assert outcome.message == "KeyError: '***'"
+    assert outcome.log.endswith("KeyError: '***'\n")
+    assert caplog.text.endswith("KeyError: '***'\n")
+
+
 def test_a_filter_that_drops_records_for_their_text_is_obeyed_and_one_by_level_is_not(logger):
     secretive, below_warning, plain = (logging.StreamHandler(io.StringIO()) for _ in range(3))
     secretive.addFilter(lambda record: "password" not in record.getMessage())

@@ -113,7 +113,8 @@ def test_a_handler_stuck_in_a_system_call_keeps_its_slot_and_says_where(
 
     executor.start()
     run = start_and_kill(on, "stuck")
-    assert "release.wait(60)" in on.wait_for_log(run, "It keeps its slot")
+    where = on.wait_for_log(run, "It keeps its slot").partition("It is at:\n")[2]
+    assert where.splitlines()[1].strip() == "release.wait(60)"
     wait_for(lambda: f"run {run} of job 'stuck' was interrupted, but is stuck" in caplog.text)
     assert on.ending(on.trigger("quick"))[0] == "succeeded"
     assert on.run(run)["state"] == "running"

@@ -88,9 +88,6 @@ class _Call:
         if error is not None and not (isinstance(error, SystemExit) and not error.code):
             module = getattr(self._handler.function, "__module__", None) or ""
             self.result = failure(run, error, self._execution.write, module)
-            # The runner reports a stopped run, as only it can tell a timeout from a kill.
-            if not run.stop_requested:
-                monitoring.report_exception(run, error)
         if self._monitors:
             if self._span:
                 monitoring.describe_outcome(self._span, run, self.result, error)

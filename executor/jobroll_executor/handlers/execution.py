@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import itertools
 import sys
 import threading
 import traceback
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 # How long a handler gets to stop by itself, before its thread is interrupted or its process killed.
 NOTICE_SECONDS = 5
+STACK_DEPTH = 20
 
 _owners: "weakref.WeakKeyDictionary[asyncio.Task[Any], Execution]" = weakref.WeakKeyDictionary()
 
@@ -84,10 +86,14 @@ class Execution:
                 self._raise_in(self._thread_id)
 
     def stack(self) -> str:
-        """The innermost calls that the handler's thread is in, as in a traceback."""
+        """The calls that the handler's thread is in, from the handler on, as in a traceback."""
         thread_id = self._loop_thread_id if self._task else self._thread_id
-        frame = sys._current_frames().get(thread_id or 0)
-        return "".join(traceback.format_stack(frame, limit=8)) if frame else ""
+        innermost = sys._current_frames().get(thread_id or 0)
+        calls = itertools.takewhile(
+            lambda call: call[0].f_globals.get("__package__") != __package__,
+            traceback.walk_stack(innermost) if innermost else (),
+        )
+        return "".join(reversed(traceback.StackSummary.extract(calls, limit=STACK_DEPTH).format()))
 
     def is_blocked(self) -> bool:
         """Whether its thread is busy in the handler, as opposed to awaiting something."""

@@ -68,14 +68,21 @@ def format_record(logger: logging.Logger, observed: Observed) -> str:
         return f"Cannot format {record.msg!r} at {record.pathname}:{record.lineno}: {error}\n"
 
 
-def mask_traceback(logger_name: str, error: BaseException, text: str) -> str:
-    """The traceback as it would come out if the application had logged it as a message."""
-    logger = logging.getLogger(logger_name)
+def mask_traceback(module_name: str, error: BaseException, text: str) -> str:
+    """The traceback as it would come out if that module had logged it as a message."""
+    names = vars(sys.modules[module_name]) if module_name in sys.modules else {}
+    loggers = [each for each in list(names.values()) if issubclass(type(each), logging.Logger)]
+    for logger in dict.fromkeys([*loggers, logging.getLogger(module_name)]):
+        text = _mask_traceback_as(logger, error, text)
+    return text
+
+
+def _mask_traceback_as(logger: logging.Logger, error: BaseException, text: str) -> str:
     try:
         for route in _routes(logger):
             if formatter := route[-1].formatter:
                 shown = formatter.formatException((type(error), error, error.__traceback__))
-                if isinstance(shown, str) and not _keeps(shown, str(error)):
+                if isinstance(shown, str) and str(error) in text and not _keeps(shown, str(error)):
                     text = shown + "\n"
         # At INFO, so that it does not count towards a filter's limit on mail about errors.
         record = logging.LogRecord(logger.name, logging.INFO, "", 0, text.rstrip("\n"), (), None)

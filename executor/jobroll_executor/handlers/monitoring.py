@@ -4,6 +4,7 @@ Neither library is a dependency. Each is used only if the application has import
 """
 
 import functools
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -58,15 +59,22 @@ def sentry_scope(run: Run) -> AbstractContextManager[object]:
     return sentry_sdk.scope.use_isolation_scope(scope)
 
 
-def report_exception(run: Run, error: BaseException) -> None:
-    """Call this inside `sentry_scope`."""
+def report_exception(run: Run, error: BaseException, masked: str | None = None) -> None:
+    """Call this inside `sentry_scope`. The log shows `masked` in place of the traceback."""
     with uncaptured():
         if _uses_sentry():
             import sentry_sdk
 
             # If Sentry also makes an event of the log record, it drops that one as a duplicate.
             sentry_sdk.capture_exception(error)
-        log.error("Run %d of job %r failed.", run.id, run.job_name, exc_info=error)
+        if log.isEnabledFor(logging.ERROR):
+            message, arguments = "Run %d of job %r failed.", (run.id, run.job_name)
+            exc_info = type(error), error, error.__traceback__
+            record = log.makeRecord(
+                log.name, logging.ERROR, __file__, 0, message, arguments, exc_info
+            )
+            record.exc_text = masked
+            log.handle(record)
 
 
 def report_failure(run: Run, message: str) -> None:

@@ -10,6 +10,7 @@ import msgspec
 from jobroll_executor.errors import Fail, Interrupted, Retry
 from jobroll_executor.handlers.arguments import as_builtin
 from jobroll_executor.handlers.masking import mask_traceback
+from jobroll_executor.handlers.monitoring import report_exception
 from jobroll_executor.handlers.runlog import Write, storable
 from jobroll_executor.run import Run
 from jobroll_executor.wire import MESSAGE_LIMIT, RESULT_LIMIT, Result
@@ -46,13 +47,19 @@ def success(run: Run, value: object) -> Result:
     return Result(run.id, "succeeded", as_message(message), value=text)
 
 
-def failure(run: Run, error: BaseException, write: Write, logger_name: str) -> Result:
-    """Also writes the traceback, masked as the logger of that name would mask it."""
+def failure(run: Run, error: BaseException, write: Write, module_name: str) -> Result:
+    """Also writes the traceback to the run's log, and reports the failure.
+
+    The traceback and the message are masked as the loggers of that module would mask them.
+    """
     name, detail = type(error).__name__, _text_of(error)
     error.with_traceback(_user_frames(error.__traceback__))
     plain = "".join(traceback.format_exception(error))
-    masked = mask_traceback(logger_name, error, plain)
+    masked = mask_traceback(module_name, error, plain)
     write(masked)
+    # The runner reports a stopped run, as only it can tell a timeout from a kill.
+    if not run.stop_requested:
+        report_exception(run, error, masked.rstrip() if masked != plain else None)
     if masked != plain and detail not in masked:
         _, found, rest = masked.rpartition(f"{name}: ")
         detail = rest.partition("\n")[0] if found else ""
