@@ -268,14 +268,14 @@ class Executor:
 
     def _start(self, loop: "AbstractEventLoop | None") -> "ServiceThread":
         from jobroll_executor.handlers.loop import HandlerLoop
-        from jobroll_executor.worker.lifecycle import ServiceThread, require_real_threads
+        from jobroll_executor.worker.lifecycle import ServiceThread, refuse_monkey_patching
         from jobroll_executor.worker.service import Setup
 
         if service := self._running_service():
             return service
         if self._program.is_under_test:
             raise JobrollError(NOT_STARTED)
-        require_real_threads()
+        refuse_monkey_patching()
         self.prepare()
         access = find_admin("access_token", self._admin, self._token)
         jobs = list(self.jobs.values())

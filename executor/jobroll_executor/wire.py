@@ -91,7 +91,7 @@ class Assignment(Message):
     """One run to execute.
 
     The admin resends when in doubt, so an executor remembers what it did with each (id, claim)
-    and never changes its mind: taken stays taken, and declined stays declined.
+    and answers a resend in the same way: accepted or declined.
     """
 
     id: int

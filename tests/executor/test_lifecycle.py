@@ -49,9 +49,9 @@ def test_runs_still_get_processes_after_the_fork_server_or_its_supervisor_is_kil
 ):
     (supervisor,) = psutil.Process(start_worker(admin).ready().process.pid).children()
     (fork_server,) = wait_for(supervisor.children)
-    for victim in fork_server, supervisor:
-        victim.kill()
-        wait_for(lambda: has_ended(victim.pid))  # noqa: B023
+    for killed in fork_server, supervisor:
+        killed.kill()
+        wait_for(lambda: has_ended(killed.pid))  # noqa: B023
         assert on.ending(on.trigger("isolated", '{"word": "hi"}'))[0] == "succeeded"
 
 
@@ -153,17 +153,17 @@ def test_results_outlive_an_outage_and_a_killed_worker(make_admin, app, start_wo
     admin = make_admin().start()
     on = App(admin, app)
     workers = [start_worker(admin, port=free_port()) for _ in range(2)]
-    survivor, victim = (worker.ready() for worker in workers)
-    address = re.search(r" at (\S+) for", victim.output)[1]
+    survivor, killed = (worker.ready() for worker in workers)
+    address = re.search(r" at (\S+) for", killed.output)[1]
     on.trigger("until_file", "go", route="broadcast")
     for worker in workers:
         worker.wait_for_output("waiting")
 
     admin.kill()
-    (victim.folder / "go").touch()
+    (killed.folder / "go").touch()
     wait_for(lambda: len(list(state_dir.glob("*/*.json"))) == 2)
-    victim.process.kill()
-    victim.process.wait()
+    killed.process.kill()
+    killed.process.wait()
     start_worker(admin, address=address).wait_for_output("does not answer")
     admin.start()
 

@@ -22,14 +22,14 @@ from jobroll_executor.wire import LOG_HEAD, LOG_TAIL
 def test_concurrent_runs_never_mix_their_output():
     together = threading.Barrier(4)
 
-    def chatter(run):
+    def write_lines(run):
         for _ in range(50):
             together.wait(30)
             print(run.params)
-            logging.getLogger("chatter").info(run.params)
+            logging.getLogger("write_lines").info(run.params)
 
     with ThreadPoolExecutor(4) as pool:
-        logs = list(pool.map(lambda name: run_handler(chatter, name).log, "abcd"))
+        logs = list(pool.map(lambda name: run_handler(write_lines, name).log, "abcd"))
     for name, log in zip("abcd", logs, strict=True):
         assert [line.split()[-1] for line in log.splitlines()] == [name] * 100
 

@@ -143,7 +143,7 @@ def test_it_wants_as_many_runs_ahead_as_it_finishes_during_a_refill(
     run_scenario(scenario, slots=4)
 
 
-def test_a_full_executor_hands_back_then_declines_and_never_changes_its_mind(run_scenario):
+def test_a_full_executor_hands_back_then_declines_and_answers_a_resend_alike(run_scenario):
     async def scenario(driver):
         assert driver.offer(1) and driver.offer(2, claim=7)
         assert await driver.outcomes(1) == [(2, "returned", 7)]

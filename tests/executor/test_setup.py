@@ -69,10 +69,11 @@ def test_an_argument_of_an_unknown_type_stops_the_start():
         executor.start()
 
 
-def test_under_gevent_the_start_is_refused_and_the_host_is_unharmed():
-    program = """if True:
+@pytest.mark.parametrize("thread", [True, False])
+def test_under_gevent_the_start_is_refused_and_the_host_is_unharmed(thread):
+    program = f"""if True:
         from gevent import monkey
-        monkey.patch_all()
+        monkey.patch_all(thread={thread})
         import asyncio
         from jobroll_executor import Executor, JobrollError
         try:

@@ -27,7 +27,8 @@ _whole_process: Write | None = None
 _intercepted: tuple[object, ...] = ()
 
 if hasattr(os, "register_at_fork"):
-    # A handler's forked child has only a copy of the log, whose lock may be held for ever.
+    # A process that a handler forks must not write to its copy of the run's log: nothing reads that
+    # copy, and another thread may have held its lock at the fork.
     os.register_at_fork(after_in_child=lambda: _current.set(_whole_process))
 
 

@@ -48,7 +48,7 @@ class ConsoleHandler(logging.StreamHandler[TextIO]):
     """The console log of a worker whose application has put no handler on the root logger."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        # It would print in clear what another logger's handler takes care to mask.
+        # If one of the application's handlers may mask the record, this one must not print it.
         routes = _routes(logging.getLogger(record.name))
         if any(each.filters or _formats_itself(each) for route in routes for each in route):
             return False
@@ -136,7 +136,7 @@ def _apply_filters(
     """
     record, filtered = copy.copy(observed.record), observed.filtered
     routes = [(max(each.level for each in route), route) for route in _routes(logger)]
-    # A run's log takes INFO even if no handler does. The most detailed ones then stand in.
+    # A run's log takes INFO even if no handler does. It then obeys those with the lowest level.
     level = max(record.levelno, min((level for level, _ in routes), default=0))
 
     def passes(handler: logging.Handler) -> bool:

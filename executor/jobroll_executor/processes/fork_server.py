@@ -107,12 +107,12 @@ def _monitor_run(
         process.start()
         pid = process.pid
         assert pid
-        with contextlib.suppress(OSError):  # The child does too, as either may get there first.
+        with contextlib.suppress(OSError):  # The child does this too, as either may run first.
             os.setpgid(pid, pid)
         stopper = threading.Thread(target=end_when_told, args=[pid])
         stopper.start()
         process.join()
-        with contextlib.suppress(OSError):  # Has the stopper end what the run left behind.
+        with contextlib.suppress(OSError):  # Wakes `stopper`, which ends any processes left.
             channel.shutdown(socket.SHUT_RD)
         stopper.join()
     send_update(channel, Update(exit_code=process.exitcode))

@@ -21,7 +21,8 @@ from jobroll_executor.processes.fork_server import fork, supervise
 from jobroll_executor.run import Run
 from jobroll_executor.wire import BODY_LIMIT, Result
 
-# A daemon that left the run's group may hold its output open for ever.
+# How long to wait for more output after a run has ended. A daemon that it started, and that left
+# its process group, may hold the pipe open for ever.
 LAST_OUTPUT_SECONDS = 1
 
 

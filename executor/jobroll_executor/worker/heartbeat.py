@@ -63,7 +63,7 @@ class Heartbeat:
         if not self._removed:
             await self._link.tell("/api/registryRemove", self._registration())
             self._removed = True
-        # XXL-JOB would take this for a join.
+        # This keeps its open runs alive. An XXL-JOB admin would take it for a new registration.
         if self._link.is_jobroll and self._runner.unacknowledged():
             await self._link.tell("/api/registry", self._registration())
 

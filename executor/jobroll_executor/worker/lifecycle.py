@@ -6,6 +6,7 @@ import inspect
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import Callable, Iterator
 
@@ -74,13 +75,14 @@ class ServiceThread:
                 self.stopped.set()
 
 
-def require_real_threads() -> None:
-    """gevent and eventlet make threads into greenlets, which would all share one event loop."""
-    if not inspect.isbuiltin(threading.get_ident):
+def refuse_monkey_patching() -> None:
+    """Greenlets would all share one event loop, and gevent's sockets work in one thread only."""
+    has_green_sockets = socket.socket.__module__.startswith(("gevent.", "eventlet."))
+    if has_green_sockets or not inspect.isbuiltin(threading.get_ident):
         raise JobrollError(
-            "An executor cannot run in this process, because gevent or eventlet has replaced its "
-            "threads with greenlets. Run it in a process of its own, without monkey patching: "
-            "`jobroll worker MODULE`."
+            "An executor cannot run in this process, because gevent or eventlet has patched its "
+            "threads or sockets. Run it with `jobroll worker MODULE`, from a module that does not "
+            "import the patching."
         )
 
 

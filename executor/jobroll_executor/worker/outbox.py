@@ -45,7 +45,7 @@ class Outbox:
         self._waiting: deque[FinishedRun] = deque()
         self._characters = 0
         self._delivered = 0
-        # Each file, with the count of deliveries at which all of it has been delivered.
+        # Each saved file, with the value of `_delivered` from which it is no longer needed.
         self._files: deque[tuple[Path, int]] = deque()
         self._not_empty = asyncio.Event()
         self.empty = asyncio.Event()
@@ -144,7 +144,7 @@ class Outbox:
                     [progress] if progress and progress is not live.sent_progress else []
                 )
                 room -= sum(len(chunk.text) for chunk in chunks)
-                # To the back of the line, so that chatty runs cannot crowd out the others.
+                # Move it to the end, so that runs which log a lot cannot starve the others.
                 self._live[key] = self._live.pop(key)
         return updates
 

@@ -10,7 +10,7 @@ from jobroll_executor.worker.outbox import Outbox
 from jobroll_executor.worker.runner import Runner
 
 WAIT_SECONDS = 10
-STUCK_SECONDS = 1
+REPEATED_OFFER_SECONDS = 1
 
 
 class Puller:
@@ -45,9 +45,9 @@ class Puller:
         for declined in self._runner.accept(work):
             self._outbox.add(Result(declined.id, "returned", claim=declined.claim))
         # An admin restored from a backup may keep offering a run that is long over here.
-        stuck = work.runs and work.runs == self._last_offer
+        is_repeat = work.runs and work.runs == self._last_offer
         self._last_offer = work.runs
-        await asyncio.sleep(STUCK_SECONDS if stuck else answer.retry_after)
+        await asyncio.sleep(REPEATED_OFFER_SECONDS if is_repeat else answer.retry_after)
 
     def _stopping_ids(self, runs: list[RunKey]) -> list[int]:
         """Of two runs with one id, only the later claim can be a run that the admin still knows."""

@@ -5,7 +5,7 @@ from typing import Literal
 
 from jobroll_executor.wire import ANY_CLAIM, RunKey, Stop
 
-# A resend follows within seconds. This covers several at the highest rate one executor reaches.
+# A resend follows within seconds. One executor takes several seconds to accept this many runs.
 REMEMBERED = 100_000
 
 Decision = Literal["accepted", "declined"]

@@ -51,7 +51,7 @@ def state_folder(*names: str) -> Path:
         os.environ.get("XDG_STATE_HOME") or "~/.local/state", "jobroll"
     )
     digest = hashlib.sha256("\0".join(names).encode()).hexdigest()[:16]
-    # Unlike Path's, this one does not raise for a user with no home, as in many containers.
+    # `Path.expanduser` would raise for a user with no home folder, as in many containers.
     return Path(os.path.expanduser(root), digest).absolute()  # noqa: PTH111
 
 
