@@ -24,6 +24,8 @@ _ALIASES = {
 }
 _SPECIAL_DAY = re.compile(r"L(?:-(?P<back>\d+))?W?|(?P<day>\d+)W", re.ASCII)
 _SPECIAL_WEEKDAY = re.compile(r"(?P<weekday>\w+)(?:L|#(?P<nth>\d+))", re.ASCII)
+# Other schedulers take a time zone before or after the fields.
+_ZONE = re.compile(r"(CRON_)?TZ(=|$)|(UTC|GMT)$|[A-Z]{3,}/[A-Z]{2}")
 # A step counts from the first weekday, so it is a number too. The k of MON#k is not.
 _WEEKDAY_NUMBER = re.compile(r"(?<![#\d])\d")
 
@@ -41,7 +43,14 @@ def parse_cron(expression: str) -> Cron:
 
 
 def _parse(parts: list[str]) -> Cron:
-    if len(parts) == 1 and parts[0].startswith("@"):
+    first = parts[0] if parts else ""
+    if any(_ZONE.match(part) for part in parts):
+        raise Invalid('give the zone as "timezone", and leave it out of the expression')
+    if first.startswith("@EVERY"):
+        raise Invalid('for an interval, give "every" in seconds in place of "cron"')
+    if first.lower() in _ALIASES:
+        raise Invalid(f"nothing may follow {first.lower()}")
+    if first.startswith("@"):
         raise Invalid(f"unknown alias; use one of {', '.join(_ALIASES)}")
     if not 5 <= len(parts) <= 7:
         raise Invalid(
