@@ -14,12 +14,20 @@ from jobroll_admin.config import Settings
 
 # Longer chains of proxies than this are not followed to their end.
 HOPS = 16
+PROXY_HEADERS = {
+    "HTTP_FORWARDED",
+    "HTTP_X_FORWARDED_FOR",
+    "HTTP_X_FORWARDED_PROTO",
+    "HTTP_X_REAL_IP",
+}
+# Set in the environment of a request that came straight to the node, and not by `public_url`.
+BYPASSED_PROXY = "jobroll.bypassed_proxy"
 
 
 def behind_proxy(app: WSGIApplication, settings: Settings) -> WSGIApplication:
     if settings.public_url:
         app = _at_public_url(app, settings.public_url)
-    return _seeing_clients(app, settings) if settings.trusted_proxies else app
+    return _with_client_address(app, settings) if settings.trusted_proxies else app
 
 
 def _at_public_url(app: WSGIApplication, public_url: str) -> WSGIApplication:
@@ -31,13 +39,15 @@ def _at_public_url(app: WSGIApplication, public_url: str) -> WSGIApplication:
         path = environ["PATH_INFO"]
         if f"{path}/".startswith(f"{prefix}/"):
             environ["PATH_INFO"] = path.removeprefix(prefix) or "/"
+        other_host = environ.get("HTTP_HOST", "").lower() != host
+        environ[BYPASSED_PROXY] = other_host and PROXY_HEADERS.isdisjoint(environ)
         environ.update(fixed)
         return app(environ, start_response)
 
     return serve
 
 
-def _seeing_clients(app: WSGIApplication, settings: Settings) -> WSGIApplication:
+def _with_client_address(app: WSGIApplication, settings: Settings) -> WSGIApplication:
     @lru_cache(maxsize=1024)
     def is_proxy(address: str) -> bool:
         ip = ipaddress.ip_address(address)
@@ -45,8 +55,8 @@ def _seeing_clients(app: WSGIApplication, settings: Settings) -> WSGIApplication
         return any(ip in network for network in settings.trusted_proxies)
 
     def serve(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        # Each proxy appends its caller, so the first stranger from the right is the client, and
-        # whatever stands before that is the client's own invention.
+        # Each proxy appends its caller, so the client is the last address that is not a trusted
+        # proxy. The client could have made up any that stand before it.
         for hop in reversed(environ.get("HTTP_X_FORWARDED_FOR", "").split(",")[-HOPS:]):
             if not is_proxy(environ["REMOTE_ADDR"]) or not (caller := _address_in(hop)):
                 break

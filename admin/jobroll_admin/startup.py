@@ -1,11 +1,12 @@
 """Making a database and a data folder ready to serve. Safe to repeat, and on many nodes at once."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sqlalchemy.exc import ProgrammingError
 
-from jobroll_admin.access.executor_tokens import SHARED_TOKEN
+from jobroll_admin.access.executor_tokens import SHARED_TOKEN, WELL_KNOWN_TOKEN
 from jobroll_admin.access.secrets import ensure_secret, new_token
 from jobroll_admin.certificates import write_ca_bundle
 from jobroll_admin.context import Context
@@ -19,6 +20,8 @@ from jobroll_executor.credentials import Credentials
 
 # PostgreSQL's errors for a missing privilege and a missing schema.
 CANNOT_CREATE = {"42501", "3F000"}
+
+log = logging.getLogger(__name__)
 
 
 def prepare(ctx: Context, *, demo: bool = False) -> list[str]:
@@ -38,6 +41,13 @@ def prepare(ctx: Context, *, demo: bool = False) -> list[str]:
     with _writing_files():
         credentials.write(settings.data_dir)
         write_ca_bundle(settings.ca_bundle)
+    if ctx.tokens.accepts_well_known():
+        log.warning(
+            "Executors may use %s as their access token. Everyone knows it, so anyone who can "
+            "reach this port can receive runs and change jobs. Replace it: see Tokens in "
+            "docs/xxl-job.md.",
+            WELL_KNOWN_TOKEN,
+        )
     return _login_notes(password, demo)
 
 

@@ -185,9 +185,9 @@ def test_a_trigger_takes_a_param_and_only_the_apps_own_addresses(script):
     foreign = f"{ADDRESSES[0]},http://127.0.0.1:1/"
     assert "only executors" in script.refusal("/jobinfo/trigger", id=job_id, addressList=foreign)
     script.ok("/jobinfo/trigger", id=job_id)
-    script.ok("/jobinfo/trigger", id=job_id, executorParam="", addressList=ADDRESSES[1][:-1])
+    script.ok("/jobinfo/trigger", id=job_id, executorParam="once", addressList=ADDRESSES[1][:-1])
     runs = list_runs(script.ctx, SYSTEM).items
-    assert [(run.params, run.target) for run in runs] == [("", ADDRESSES[1]), ("usual", None)]
+    assert [(run.params, run.target) for run in runs] == [("once", ADDRESSES[1]), ("", None)]
 
 
 def test_runs_are_listed_and_killed(script):
@@ -287,11 +287,12 @@ def test_the_openapi_reaches_only_the_jobs_of_its_token(script):
     body = script.form(name="by OpenAPI", jobDesc=None, executorTimeout=5)
     job = {"id": int(call("addJob", body)["data"])}
     assert call("updateJob", body | job | {"executorParam": "new"})["code"] == 200
+    assert script.job(job["id"]).spec.params == "new"
     for name in ("startJob", "stopJob", "triggerJob", "removeJob"):
         assert "There is no job" in call(name, job, "its-own-token", "shipping")["msg"]
         assert "token" in call(name, job, app="shipping")["msg"]
         assert call(name, job)["code"] == 200
-    assert [run.params for run in list_runs(script.ctx, SYSTEM).items] == ["new"]
+    assert [run.params for run in list_runs(script.ctx, SYSTEM).items] == [""]
     shell = {"glueType": "GLUE_SHELL", "glueSource": "id"}
     assert "administrator" in call("addJob", body | shell)["msg"]
     assert "JSON object" in call("addJob", [])["msg"]

@@ -7,12 +7,14 @@ from click.testing import CliRunner
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.errors import Unauthenticated
+from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.services.accounts.sessions import principal_for_session, sign_in
 from jobroll_admin.services.accounts.users import delete_user, find_user
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.jobs.editor import delete_jobs, set_enabled
 from jobroll_admin.services.jobs.queries import list_jobs
 from jobroll_admin.services.jobs.scripts import get_script, list_versions
+from jobroll_admin.xxl.migration.differences import differences_of
 from jobroll_executor.cli import main
 from tests.support.admin import PASSWORD
 from tests.support.world import World
@@ -174,6 +176,31 @@ def test_a_dry_run_reports_each_difference_and_changes_nothing(move, old):
     assert (move.jobs, move.apps) == ({}, {})
     move.run()
     assert move.jobs[2].name == "job 1 #2"
+
+
+@pytest.mark.parametrize(
+    ("cron", "words"),
+    [
+        # Each was compared with the times that XXL-JOB 2.4.0, 2.4.2, 3.1.1 and 3.4.2 work out.
+        ("0 0 9\uff0c18 * * ?", "full-width"),
+        ("0 0\uff0f5 9 * * ?", "full-width"),
+        ("0 0 9 ? * monday-friday", "over three letters"),
+        ("0 0 9 ? * FRIDAYL", "over three letters"),
+        ("0 0 9 ? * FRIDAY#3", "over three letters"),
+        ("0 0 9 1 JUNE-AUG ?", "over three letters"),
+        ("0 0 9 31W * ?", "lacks the day"),
+        ("0 0 9 * * MON", "never fired"),
+        ("0 0 9 ? * MON-6", "never fired"),
+        ("0 0 9 ? * MON-FRIDAY", None),
+        ("0 0 9 ? APRIL MONDAY,FRIDAY", None),
+        ("0 0 9 ? * FRIL", None),
+        ("0 0 9 28W * ?", None),
+    ],
+)
+def test_a_cron_that_xxl_job_reads_another_way_is_reported(cron, words):
+    spec = parse_spec({"app": "a", "name": "n", "handler": "h", "cron": cron, "route": "first"})
+    notes = list(differences_of(spec, 0, may_skip_months=False))
+    assert [words in note for note in notes] == ([True] if words else [])
 
 
 def test_a_bad_row_is_reported_and_a_second_import_brings_only_what_is_new(move, old):

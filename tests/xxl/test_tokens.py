@@ -1,7 +1,14 @@
 """Moving a fleet off XXL-JOB's shipped token."""
 
+from contextlib import closing
+
+import pytest
+
 from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.app import create_app
+from jobroll_admin.intake import Intake
 from jobroll_admin.services.apps import save_app
+from tests.access.visitors import sign_in
 from tests.support.stub import OK
 from tests.support.waiting import wait_for
 from tests.xxl.helpers import Jobs
@@ -35,8 +42,17 @@ def test_a_token_is_rotated_with_old_and_new_executors_both_working(make_admin, 
     save_app(admin.ctx, SYSTEM, listed.app, addresses=[listed.address])
     jobs.running(Jobs(admin, listed.app).start())
 
+    assert admin.log.count("Everyone knows it") == 1
     admin.stop()
     del admin.settings["previous_access_token"]
     admin.start()
     assert "token is wrong" in register(OLD, stubs[OLD])["msg"]
     assert register(NEW, stubs[OLD])["code"] == 200
+    assert admin.log.count("Everyone knows it") == 1
+
+
+@pytest.mark.parametrize("token", [OLD, NEW])
+def test_the_console_warns_of_the_token_that_everyone_knows(make_ctx, token):
+    with closing(Intake(make_ctx(access_token=token))) as intake:
+        home = sign_in(create_app(intake).test_client()).get("/")
+    assert ("Everyone knows it" in home.text) == (token == OLD)

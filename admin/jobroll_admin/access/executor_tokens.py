@@ -19,6 +19,8 @@ from jobroll_admin.errors import Forbidden, Unauthenticated
 from jobroll_executor.wire import TOKEN_HEADER
 
 SHARED_TOKEN = "access_token"
+# XXL-JOB ships with this token, so everyone knows it.
+WELL_KNOWN_TOKEN = "default_token"
 # How long a token that was changed on another node may go on working here.
 CACHE_SECONDS = 1
 
@@ -66,6 +68,11 @@ class ExecutorTokens:
             return scope
         raise Unauthenticated("The access token is wrong. `jobroll token` prints the right one.")
 
+    def cached_scope(self, token: str) -> Scope | None:
+        """Never waits for the database. None means that `scope` must be asked."""
+        fresh = time.monotonic() < self._stale_at
+        return self._tokens.scopes.get(digest(token)) if fresh else None
+
     def for_executor(self, app: str, token_id: str | None) -> str:
         """What to send: during a rotation, the token that it sent us. Never waits to load."""
         tokens = self._tokens
@@ -79,6 +86,10 @@ class ExecutorTokens:
         self.forget()
         self.refresh()
         return self.for_executor(app, None)
+
+    def accepts_well_known(self) -> bool:
+        self.refresh()
+        return digest(WELL_KNOWN_TOKEN) in self._tokens.scopes
 
     def forget(self) -> None:
         self._stale_at = 0

@@ -35,6 +35,7 @@ def index() -> str:
     ended = sum(hours.values(), Counter())
     return render_template(
         "home.html",
+        well_known_token=who.is_admin and ctx.tokens.accepts_well_known(),
         has_jobs=bool(list_jobs(ctx, who, limit=1).items),
         failing=failing,
         starved=starved,

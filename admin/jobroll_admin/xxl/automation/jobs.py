@@ -115,10 +115,9 @@ def list_jobs() -> Reply:
 
 def trigger_job(who: Principal, given: Mapping[str, Any]) -> Reply:
     wanted = parse_fields(Trigger, given)
-    # Even an empty param replaces the job's, as it does there.
-    params = None if given.get("executorParam") is None else wanted.executor_param
     address = _one_address(who, wanted.id, split_list(wanted.address_list))
-    trigger(context(), who, wanted.id, params=params, address=address)
+    # As in XXL-JOB, a trigger never uses the job's own param, even if it gives none.
+    trigger(context(), who, wanted.id, params=wanted.executor_param, address=address)
     return reply()
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, delete, insert, select
 
+from jobroll_admin.access.executor_tokens import WELL_KNOWN_TOKEN
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among, upsert
@@ -17,8 +18,6 @@ from jobroll_admin.text import CONTROL, NAME_LIMIT, clean_name
 from jobroll_admin.xxl.jobinfo import split_list
 from jobroll_admin.xxl.migration.report import Report
 from jobroll_admin.xxl.migration.source import Row
-
-SHIPPED_TOKEN = "default_token"
 
 
 @dataclass
@@ -81,9 +80,9 @@ def _group(ctx: Context, row: Row, subject: str, report: Report) -> Group:
     if row["address_type"] and not group.addresses:
         report.note(subject, "It has no usable address, so executors that register get its work.")
     group.token = (row.get("access_token") or "").strip() or None
-    if group.token == SHIPPED_TOKEN:
+    if group.token == WELL_KNOWN_TOKEN:
         group.token = None
-        report.note(subject, f"Its token is {SHIPPED_TOKEN}, so it gets the shared one instead.")
+        report.note(subject, f"Its token is {WELL_KNOWN_TOKEN}, so it gets the shared one instead.")
     return group
 
 
