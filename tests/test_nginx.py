@@ -11,6 +11,7 @@ from urllib.parse import urljoin
 import pytest
 import requests
 
+from jobroll_admin.node.supervisor import IDLE_SECONDS
 from tests.support.admin import ACCESS_TOKEN, API_TOKEN, JOBROLL, PASSWORD
 from tests.support.databases import find_program
 from tests.support.waiting import free_port, wait_for
@@ -83,6 +84,22 @@ def sign_in(browser, url):
     return home
 
 
+def xxl_login_cookie(url, certificate):
+    with requests.Session() as script:
+        script.trust_env, script.verify = False, certificate
+        script.post(f"{url}/auth/doLogin", data={"userName": "admin", "password": PASSWORD})
+        assert script.post(f"{url}/jobinfo/pageList").json()["code"] == 200
+        [cookie] = script.cookies
+        script.post(f"{url}/auth/logout")
+        assert not script.cookies
+        return cookie
+
+
+def test_nginx_gives_up_an_idle_connection_well_before_the_node_closes_it():
+    upstream = re.search(r"upstream jobroll \{(.*?)\}", GUIDE.read_text(), re.DOTALL)[1]
+    assert int(re.search(r"keepalive_timeout (\d+)s", upstream)[1]) <= IDLE_SECONDS - 5
+
+
 @pytest.mark.parametrize("prefix", ["", "/jobroll"])
 def test_the_console_workers_and_the_cli_work_through_nginx(
     make_admin, server, certificate, tmp_path, prefix
@@ -113,6 +130,9 @@ def test_the_console_workers_and_the_cli_work_through_nginx(
             page = browser.get(urljoin(url, link))
             assert page.ok, link
             assert page.url.startswith(f"{url}/"), link
+
+        for base, secure in ((url, True), (nodes[1].url, False), (nodes[1].url + prefix, False)):
+            assert xxl_login_cookie(f"{base}/xxl-job-admin", certificate).secure == secure
 
         wait_for(lambda: nodes[0].get("/jobs")["items"], "the worker to declare its job")
         assert nodes[0].stop() == 0

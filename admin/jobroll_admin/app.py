@@ -1,21 +1,49 @@
 """The Flask application: every edge, mounted over one set of services."""
 
-from flask import Flask
+import re
+from io import BytesIO
+from typing import IO
+
+from flask import Flask, Request
 from flask.typing import ResponseReturnValue
+from werkzeug.utils import cached_property
 
 from jobroll_admin.api import metrics, v1, workers
+from jobroll_admin.bodies import read_body
 from jobroll_admin.console.mount import init_console
 from jobroll_admin.intake import Intake
 from jobroll_admin.proxy import behind_proxy
+from jobroll_admin.server import Server
 from jobroll_admin.services.runs.log_reader import LogReader
 from jobroll_admin.xxl.automation.mount import init_automation
 from jobroll_admin.xxl.gateway import PREFIXES, Gateway
 from jobroll_admin.xxl.live_logs import LiveLogs
 from jobroll_executor.wire import BODY_LIMIT
 
+# Under any prefix: the calls that keep executors and their runs alive, and the health check.
+URGENT_PATH = re.compile(r"/(healthz|api/(registry(Remove)?|callback|jobroll/(report|pull)))/?$")
+
+
+class LimitedRequest(Request):
+    # Before Python 3.12, the one in functools would make all requests wait for the slowest.
+    @cached_property
+    def stream(self) -> IO[bytes]:
+        return BytesIO(read_body(self.environ, self.max_content_length or BODY_LIMIT))
+
+
+def create_server(intake: Intake) -> Server:
+    app = create_app(intake)
+    return Server(
+        app,
+        on_loop=app.extensions["jobroll.gateway"].take_heartbeat,
+        urgent=URGENT_PATH,
+        spool_dir=intake.ctx.settings.data_dir,
+    )
+
 
 def create_app(intake: Intake) -> Flask:
     app = Flask(__name__, static_folder=None)
+    app.request_class = LimitedRequest
     app.extensions["jobroll"] = intake
     app.extensions["jobroll.logs"] = LogReader(intake.ctx, LiveLogs(intake.ctx).read)
     app.config["MAX_CONTENT_LENGTH"] = BODY_LIMIT
@@ -32,6 +60,6 @@ def create_app(intake: Intake) -> Flask:
     app.register_blueprint(metrics.blueprint)
     init_automation(app)
     init_console(app)
-    app.wsgi_app = Gateway(intake, app.wsgi_app)  # type: ignore[method-assign]
-    app.wsgi_app = behind_proxy(app.wsgi_app, intake.ctx.settings)  # type: ignore[method-assign, assignment]
+    gateway = app.extensions["jobroll.gateway"] = Gateway(intake, app.wsgi_app)
+    app.wsgi_app = behind_proxy(gateway, intake.ctx.settings)  # type: ignore[method-assign, assignment]
     return app

@@ -13,12 +13,16 @@ from jobroll_admin.text import LARGEST_INTEGER, suggestion
 Id = Annotated[int, Field(ge=1, le=LARGEST_INTEGER)]
 
 SHOWN = 3
+# Pydantic lists all mistakes or none, at over a kilobyte each.
+MOST_LISTED = 5000
 # The value of a field whose name has one of these is never repeated.
 SECRET_WORDS = ("password", "token", "secret", "url")
 
 
 def explain(error: ValidationError, known: Collection[str] = ()) -> str:
     """`known` are the field names that a mistyped one is compared with."""
+    if (count := error.error_count()) > MOST_LISTED:
+        return f"The input has {count:,} mistakes, too many to list. Send a part of it to see them."
     # A mistyped name also makes the right one missing, so it is told first.
     problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     return " ".join(_sentence(problem, known) for problem in problems[:SHOWN])

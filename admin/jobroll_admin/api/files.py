@@ -7,9 +7,13 @@ from msgspec import Struct
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body, Text
 from jobroll_admin.api.routing import Routes, check
+from jobroll_admin.errors import TooLarge
 from jobroll_admin.services.jobs import files
 from jobroll_admin.web import context
 from jobroll_executor.replies import Applied
+
+# They are all in memory, and in one transaction, at once.
+APPLY_LIMIT = 20_000
 
 routes = Routes("Jobs as files")
 
@@ -38,4 +42,6 @@ def export_jobs(who: Principal, *, app: Text | None = None) -> Exported:
 def apply_jobs(who: Principal, body: Any, *, dry_run: bool = False) -> Applied:
     """Make the listed jobs be as given, by app and name: all of them or none."""
     entries = body if isinstance(body, list) else check(UncheckedJobFile, body).jobs
+    if len(entries) > APPLY_LIMIT:
+        raise TooLarge(f"The file is over the limit of {APPLY_LIMIT:,} jobs. Apply it in parts.")
     return files.apply_jobs(context(), who, entries, dry_run=dry_run)

@@ -20,7 +20,7 @@ from pydantic import BaseModel, ValidationError, create_model
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body
-from jobroll_admin.errors import Invalid, NotFound, Unauthenticated
+from jobroll_admin.errors import Invalid, NotFound, TooLarge, Unauthenticated
 from jobroll_admin.services.accounts.tokens import principal_for_token
 from jobroll_admin.validation import explain
 from jobroll_admin.web import context
@@ -28,6 +28,8 @@ from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=BaseModel)
+
+KEY_LIMIT = 10_000
 
 _encode = msgspec.json.Encoder(enc_hook=lambda model: msgspec.Raw(model.model_dump_json())).encode
 
@@ -173,6 +175,8 @@ def _read_json() -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(pairs) > KEY_LIMIT:
+        raise TooLarge(f"An object in the body is over the limit of {KEY_LIMIT:,} keys.")
     fields: dict[str, Any] = {}
     for name, value in pairs:
         if name in fields:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from flask import Blueprint, Response, request
-from werkzeug.exceptions import HTTPException, MethodNotAllowed, RequestEntityTooLarge
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from jobroll_admin.api import (
     apps,
@@ -69,11 +69,6 @@ def refuse_unknown_call() -> Response | None:
 @blueprint.errorhandler(Unavailable)
 def refuse(error: Refusal | Unavailable) -> Response:
     return _error(error.status, str(error))
-
-
-@blueprint.errorhandler(RequestEntityTooLarge)
-def refuse_large_body(_: RequestEntityTooLarge) -> Response:
-    return _error(413, f"The body must be at most {request.max_content_length:,} bytes.")
 
 
 @blueprint.errorhandler(HTTPException)

@@ -22,6 +22,7 @@ from flask_wtf.csrf import CSRFError, CSRFProtect
 from werkzeug import Response
 
 from jobroll_admin.access.principal import Principal
+from jobroll_admin.bodies import SMALL_BODY
 from jobroll_admin.console.protections import ClusterSessions, add_headers, load_session_key
 from jobroll_admin.errors import Forbidden, TooMany, Unauthenticated
 from jobroll_admin.services.accounts import sessions
@@ -32,7 +33,6 @@ View = TypeVar("View", bound=Callable[..., ResponseReturnValue])
 
 # A browser reads `//host` and `/\host` as another site, and drops tabs and line ends first.
 LOCAL_PATH = re.compile(r"/(?!/)[^\\\x00-\x20\x7f]{0,2000}")
-PUBLIC_BODY_LIMIT = 64 * 1024
 
 blueprint = Blueprint("signin", __name__)
 _public_views: set[Callable[..., object]] = set()
@@ -173,7 +173,7 @@ def _guard() -> Response | None:
     load_session_key(app)
     reading = request.method in ("GET", "HEAD", "OPTIONS")
     if app.view_functions[request.endpoint or ""] in _public_views:
-        request.max_content_length = PUBLIC_BODY_LIMIT
+        request.max_content_length = SMALL_BODY
     elif not current_user.is_authenticated:
         here = request.script_root + request.full_path.removesuffix("?")
         wanted = here if reading and request.full_path != "/?" else None

@@ -1,8 +1,10 @@
 """Many callers, one transaction: the cost of a commit is shared by all who were waiting."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
@@ -15,15 +17,20 @@ WAIT_SECONDS = 15
 
 
 class _Call(Generic[T]):
-    __slots__ = ("abandoned", "done", "error", "item")
+    __slots__ = ("abandoned", "error", "item", "on_done")
 
-    def __init__(self, item: T) -> None:
+    def __init__(self, item: T, on_done: Callable[[], object]) -> None:
         self.item = item
+        self.on_done = on_done
         self.error: Exception | None = None
         self.abandoned = False
-        # A bare lock is several times cheaper than an Event or a Future.
-        self.done = threading.Lock()
-        self.done.acquire()
+
+    def conclude(self, in_time: bool) -> None:
+        if not in_time:
+            self.abandoned = True
+            raise Unavailable(f"The database is unavailable: no answer in {WAIT_SECONDS} s.")
+        if self.error:
+            raise self.error
 
 
 class GroupCommit(Generic[T]):
@@ -35,7 +42,7 @@ class GroupCommit(Generic[T]):
     def __init__(
         self, name: str, store: Callable[[Sequence[T]], None], threads: int = 1, rest: float = 0
     ) -> None:
-        """After a commit that several calls shared, it `rest`s while a larger batch gathers."""
+        """After a shared commit a thread pauses for `rest` seconds, so that more calls gather."""
         self._store = store
         self._rest = rest
         self._queues: list[SimpleQueue[_Call[T] | None]] = [SimpleQueue() for _ in range(threads)]
@@ -44,17 +51,34 @@ class GroupCommit(Generic[T]):
 
     def submit(self, item: T, key: Hashable = None) -> None:
         """Return once `item` is committed."""
-        call = _Call(item)
-        self._queues[hash(key) % len(self._queues)].put(call)
-        if not call.done.acquire(timeout=WAIT_SECONDS):
-            call.abandoned = True
-            raise Unavailable(f"The database is unavailable: no answer in {WAIT_SECONDS} s.")
-        if call.error:
-            raise call.error
+        # A bare lock is several times cheaper than an Event or a Future.
+        done = threading.Lock()
+        done.acquire()
+        call = self._enqueue(item, key, done.release)
+        call.conclude(done.acquire(timeout=WAIT_SECONDS))
+
+    async def submit_async(self, item: T, key: Hashable = None) -> None:
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[bool] = loop.create_future()
+
+        def finish(in_time: bool) -> None:
+            if not done.done():
+                done.set_result(in_time)
+
+        call = self._enqueue(item, key, partial(loop.call_soon_threadsafe, finish, True))
+        timer = loop.call_later(WAIT_SECONDS, finish, False)
+        in_time = await done
+        timer.cancel()
+        call.conclude(in_time)
 
     def close(self) -> None:
         for queue in self._queues:
             queue.put(None)
+
+    def _enqueue(self, item: T, key: Hashable, on_done: Callable[[], object]) -> _Call[T]:
+        call = _Call(item, on_done)
+        self._queues[hash(key) % len(self._queues)].put(call)
+        return call
 
     def _work(self, queue: SimpleQueue[_Call[T] | None]) -> None:
         while call := queue.get():
@@ -83,4 +107,4 @@ class GroupCommit(Generic[T]):
             for call in calls:
                 call.error = error
         for call in calls:
-            call.done.release()
+            call.on_done()

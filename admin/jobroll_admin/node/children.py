@@ -12,7 +12,7 @@ import sys
 import threading
 from functools import partial
 from multiprocessing.connection import Connection
-from wsgiref.types import WSGIApplication
+from typing import Any
 
 from jobroll_admin.errors import Unavailable
 from jobroll_admin.node.links import Links, terminate_self, wait_until_serving
@@ -62,10 +62,10 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     engine.stop()
 
 
-def load_web(links: Links, prepared: Connection) -> WSGIApplication:
+def load_web(links: Links, prepared: Connection) -> Any:
     links.attach(terminate_self)
     threading.excepthook = _exit_with_thread
-    from jobroll_admin.app import create_app
+    from jobroll_admin.app import create_server
     from jobroll_admin.context import Context
     from jobroll_admin.delivery.xxl_client import XxlCourier
     from jobroll_admin.engine.express import start_at_once
@@ -81,12 +81,12 @@ def load_web(links: Links, prepared: Connection) -> WSGIApplication:
     intake.health.own_problem = partial(first_problem, office.loops)
     # After the server's last request. Every public hook comes once thread pools take no more work.
     threading._register_atexit(office.close)  # type: ignore[attr-defined]
-    app = create_app(intake)
+    server = create_server(intake)
     links.listen(intake.wake)
     # The server waits for every request in hand, long polls included.
     links.when_stopping(intake.end_polls)
     _settle()
-    return app
+    return server
 
 
 def _exit_with_thread(death: threading.ExceptHookArgs) -> None:

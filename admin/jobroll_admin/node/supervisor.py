@@ -3,6 +3,7 @@
 import errno
 import logging
 import multiprocessing
+import os
 import resource
 import socket
 import threading
@@ -13,10 +14,11 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from granian.constants import HTTPModes, Interfaces
+from granian.http import HTTP1Settings
 from granian.log import LogLevels
 from granian.server.mp import MPServer
 
-from jobroll_admin.config import WEB_THREADS, Settings
+from jobroll_admin.config import Settings
 from jobroll_admin.errors import Invalid
 from jobroll_admin.logs import configure_logging
 from jobroll_admin.node.children import load_web, run_engine
@@ -30,10 +32,20 @@ from jobroll_executor.errors import JobrollError
 
 # Past this many waiting requests the server answers 503, which loses some executors' results.
 BACKPRESSURE = 20_000
+# A connection is closed if the next request's headers take longer. A proxy must give up its idle
+# connections sooner, or it may send a request into one that is closing.
+IDLE_SECONDS = 30
+HEADER_BYTES = 64 * 1024
 # The processes of a node whose supervisor was just killed need a moment to let go of the port.
 PORT_WAIT_SECONDS = 1.5
 RESTART_SECONDS = 0.5
 OPEN_FILES = 65_536
+# By default glibc keeps, for each of many threads, as much memory as that thread ever needed.
+MALLOC_SETTINGS = {
+    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_MMAP_THRESHOLD_": str(128 * 1024),
+    "MALLOC_TRIM_THRESHOLD_": str(4 * 1024 * 1024),
+}
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -48,10 +60,10 @@ class Supervisor(MPServer):
             "jobroll",
             address=_free_address(settings),
             port=settings.bind[1],
-            interface=Interfaces.WSGI,
+            interface=Interfaces.RSGI,
             http=HTTPModes.http1,
             websockets=False,
-            blocking_threads=WEB_THREADS,
+            http1_settings=HTTP1Settings(IDLE_SECONDS * 1000, max_buffer_size=HEADER_BYTES),
             backlog=BACKPRESSURE,
             backpressure=BACKPRESSURE,
             backpressure_timeout=10_000,
@@ -72,6 +84,7 @@ class Supervisor(MPServer):
     def run(self, on_ready: Callable[[list[str]], None]) -> None:
         """Serve until SIGTERM or SIGINT. `on_ready` gets notes for the person starting it."""
         _allow_many_files()
+        os.environ.update(MALLOC_SETTINGS | os.environ)
         wake_main_thread_on_signals()
         prepared, announce = SPAWN.Pipe(duplex=False)
         self._engine_monitor = threading.Thread(

@@ -1,30 +1,66 @@
 """Reading a callback in any of its spellings."""
 
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
+
+from jobroll_admin.bodies import MIB
 from jobroll_admin.delivery.xxl_replies import SUCCESS, TIMEOUT, parse_json
 from jobroll_admin.errors import Invalid
-from jobroll_executor.wire import Result
+from jobroll_executor.wire import BODY_LIMIT, Result
 
 # The Go executor reports a success whenever its handler returns, even if it was cancelled.
 GO_USER_AGENT = "Go-http-client/"
+# A long callback is stored in several transactions, each of about this much.
+BATCH_RESULTS, BATCH_CHARACTERS = 1000, 2 * MIB
 
 
-def parse_callback(body: bytes) -> tuple[list[Result], str | None]:
-    """The results that could be read, and what is wrong with the first that could not."""
+class _Wrapped(msgspec.Struct, rename="camel"):
+    callback_list: list[msgspec.Raw]
+
+
+def read_callback(body: bytes) -> Iterator[list[Result]]:
+    """Yields the results that can be read, in batches, and then raises if any could not be."""
+    batch: list[Result] = []
+    characters, first_bad = 0, None
+    for number, item in enumerate(_items(body), 1):
+        if not (result := _result(item)):
+            first_bad = first_bad or number
+            continue
+        batch.append(result)
+        characters += len(result.message)
+        if len(batch) >= BATCH_RESULTS or characters >= BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+    if first_bad:
+        raise Invalid(
+            f"Result {first_bad} needs a logId and a handleCode, both integers, and must be at "
+            f"most {BODY_LIMIT // MIB} MiB. Any others were stored."
+        )
+
+
+def _items(body: bytes) -> Iterable[Any]:
+    if len(body) > BODY_LIMIT:
+        return _one_at_a_time(body)
     document = parse_json(body)
     items = document.get("callbackList") if isinstance(document, dict) else document
     if not isinstance(items, list):
         raise Invalid("The body must be a list of results, or an object with a callbackList.")
-    results = [_result(item) for item in items]
-    problem = None
-    if None in results:
-        problem = (
-            f"Result {results.index(None) + 1} needs a logId and a handleCode, both integers. "
-            "Any others were stored."
-        )
-    return [result for result in results if result], problem
+    return items
+
+
+def _one_at_a_time(body: bytes) -> Iterator[Any]:
+    """Parsed whole, a body can take nine times its size."""
+    try:
+        document = msgspec.json.decode(body, type=list[msgspec.Raw] | _Wrapped)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Invalid(f"The body is not a valid list of results: {error}.") from None
+    for item in document.callback_list if isinstance(document, _Wrapped) else document:
+        yield parse_json(bytes(item)) if len(item) <= BODY_LIMIT else None
 
 
 def _result(item: Any) -> Result | None:

@@ -7,27 +7,30 @@ HTTP 200, with any refusal in its code.
 import logging
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from urllib.parse import urlsplit
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import msgspec
 
 from jobroll_admin.access.executor_tokens import Scope
-from jobroll_admin.errors import Invalid, TooLarge
+from jobroll_admin.bodies import MIB, read_body
+from jobroll_admin.errors import Invalid
 from jobroll_admin.intake import Intake
 from jobroll_admin.registry.heartbeats import Beat, read_registration
 from jobroll_admin.runs.results import Submission
-from jobroll_admin.xxl.callbacks import GO_USER_AGENT, parse_callback
+from jobroll_admin.server import HttpReply
+from jobroll_admin.xxl.callbacks import GO_USER_AGENT, read_callback
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER, Registration, Reply, Report
 
 PREFIXES = ("", "/xxl-job-admin")
-MIB = 1024 * 1024
 REGISTRATION_LIMIT = 2 * MIB
 # Java's batches have no bound, and it resends a refused one for ever.
 CALLBACK_LIMIT = 64 * MIB
 # Other people's executors send the same few bytes every time, so those are checked only once.
 CACHED_BODY = 400
 
+TOKEN_KEY = "HTTP_XXL_JOB_ACCESS_TOKEN"
 OK = msgspec.json.encode(Reply(200))
 HEADERS = [("Content-Type", "application/json"), (PROTOCOL_HEADER, PROTOCOL)]
 
@@ -45,6 +48,8 @@ class Gateway:
             "callback": self._call_back,
         }
         self._routes = {f"{p}/api/{name}": call for p in PREFIXES for name, call in calls.items()}
+        public_prefix = urlsplit(intake.ctx.settings.public_url or "").path
+        self._heartbeat_paths = {f"{p}/api/registry" for p in (*PREFIXES, public_prefix)}
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
@@ -55,22 +60,38 @@ class Gateway:
         try:
             if environ["REQUEST_METHOD"] != "POST":
                 raise Invalid("Use POST.")
-            call(environ, self._intake.ctx.tokens.scope(environ.get("HTTP_XXL_JOB_ACCESS_TOKEN")))
+            call(environ, self._intake.ctx.tokens.scope(environ.get(TOKEN_KEY)))
             reply = OK
-        except JobrollError as error:
-            reply = msgspec.json.encode(Reply(500, str(error)))
-        except Exception:
-            log.exception("%s failed.", path)
-            reply = msgspec.json.encode(Reply(500, "The admin failed. Its log has the cause."))
+        except Exception as error:
+            reply = _failure(path, error)
         start_response("200 OK", HEADERS.copy())
         return [reply]
 
+    async def take_heartbeat(self, environ: WSGIEnvironment, body: bytes) -> HttpReply | None:
+        """Serve an ordinary heartbeat on the event loop. None leaves the request to a thread."""
+        path = environ["PATH_INFO"]
+        if path not in self._heartbeat_paths or environ["REQUEST_METHOD"] != "POST":
+            return None
+        if not (scope := self._intake.ctx.tokens.cached_scope(environ.get(TOKEN_KEY, ""))):
+            return None
+        try:
+            beat = self._check_beat(environ, body, scope, removal=False)
+            await self._intake.beats.submit_async(beat, beat.key)
+        except Exception as error:
+            return HttpReply(200, HEADERS, _failure(path, error))
+        return HttpReply(200, HEADERS, OK)
+
     def _register(self, environ: WSGIEnvironment, scope: Scope, removal: bool = False) -> None:
-        body = _body(environ, REGISTRATION_LIMIT)
+        beat = self._check_beat(environ, read_body(environ, REGISTRATION_LIMIT), scope, removal)
+        self._intake.beats.submit(beat, beat.key)
+
+    def _check_beat(
+        self, environ: WSGIEnvironment, body: bytes, scope: Scope, removal: bool
+    ) -> Beat:
         read = self._known_beat if len(body) <= CACHED_BODY else self._read_beat
         beat = read(body, removal, scope.token_id, "HTTP_XXL_JOB_APPNAME" in environ)
         scope.require(beat.key[0])
-        self._intake.beats.submit(beat, beat.key)
+        return beat
 
     def _read_beat(self, body: bytes, removal: bool, token_id: str, names_app: bool) -> Beat:
         try:
@@ -83,17 +104,13 @@ class Gateway:
         )
 
     def _call_back(self, environ: WSGIEnvironment, scope: Scope) -> None:
-        results, problem = parse_callback(_body(environ, CALLBACK_LIMIT))
-        if results:
-            from_go = environ.get("HTTP_USER_AGENT", "").startswith(GO_USER_AGENT)
+        from_go = environ.get("HTTP_USER_AGENT", "").startswith(GO_USER_AGENT)
+        for results in read_callback(read_body(environ, CALLBACK_LIMIT)):
             self._intake.reports.submit(Submission(scope, Report(results), uncritical=from_go))
-        if problem:
-            raise Invalid(problem)
 
 
-def _body(environ: WSGIEnvironment, limit: int) -> bytes:
-    fits = int(environ.get("CONTENT_LENGTH") or 0) <= limit
-    body: bytes = environ["wsgi.input"].read(limit + 1) if fits else b""
-    if not fits or len(body) > limit:
-        raise TooLarge(f"The body is over the limit of {limit // MIB} MiB.")
-    return body
+def _failure(path: str, error: Exception) -> bytes:
+    if isinstance(error, JobrollError):
+        return msgspec.json.encode(Reply(500, str(error)))
+    log.error("%s failed.", path, exc_info=error)
+    return msgspec.json.encode(Reply(500, "The admin failed. Its log has the cause."))

@@ -1,22 +1,24 @@
 """Logging in. Each generation has its own path and cookie."""
 
+from typing import Any
+
 from flask import Response, jsonify, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
+from jobroll_admin.bodies import SMALL_BODY
 from jobroll_admin.delivery.xxl_replies import FAILURE
 from jobroll_admin.errors import Refusal, Unauthenticated, Unavailable
+from jobroll_admin.proxy import BYPASSED_PROXY
 from jobroll_admin.services.accounts.sessions import SESSION_MS, sign_in, sign_out
 from jobroll_admin.web import context
 from jobroll_admin.xxl.automation.calls import COOKIE, OLD_COOKIE, Reply, blueprint, call, reply
-
-FORM_LIMIT = 64 * 1024
 
 
 @blueprint.post("/login", defaults={"cookie": OLD_COOKIE})
 @blueprint.post("/auth/doLogin", defaults={"cookie": COOKIE})
 def login(cookie: str) -> Response:
-    request.max_content_length = FORM_LIMIT
+    request.max_content_length = SMALL_BODY
     name, password = (request.values.get(field, "") for field in ("userName", "password"))
     session = sign_in(context(), name, password, request.remote_addr, "xxl")
     response = jsonify(reply())
@@ -25,12 +27,18 @@ def login(cookie: str) -> Response:
         session,
         # Some clients keep a cookie that has no expiry for ever, and never log in again.
         max_age=SESSION_MS // 1000,
-        path=request.script_root or "/",
-        secure=request.is_secure,
         httponly=True,
         samesite="Strict",
+        **_cookie_scope(),
     )
     return response
+
+
+def _cookie_scope() -> dict[str, Any]:
+    """A script that calls a node directly would never send back a cookie made for `public_url`."""
+    if request.environ.get(BYPASSED_PROXY):
+        return {"path": "/", "secure": False}
+    return {"path": request.script_root or "/", "secure": request.is_secure}
 
 
 @call("/logout", "/auth/logout")
@@ -38,7 +46,7 @@ def logout() -> Response:
     response = jsonify(reply())
     for cookie in request.cookies.keys() & {COOKIE, OLD_COOKIE}:
         sign_out(context(), request.cookies[cookie], "xxl")
-        response.delete_cookie(cookie, path=request.script_root or "/")
+        response.delete_cookie(cookie, **_cookie_scope())
     return response
 
 
