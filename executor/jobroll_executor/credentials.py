@@ -2,7 +2,6 @@
 
 import ipaddress
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +36,8 @@ class Credentials(msgspec.Struct, omit_defaults=True):
             raise JobrollError(f"Cannot read {path}: {error}") from None
 
     def write(self, data_dir: Path) -> None:
+        import tempfile  # Slow to import, and only the admin writes this file.
+
         # A temporary file is owner-only from its first byte, and a reader never sees half of it.
         with tempfile.NamedTemporaryFile(dir=data_dir, delete=False) as file:
             file.write(msgspec.json.format(msgspec.json.encode(self)))

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from jobroll_executor.wire import Assignment, Progress
-from jobroll_executor.zones import load_zone
 
 _LARGEST_COUNT = 2**63 - 1
 
@@ -45,6 +44,8 @@ class Run:
     @cached_property
     def scheduled_at(self) -> datetime:
         """When the run was due, in the job's time zone. Retries and reruns keep it."""
+        from jobroll_executor.zones import load_zone  # Slow to import, and few handlers need it.
+
         moment = datetime.fromtimestamp(self.assignment.scheduled_at / 1000, UTC)
         zone = self.assignment.timezone
         return moment.astimezone(load_zone(zone) if zone else None)
