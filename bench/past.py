@@ -8,10 +8,19 @@ from itertools import product
 from sqlalchemy import Connection, String, Table, case, cast, insert, literal, null, select, update
 
 from jobroll_admin.db.connect import open_engine, parse_url
+from jobroll_admin.db.sequences import start_ids_at
 from jobroll_admin.db.tables.cluster import audit
 from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
 from jobroll_admin.db.tables.registry import apps, departures, job_registry, registry_events
-from jobroll_admin.db.tables.runs import run_counts, run_logs, run_progress, runs, trigger_keys
+from jobroll_admin.db.tables.runs import (
+    failures,
+    fires,
+    run_counts,
+    run_logs,
+    run_progress,
+    runs,
+    trigger_keys,
+)
 from jobroll_admin.times import HOUR
 
 HOURS = 20 * 24
@@ -19,6 +28,7 @@ ROUNDS = 100
 """Runs for each job, on average."""
 BUSIEST = 1
 """The job that has a seventh of all runs, as one that fires every second would."""
+FIRE_COLUMNS = ["id", "job_id", "kind", "scheduled_at", "timezone", "params"]
 
 
 def write_past(database_url: str, job_count: int) -> None:
@@ -37,12 +47,13 @@ def write_past(database_url: str, job_count: int) -> None:
         # In the migration's order, which is how SQLite chooses between equals.
         for index in sorted(runs.indexes, key=lambda index: str(index.name)):
             index.create(conn)
+        start_ids_at(conn, fires, now + 1)
         _write_counts(conn, now)
         _mark_failing(conn)
         conn.commit()
     engine.dispose()
     with connect(database_url) as conn:
-        _settle(conn, [runs, jobs, run_counts])
+        _settle(conn, [runs, fires, jobs, run_counts])
 
 
 def write_side_tables(conn: Connection) -> None:
@@ -56,7 +67,7 @@ def write_side_tables(conn: Connection) -> None:
         run_progress: select(id, literal(1), literal(1)),
         trigger_keys: select(id, text, literal("[]"), at),
         job_parents: select(id - 1, id).where(some),
-        job_waits: select(id, text, at, at, literal("[]")).where(some),
+        job_waits: select(id, at, literal(0), at, literal("[]")).where(some),
         departures: select(jobs.c.app, text, literal(""), literal("left"), at, null()).where(some),
     }
     for table, query in rows.items():
@@ -83,13 +94,15 @@ def _write_round(conn: Connection, start: int, step: int, number: int) -> None:
         "job_id": case((lent, BUSIEST), else_=jobs.c.id),
         "app": case((lent, busiest_app), else_=jobs.c.app),
         "state": case(((jobs.c.id + number) % 53 == 0, "failed"), else_="succeeded"),
-        "fire_key": cast(at, String),
+        "fire_id": at,
         **dict.fromkeys(["scheduled_at", "created_at", "due_at", "started_at", "claim"], at),
         "finished_at": at + jobs.c.id % 900,
     }
     fixed = {
         "triggered_by": "schedule",
-        "params": "",
+        "origin": "schedule",
+        "free_attempts": 0,
+        "pinned": False,
         "message": "Done.",
         "unconfirmed": False,
         "shard": 0,
@@ -101,6 +114,8 @@ def _write_round(conn: Connection, start: int, step: int, number: int) -> None:
     }
     rows = select(*varying.values(), *map(literal, fixed.values())).order_by(jobs.c.id)
     conn.execute(insert(runs).from_select([*varying, *fixed], rows))
+    of_fires = select(at, varying["job_id"], literal("due"), at, literal("UTC"), literal(""))
+    conn.execute(insert(fires).from_select(FIRE_COLUMNS, of_fires.order_by(jobs.c.id)))
 
 
 def _write_counts(conn: Connection, now: int) -> None:
@@ -114,6 +129,11 @@ def _mark_failing(conn: Connection) -> None:
     failed = select(runs.c.id).where(runs.c.job_id == jobs.c.id, runs.c.state == "failed")
     newest = failed.order_by(runs.c.id.desc()).limit(1).scalar_subquery()
     conn.execute(update(jobs).where(jobs.c.id % 100 == 2).values(failing_run=newest))
+    run = runs.c
+    rows = select(run.fire_id, run.shard, run.job_id, run.id, run.state, literal("due"), run.due_at)
+    conn.execute(
+        insert(failures).from_select(list(failures.c), rows.where(run.id == jobs.c.failing_run))
+    )
 
 
 def _settle(conn: Connection, tables: Iterable[Table]) -> None:

@@ -95,6 +95,15 @@ def database_url(database, _migrated, tmp_path):
 
 
 @pytest.fixture
+def empty_url(database, server, tmp_path):
+    return (
+        f"sqlite:///{tmp_path}/new.db"
+        if database == "sqlite"
+        else server(database).create_database()
+    )
+
+
+@pytest.fixture
 def make_ctx(tmp_path):
     """Services in this process, on SQLite unless `database_url` is among the settings."""
     made = []

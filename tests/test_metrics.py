@@ -10,9 +10,7 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.db.tables.runs import run_counts
 from jobroll_admin.intake import Intake
-from jobroll_admin.runs import state_machine as transitions
-from jobroll_admin.runs.totals import LATENESS, Totals
-from jobroll_admin.runs.unit_of_work import in_ledger
+from jobroll_admin.runs.totals import Totals
 from jobroll_admin.services.accounts.tokens import create_token
 from jobroll_admin.services.alerts.collector import collect
 from tests.support.admin import ACCESS_TOKEN, API_TOKEN
@@ -21,7 +19,6 @@ from tests.support.world import World
 
 @pytest.fixture
 def world(ctx):
-    LATENESS.take()
     made = World(ctx)
     made.join()
     return made
@@ -35,10 +32,12 @@ def client(ctx):
 
 
 @pytest.fixture
-def scrape(ctx, client):
+def scrape(ctx, world, client):
     def scrape(token=API_TOKEN):
         # A new one each time, as after a restart or on another node.
-        Totals(ctx).run_once()
+        totals = Totals(ctx.db)
+        totals.unstored = world.sender.lateness
+        totals.run_once()
         text = client.get("/metrics", headers={"Authorization": f"Bearer {token}"}).text
         return {
             (sample.name.removeprefix("jobroll_"), *sample.labels.values()): sample.value
@@ -96,15 +95,11 @@ def test_outcomes_are_counted_once_and_never_go_down(world, scrape):
     job = world.job()
     run = world.start(job)
 
-    def lose(ledger):
-        ledger.lock([job])
-        transitions.end(ledger, ledger.get([run])[run], "lost", "Gone.")
-
     def outcomes():
         found = scrape()
         return [found["runs_total", "billing", state] for state in ("lost", "succeeded")]
 
-    in_ledger(world.ctx, lose)
+    world.lose(run)
     assert outcomes() == outcomes() == [1, 0]
     world.finish(run)
     assert outcomes() == [1, 1]

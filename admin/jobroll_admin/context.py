@@ -1,34 +1,30 @@
-"""What every service in a process shares."""
+"""What the services in one process share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from jobroll_admin.access.executor_tokens import ExecutorTokens
 from jobroll_admin.config import Settings
 from jobroll_admin.db.database import Database
-from jobroll_admin.model.rules import RulesCache
+from jobroll_admin.delivery.sender import Sender
+from jobroll_admin.dispatch.fair_queue import FairQueue
 from jobroll_admin.registry.mirror import Mirror
-
-if TYPE_CHECKING:
-    from jobroll_admin.model.records import Run
-    from jobroll_admin.runs.unit_of_work import Ledger
+from jobroll_admin.runs.store import RunStore
 
 
-@dataclass
 class Context:
-    settings: Settings
-    wake: Callable[[], None] = lambda: None
-    """Tells this node's dispatcher of work that it would otherwise find by polling."""
-    express: Callable[["Ledger", "Run"], None] = lambda ledger, run: None
-    """In a process that can send, starts a triggered run without waiting for the dispatcher."""
-    db: Database = field(init=False)
-    mirror: Mirror = field(init=False)
-    rules: RulesCache = field(init=False)
-    tokens: ExecutorTokens = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.db = Database(self.settings.database)
+    def __init__(
+        self, settings: Settings, wake_dispatcher: Callable[[], None] = lambda: None
+    ) -> None:
+        """`wake_dispatcher` tells this node's dispatcher of work that it would find by polling."""
+        self.settings = settings
+        self.db = Database(settings.database)
         self.mirror = Mirror(self.db)
-        self.rules = RulesCache()
-        self.tokens = ExecutorTokens(self.db, self.settings)
+        self.tokens = ExecutorTokens(self.db, settings)
+        self.runs = RunStore(self.db, wake_dispatcher)
+        self.fair_queue: FairQueue | None = None
+        """None in a process that only stores work, such as a command's."""
+
+    def start_sending(self, wake_pulls: Callable[[], None]) -> FairQueue:
+        sender = Sender(self.runs, self.mirror, self.tokens, self.settings, wake_pulls)
+        self.fair_queue = FairQueue(self.mirror, sender)
+        return self.fair_queue

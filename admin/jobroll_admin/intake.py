@@ -1,4 +1,4 @@
-"""The web process's long-lived parts: the pools that store what executors send, and long polls."""
+"""The web process's long-lived parts: threads that store what executors send, and long polls."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from jobroll_admin.config import POLL_PLACES
 from jobroll_admin.context import Context
 from jobroll_admin.db.group_commit import GroupCommit
-from jobroll_admin.delivery.pull import PullDesk
+from jobroll_admin.delivery.pull import PullService
 from jobroll_admin.registry.feed import Feed
 from jobroll_admin.registry.heartbeats import Beat, store_beats
 from jobroll_admin.runs.results import store_reports
@@ -21,13 +21,13 @@ RESULTS_REST_SECONDS = 0.005
 class Intake:
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
-        self.feed = Feed(ctx, places=POLL_PLACES)
-        self.pulls = PullDesk(ctx, places=POLL_PLACES)
+        self.feed = Feed(ctx.db, ctx.mirror, places=POLL_PLACES)
+        self.pulls = PullService(ctx.runs, places=POLL_PLACES)
         self.beats = GroupCommit(
             "registry", self._store_beats, REGISTRY_THREADS, rest=REGISTRY_REST_SECONDS
         )
         self.reports = GroupCommit(
-            "results", partial(store_reports, ctx), rest=RESULTS_REST_SECONDS
+            "results", partial(store_reports, ctx.runs), rest=RESULTS_REST_SECONDS
         )
         self.health = Health(ctx)
 
@@ -45,5 +45,6 @@ class Intake:
         self.reports.close()
 
     def _store_beats(self, beats: Sequence[Beat]) -> None:
-        if store_beats(self.ctx, beats):
+        if store_beats(self.ctx.db, beats):
+            self.ctx.runs.wake_dispatcher()
             self.feed.watch.wake()

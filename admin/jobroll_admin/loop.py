@@ -1,4 +1,4 @@
-"""A background thread that repeats one pass, outlives any error, and can say how it is doing."""
+"""Background work that repeats one pass, outlives any error, and can say how it is doing."""
 
 import logging
 import threading
@@ -13,7 +13,34 @@ STOP_SECONDS = 3
 log = logging.getLogger(__name__)
 
 
+class Status:
+    """What is wrong with one piece of background work. Each kind of failure is logged once."""
+
+    def __init__(self, name: str, stuck_after: float) -> None:
+        self.name = name
+        self.stuck_after = stuck_after
+        self.problem: str | None = None
+
+    @property
+    def stuck(self) -> str:
+        return f"The {self.name} has been stuck for over {self.stuck_after:g} s."
+
+    def note_success(self) -> None:
+        if self.problem:
+            log.info("The %s is working again.", self.name)
+        self.problem = None
+
+    def note_failure(self, error: BaseException) -> None:
+        expected = isinstance(error, Unavailable)
+        problem = f"The {self.name} is failing: {error if expected else type(error).__name__}"
+        if problem != self.problem:
+            log.error("%s", problem, exc_info=None if expected else error)
+        self.problem = problem
+
+
 class Loop:
+    """A thread of its own, for work that must begin the moment that it is woken."""
+
     def __init__(
         self,
         name: str,
@@ -22,10 +49,8 @@ class Loop:
         woken: threading.Event | None = None,
     ) -> None:
         """`run_once` returns the seconds to wait before the next pass, unless it is `woken`."""
-        self.name = name
         self._run_once = run_once
-        self._stuck_after = stuck_after
-        self._error: str | None = None
+        self._status = Status(name, stuck_after)
         self._busy_since: float | None = None
         self._stopping = False
         self._woken = woken or threading.Event()
@@ -34,9 +59,9 @@ class Loop:
     @property
     def problem(self) -> str | None:
         busy_since = self._busy_since
-        if busy_since and time.monotonic() - busy_since > self._stuck_after:
-            return f"The {self.name} has been stuck for over {self._stuck_after:g} s."
-        return self._error
+        if busy_since and time.monotonic() - busy_since > self._status.stuck_after:
+            return self._status.stuck
+        return self._status.problem
 
     def start(self) -> None:
         self._thread.start()
@@ -45,7 +70,7 @@ class Loop:
         self._woken.set()
 
     def stop(self) -> None:
-        """Let the pass in hand finish."""
+        """Let the current pass finish."""
         self._stopping = True
         self.wake()
         self._thread.join(STOP_SECONDS)
@@ -56,22 +81,13 @@ class Loop:
             try:
                 pause = self._run_once()
             except Exception as error:
-                self._report(error)
+                self._status.note_failure(error)
                 time.sleep(RETRY_SECONDS)
                 continue
-            if self._error:
-                log.info("The %s is working again.", self.name)
-            self._error = self._busy_since = None
+            self._status.note_success()
+            self._busy_since = None
             self._woken.wait(pause)
             self._woken.clear()
-
-    def _report(self, error: Exception) -> None:
-        """Once for each kind of failure, however long it lasts."""
-        expected = isinstance(error, Unavailable)
-        problem = f"The {self.name} is failing: {error if expected else type(error).__name__}"
-        if problem != self._error:
-            log.error("%s", problem, exc_info=None if expected else error)
-        self._error = problem
 
 
 def first_problem(loops: Iterable[Loop]) -> str | None:

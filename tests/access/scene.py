@@ -7,8 +7,8 @@ and every secret, has the word payroll in it.
 import sqlite3
 
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.model.rules import RulesCache
 from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.runs.store import RunStore
 from jobroll_admin.runs.totals import Totals
 from jobroll_admin.services import apps
 from jobroll_admin.services.accounts import sessions, tokens, users
@@ -63,7 +63,7 @@ class Scene:
             return False
         self._saved.backup(self._live)
         self._version = self._data_version()
-        self.ctx.rules = RulesCache()
+        self.ctx.runs = RunStore(self.ctx.db, lambda: None)
         self.ctx.tokens.forget()
         return True
 
@@ -78,7 +78,7 @@ class Scene:
         world.report(report, OWN_TOKENS[app])
         running = world.start(job)
         world.start(job)
-        Totals(self.ctx).run_once()
+        Totals(self.ctx.db).run_once()
         return {"job": job, "failed": failed, "running": running}
 
     def close(self):

@@ -64,7 +64,7 @@ class Desk(World):
 
     def _stay_awake(self, conn, after_outage):
         conn.exec_driver_sql(f"UPDATE registry_state SET awake_at = {self.time}")
-        mark_awake(conn, self.ctx, after_outage=after_outage)
+        mark_awake(conn, self.ctx.db, self.ctx.settings, after_outage=after_outage)
 
 
 @pytest.fixture

@@ -39,10 +39,18 @@ def test_a_failure_that_a_retry_mends_is_not_told(desk):
     assert desk.tell() == []
 
 
+def test_a_trigger_that_waits_past_its_grace_is_told(desk):
+    desk.leave()
+    run = desk.start(desk.job(notify=["ops"]))
+    desk.step(61)
+    [message] = desk.tell()
+    assert message.body.startswith(f"Run {run} is late. Waiting: the app billing has no executors.")
+
+
 def test_a_missed_run_is_told(desk):
     desk.leave()
-    desk.start(desk.job(notify=["ops"]))
-    desk.step(61)
+    desk.job(notify=["ops"], every=3600, misfire="skip")
+    desk.step(3600), desk.step(61)
     [message] = desk.tell()
     assert "was missed: It waited 60 s" in message.body
 

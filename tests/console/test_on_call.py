@@ -90,12 +90,16 @@ def test_a_run_shows_its_log_and_progress_live_and_is_still_stopping_until_it_ha
     expect(headline).to_contain_text("Killed")
 
 
-def test_a_run_that_did_not_happen_says_why(page, admin, app, add_job, trigger):
-    [run] = trigger(add_job(grace=0))
-    admin.wait_for_run(run)
+def test_a_run_that_has_no_executor_says_so_and_can_be_dismissed(
+    page, admin, app, add_job, trigger
+):
+    [run] = trigger(job := add_job(grace=0))
+    wait_for(lambda: admin.get(f"/jobs/{job}")["failing_run"])
     page.goto(f"runs/{run}")
-    expect(page.locator(".outcome")).to_contain_text("Missed")
-    expect(page.locator(".outcome")).to_contain_text(f"the app {app} has no executors")
+    expect(page.locator(".outcome")).to_contain_text(f"Waiting: the app {app} has no executors")
+    press(page, "Dismiss")
+    expect(page.get_by_role("button", name="Dismiss")).to_have_count(0)
+    assert admin.get(f"/jobs/{job}")["failing_run"] is None
 
 
 def test_the_log_of_someone_elses_executor_is_read_from_it(
@@ -218,9 +222,9 @@ def test_language_theme_and_zone_are_the_viewers(make_page, add_job):
 
 
 def test_people_see_only_the_buttons_they_may_use(make_page, admin, app, add_job, trigger):
-    job = add_job(grace=0)
+    job = add_job()
     [run] = trigger(job)
-    admin.wait_for_run(run)
+    admin.post(f"/runs/{run}/kill")
     for role, on_job, on_run in [
         ("viewer", [], ["View job"]),
         ("operator", ["Pause", "Run now"], ["View job", "Rerun"]),

@@ -73,7 +73,7 @@ def test_every_state_of_a_run_has_its_sentence(client, world, language):
     world.start(job)
     world.join(boot="another")
     world.trigger(job)
-    world.step(5, news=None)
+    world.step(5, answer=None)
     world.trigger(job)
     world.time += 120_000
 
@@ -158,7 +158,9 @@ def test_the_engines_reasons_are_translated_and_a_handlers_words_are_not(client,
     lost, _ = world.start(skipping), world.start(queueing)
     skipped, waiting, killed = world.start(skipping), world.start(queueing), world.start(queueing)
     actions.kill(world.ctx, SYSTEM, killed)
-    missed = world.start(world.job("mistyped", handler="wrok", grace=1))
+    mistyped = world.job("mistyped", handler="wrok", every=1, grace=1, misfire="skip")
+    world.step(1)
+    [missed] = world.runs(mistyped)
     starved = world.start(world.job("alone", app="<b>100%"))
     failed = world.start(world.job("failing"))
     world.finish(failed, outcome="failed", message="Killed by frost.")
@@ -168,14 +170,14 @@ def test_the_engines_reasons_are_translated_and_a_handlers_words_are_not(client,
     Rescuer(world.ctx, sender=None).rescue(world.ctx.mirror.current(), ask=False)
 
     def check(run, chinese):
-        assert world.run(run).message in text_of(client.get(f"/runs/{run}"))
+        assert world.run(run).text.replace(" UTC", "") in text_of(client.get(f"/runs/{run}"))
         assert chinese in text_of(client.get(f"/runs/{run}", headers={"Accept-Language": "zh"}))
 
     check(waiting, "正在等待更早的运行结束")
     check(skipped, "该任务的重叠处理为跳过")
     check(killed, "终止。当时尚未开始")
     check(starved, "应用 <b>100% 没有执行器")
-    check(missed, "但应用 billing 的执行器都没有处理函数 wrok")
+    check(missed.id, "但应用 billing 的执行器都没有处理函数 wrok")
     check(lost, f"{address(1)} 在执行该运行期间重启了")
     check(failed, "Killed by frost.")
     world.step(600)
@@ -192,11 +194,13 @@ def test_a_list_tells_backfilled_runs_apart_by_the_time_they_are_for(client, wor
 
 def test_a_job_in_several_kinds_of_trouble_has_one_row_on_the_home_page(client, world):
     job = world.job(grace=5, expect_success_within=1)
+    world.join()
+    world.finish(world.start(job), outcome="failed")
+    world.leave()
     world.start(job)
-    world.step(10)
-    world.start(job)
+    world.step(2)
     [row] = re.findall(r'<li id="\w+-\d+".*?</li>', client.get("/").text, re.DOTALL)
-    assert re.findall("Missed|No executor|Overdue", row) == ["Missed", "No executor", "Overdue"]
+    assert re.findall("Failed|No executor|Overdue", row) == ["Failed", "No executor", "Overdue"]
 
 
 def test_the_line_that_sets_an_executor_token_can_be_pasted_into_a_shell(make_ctx):

@@ -6,6 +6,7 @@ from babel.messages.extract import extract_from_dir
 from babel.messages.pofile import read_po
 
 from jobroll_admin.console.language import CATALOGUES, LANGUAGES
+from jobroll_admin.model.reasons import SENTENCES
 
 CONSOLE = CATALOGUES.parent
 SOURCES = [("**.py", "python"), ("**.html", "jinja2.ext:babel_extract")]
@@ -22,7 +23,8 @@ def first(text):
 @pytest.fixture(scope="module")
 def used():
     found = extract_from_dir(CONSOLE, SOURCES, OPTIONS, KEYWORDS)
-    return {first(message): file for file, _, message, *_ in found}
+    reasons = dict.fromkeys(SENTENCES.values(), "reasons.py")
+    return reasons | {first(message): file for file, _, message, *_ in found}
 
 
 def entries(language):

@@ -11,30 +11,21 @@ from jobroll_admin.db.database import Database
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.tables import metadata
 from jobroll_admin.errors import Conflict
-from jobroll_admin.model.records import OPEN, STATES
+from jobroll_admin.model.records import ACTIVE, STATES
 from tests.support.admin import JOBROLL
-
-
-@pytest.fixture
-def empty_url(database, server, tmp_path):
-    return (
-        f"sqlite:///{tmp_path}/new.db"
-        if database == "sqlite"
-        else server(database).create_database()
-    )
 
 
 def test_migrations_equal_the_declared_tables(ctx, database):
     def belongs(item, name, kind, is_stored, other):
-        return is_stored or name != "ix_runs_open" or database in ("postgres", "pgbouncer")
+        return is_stored or name != "ix_runs_active" or database in ("postgres", "pgbouncer")
 
     options = {"version_table": "jobroll_version", "compare_type": True, "include_object": belongs}
     with ctx.db.read() as conn:
         assert compare_metadata(MigrationContext.configure(conn, opts=options), metadata) == []
 
 
-def test_no_ended_state_sorts_between_the_open_ones():
-    assert {state for state in STATES if min(OPEN) <= state <= max(OPEN)} == set(OPEN)
+def test_no_other_state_sorts_between_the_active_ones():
+    assert {state for state in STATES if min(ACTIVE) <= state <= max(ACTIVE)} == set(ACTIVE)
 
 
 def test_processes_that_migrate_together_all_succeed_and_agree_on_the_token(empty_url, tmp_path):

@@ -24,19 +24,19 @@ class GoTransport:
 def claims(world):
     world.join()
     world.trigger(world.job("earlier")), world.trigger(world.job("later"))
-    world.step(news=None)
-    return world.mail
+    world.step(answer=None)
+    return world.sender.requests
 
 
-def must_wait(world, parcel, meanwhile=lambda: None):
-    return asyncio.run(go.GoExecutors(world.ctx, GoTransport(meanwhile)).would_confuse(parcel))
+def must_wait(world, request, meanwhile=lambda: None):
+    return asyncio.run(go.GoExecutors(world.ctx.db, GoTransport(meanwhile)).would_confuse(request))
 
 
 def test_the_later_claim_gives_way(world, claims):
     assert must_wait(world, claims[1])
 
 
-@pytest.mark.parametrize(("fate", "waits"), [("deferred", False), ("taken", True)])
+@pytest.mark.parametrize(("fate", "waits"), [("declined", False), ("accepted", True)])
 def test_the_earlier_claim_goes_only_if_the_later_was_not_sent(world, claims, fate, waits):
     earlier, later = claims
     assert must_wait(world, earlier, lambda: world.deliver(fate, later.run)) == waits

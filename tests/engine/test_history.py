@@ -4,9 +4,8 @@ from sqlalchemy import func, select
 
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.db.tables.runs import run_logs
-from jobroll_admin.maintenance import pruner as retention
-from jobroll_admin.maintenance.pruner import prune
+from jobroll_admin.db.tables.runs import fires, run_logs
+from jobroll_admin.maintenance import pruner
 from jobroll_admin.services.jobs.editor import delete_jobs, patch_job
 from jobroll_admin.services.runs import queries
 from jobroll_admin.services.runs.queries import list_runs
@@ -56,7 +55,7 @@ def test_every_filter_pages_through_exactly_its_runs(world, monkeypatch):
 
 
 def test_pruning_spares_open_runs_and_a_rare_jobs_last_result_and_success(world, monkeypatch):
-    monkeypatch.setattr(retention, "BATCH", 2)
+    monkeypatch.setattr(pruner, "BATCH", 2)
     world.join()
     rare, hung = world.job("rare", shards=2), world.job("hung")
     for outcome in ("succeeded", "succeeded", "failed", "failed"):
@@ -65,10 +64,10 @@ def test_pruning_spares_open_runs_and_a_rare_jobs_last_result_and_success(world,
     world.start(hung)
     before = world.runs()
     world.time += 29 * DAY * 1000
-    list(prune(world.ctx))
+    world.prune()
     assert world.runs() == before
     world.time += 2 * DAY * 1000
-    list(prune(world.ctx))
+    world.prune()
     assert world.runs() == before[2:4] + before[6:]
     assert count(world, run_logs) == 4
 
@@ -80,7 +79,7 @@ def test_a_job_sets_its_own_retention_which_counts_from_the_end_of_a_run(world):
         world.finish(world.start(job, scheduled_at=0))
     for days, left in ((0, [3, 3, 3]), (2, [1, 3, 3]), (40, [1, 1, 3]), (60, [1, 1, 1])):
         world.time += days * DAY * 1000
-        list(prune(world.ctx))
+        world.prune()
         assert [len(world.runs(job)) for job in (brief, usual, lasting)] == left
 
 
@@ -89,11 +88,11 @@ def test_a_deleted_job_keeps_its_history_until_that_expires(world):
     job = world.job()
     world.finish(world.start(job))
     delete_jobs(world.ctx, SYSTEM, [job])
-    list(prune(world.ctx))
+    world.prune()
     assert len(world.runs(job)) == 1
     world.time += 31 * DAY * 1000
-    list(prune(world.ctx)), list(prune(world.ctx))
-    assert (world.runs(), count(world, jobs)) == ([], 0)
+    world.prune(), world.prune()
+    assert (world.runs(), count(world, fires), count(world, jobs)) == ([], 0, 0)
 
 
 def test_periods_that_adjoin_list_every_run_once_however_far_off_it_was_due(world):

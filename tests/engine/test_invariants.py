@@ -1,5 +1,9 @@
-"""Random histories of one small fleet, with the promises checked after every step."""
+"""Random histories of one small fleet, with the promises checked after every step.
 
+Set HISTORIES to try more of them.
+"""
+
+import os
 import random
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -8,15 +12,18 @@ import pytest
 from sqlalchemy import select
 
 from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.db.tables import runs as tables
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.engine import backlog
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.model.records import ACTIVE, OPEN
+from jobroll_admin.runs import queue
+from jobroll_admin.runs.fan_in import match_of
 from jobroll_admin.services.jobs.editor import patch_job
 from jobroll_admin.services.runs import actions
 
 EVERY = 10
 STEPS = 80
+SEEDS = range(int(os.environ.get("HISTORIES", 2)))
 EDITS = {
     "shards": [1, 2, 3],
     "route": ["round", "hash", "lfu", "busyover", "broadcast"],
@@ -25,6 +32,8 @@ EDITS = {
     "timeout": [0, 5],
     "retries": [0, 2],
     "retry_delay": [0, 30],
+    "retry_lost": [0, 1],
+    "priority": [0, 0, 5],
     "jitter": [0, 25],
     "timezone": ["UTC", "Asia/Tokyo"],
 }
@@ -46,7 +55,8 @@ class History:
     def act(self):
         moves = [self.tick] * 5 + [self.finish] * 4 + [self.deliver] * 2 + [self.edit] * 3
         moves += [self.trigger, self.backfill, self.kill, self.rerun, self.churn, self.lose]
-        moves += [self.trigger_express] * 2
+        moves += [self.dismiss]
+        moves += [self.trigger_inline] * 2
         with suppress(Conflict, Invalid):
             self.random.choice(moves)()
         self.runs = self.world.runs()
@@ -56,15 +66,17 @@ class History:
         return self.random.sample(found, min(len(found), 3))
 
     def tick(self):
-        news = self.random.choice(["taken", "taken", None, "unsent", "unknown", "refused"])
-        self.world.step(self.random.choice([0, 1, 4, 11, 90]), news)
+        answer = self.random.choice(
+            ["accepted", "accepted", None, "not_sent", "unanswered", "refused"]
+        )
+        self.world.step(self.random.choice([0, 1, 4, 11, 90]), answer)
 
     def finish(self):
         outcome = self.random.choice(["succeeded", "succeeded", "failed"])
         self.world.finish(*self.some(*ACTIVE, "lost"), outcome=outcome)
 
     def deliver(self):
-        kind = self.random.choice(["taken", "unsent", "declined", "deferred", "stopped"])
+        kind = self.random.choice(["accepted", "not_sent", "declined", "stopped"])
         self.world.deliver(kind, *self.some(*ACTIVE))
 
     def edit(self):
@@ -78,8 +90,8 @@ class History:
         at = self.random.choice([None, self.first_due])
         self.world.trigger(self.random.choice(self.jobs), scheduled_at=at)
 
-    def trigger_express(self):
-        with self.world.express():
+    def trigger_inline(self):
+        with self.world.inline_dispatch():
             self.trigger()
 
     def backfill(self):
@@ -94,6 +106,10 @@ class History:
         for run in self.some():
             actions.rerun(self.world.ctx, SYSTEM, run.id)
 
+    def dismiss(self):
+        for run in self.some("failed")[:1]:
+            actions.dismiss(self.world.ctx, SYSTEM, run.id)
+
     def lose(self):
         for run in self.some(*ACTIVE)[:1]:
             self.world.lose(run)
@@ -102,19 +118,31 @@ class History:
         number = self.random.randint(1, 3)
         self.world.leave(number)
         if self.random.random() < 0.6:
-            self.world.join(number, boot=f"at{self.world.time}" if number == 1 else None)
+            own = {"boot": f"at{self.world.time}", "slots": 2} if number == 1 else {}
+            self.world.join(number, **own)
+
+    def check_derived_tables(self):
+        waiting = [run for run in self.runs if run.state == "queued"]
+        active = [run for run in self.runs if run.state in ACTIVE]
+        with self.world.ctx.db.read() as conn:
+            assert set(conn.scalars(select(tables.queue.c.id))) == {run.id for run in waiting}
+            slots = conn.execute(select(tables.slot_counts))
+            taken = Counter({row.boot: row.taken for row in slots})
+            assert taken == Counter(run.boot for run in active if run.boot)
+            failures = conn.execute(select(tables.failures)).all()
+            for job in conn.execute(select(jobs)):
+                assert job.queued == sum(run.job_id == job.id for run in waiting)
+                failed = [row.run_id for row in failures if row.job_id == job.id]
+                assert job.failing_run == max(failed, default=None)
+                is_busy = any(run.job_id == job.id for run in active)
+                will_wake = job.wake_at or job.ready_app or job.starved_at or is_busy
+                assert will_wake or not job.queued
 
     def check(self):
-        queued = Counter(run.job_id for run in self.runs if run.state == "queued")
-        retrying = Counter(
-            run.job_id for run in self.runs if (run.state, run.triggered_by) == ("queued", "retry")
-        )
-        busy = {run.job_id for run in self.runs if run.state in ACTIVE}
-        with self.world.ctx.db.read() as conn:
-            for job in conn.execute(select(jobs)):
-                assert (job.queued, job.retrying) == (queued[job.id], retrying[job.id])
-                assert not job.queued or job.wake_at or job.id in busy, "nothing will wake it"
-        assert all(run.message for run in self.runs if run.state in ("skipped", "missed"))
+        self.check_derived_tables()
+        missed = [run for run in self.runs if run.state == "missed"]
+        assert all(run.origin in ("schedule", "catch-up") for run in missed)
+        assert all(run.text for run in self.runs if run.state in ("skipped", "missed"))
         assert all(run.deadline for run in self.runs if run.stopping)
         # A run that is being replaced on someone else's executor is displaced by the next itself.
         copies = Counter(
@@ -148,23 +176,25 @@ class History:
             for n in range(run.count)
         )
 
-    def whole_successes(self, job):
+    def fires_of(self, job):
+        """By what parents are matched on, whether each of the job's fires succeeded, in order."""
         shards = defaultdict(set)
-        won = [run for run in self.runs if (run.job_id, run.state) == (job, "succeeded")]
-        for run in won:
-            shards[run.root_key].add(run.shard)
-        return {run.root_key for run in won if len(shards[run.root_key]) >= run.shard_total}
+        for run in self.runs:
+            if run.state == "succeeded":
+                shards[run.fire_id].add(run.shard)
+        found = defaultdict(dict)
+        for run in (run for run in self.runs if run.job_id == job):
+            succeeded = 0 < run.shard_total <= len(shards[run.fire_id])
+            fires = found[match_of(run.fire)]
+            fires[run.fire_id] = fires.get(run.fire_id) or succeeded
+        return {match: [fires[id] for id in sorted(fires)] for match, fires in found.items()}
 
 
-def times_of(keys):
-    return Counter(key.partition(".")[0] for key in keys)
-
-
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeypatch):
     if seed % 2:
-        monkeypatch.setattr(backlog, "FRONT", 3)
-    world.join(1, boot="first"), world.join(2)
+        monkeypatch.setattr(queue, "SHORT", 1)
+    world.join(1, boot="first", slots=2), world.join(2)
     history = History(world, seed)
     for _ in range(STEPS):
         history.act()
@@ -173,11 +203,13 @@ def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeyp
     history.settle()
     assert "cannot be dispatched" not in caplog.text
     assert history.due_times_on_record() == due
-    of_root, of_side = map(history.whole_successes, (history.root, history.side))
-    fired = {run.root_key for run in history.runs if run.triggered_by == "parents"}
-    assert fired >= of_root & of_side
+    of_root, of_side = map(history.fires_of, (history.root, history.side))
+    children = {run.fire_id: run.fire for run in history.runs if run.triggered_by == "parents"}
+    fired = Counter(map(match_of, children.values()))
+    for match in of_root.keys() & of_side.keys():
+        assert fired[match] or not (of_root[match][-1] and of_side[match][-1])
     # A parent that is fired again for a time may meet the other's earlier success, once.
-    for time, count in times_of(fired).items():
-        ours, theirs = times_of(of_root)[time], times_of(of_side)[time]
+    for match, count in fired.items():
+        ours, theirs = sum(of_root[match]), sum(of_side[match])
         assert min(ours, theirs) > 0
         assert count < ours + theirs

@@ -10,18 +10,19 @@ from jobroll_admin.runs.logs import load_log
 from jobroll_admin.services.apps import set_app_token
 from jobroll_admin.services.jobs.editor import delete_jobs
 from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs.queries import result_of
 from jobroll_executor.wire import LOG_HEAD, LogChunk, Report, Result
-from tests.support.world import APP, World, millis
+from tests.support.world import APP, World, address, millis
 
 
 def test_the_first_result_wins_and_may_overtake_the_acknowledgement(world):
     world.join()
     world.trigger(world.job())
-    [run] = world.step(news=None)
+    [run] = world.step(answer=None)
     world.report(Report([Result(run.id, "succeeded", "first"), Result(run.id, "failed", "second")]))
-    world.deliver("taken", run)
+    world.deliver("accepted", run)
     world.finish(run, outcome="failed")
-    assert (world.run(run).state, world.run(run).message) == ("succeeded", "first")
+    assert (world.run(run).state, world.run(run).text) == ("succeeded", "first")
 
 
 def test_retries_back_off_and_then_the_job_is_failing_until_it_succeeds(world):
@@ -32,7 +33,7 @@ def test_retries_back_off_and_then_the_job_is_failing_until_it_succeeds(world):
         assert (world.step(delay - 0.1), world.get_job(job).failing_run) == ([], None)
         world.finish(*world.step(0.1), outcome=outcome)
     assert world.step(1000) == []
-    assert [(r.attempt, r.params) for r in world.runs(job)] == [(1, "p"), (2, "p"), (3, "p")]
+    assert [(r.attempt, r.fire.params) for r in world.runs(job)] == [(1, "p"), (2, "p"), (3, "p")]
     assert world.get_job(job).failing_run == world.runs(job)[-1].id
     world.finish(world.start(job))
     assert world.get_job(job).failing_run is None
@@ -53,14 +54,14 @@ def test_a_monthly_job_retried_in_the_next_month_keeps_its_own_date(ctx):
     world.job(cron="0 59 23 L * ?", retries=1, retry_delay=3600)
     world.finish(*world.step(1), outcome="failed")
     world.step(3600)
-    assert world.mail[-1].assignment.scheduled_at == millis("2030-01-31T23:59Z")
+    assert world.sender.requests[-1].assignment().scheduled_at == millis("2030-01-31T23:59Z")
 
 
 def test_a_timeout_of_zero_never_times_out(world):
     world.join()
     run = world.start(world.job(timeout=0))
     world.step(400 * 86400)
-    assert (world.run(run).state, world.recalled) == ("running", [])
+    assert (world.run(run).state, world.asked_to_stop) == ("running", [])
 
 
 def test_the_admin_backs_up_a_timeout_and_the_run_keeps_its_slot_until_it_stops(world):
@@ -68,12 +69,12 @@ def test_the_admin_backs_up_a_timeout_and_the_run_keeps_its_slot_until_it_stops(
     job = world.job(timeout=60, retries=1)
     run = world.start(job)
     world.step(62)
-    assert world.recalled == []
+    assert world.asked_to_stop == []
     world.step(1), world.step(2)
-    assert (world.recalled, world.states(job)) == ([run, run], ["running"])
+    assert (world.asked_to_stop, world.states(job)) == ([run, run], ["running"])
     world.deliver("stopped", world.run(run))
     assert world.states(job) == ["timed_out", "queued"]
-    assert world.run(run).message == "Timed out after 60 s."
+    assert world.run(run).text == "Timed out after 60 s."
 
 
 def test_a_killed_run_is_not_retried_even_if_it_is_reported_failed_or_lost(world):
@@ -95,7 +96,7 @@ def test_killing_a_waiting_run_ends_it_and_a_finished_one_changes_nothing(world)
     world.finish(done)
     before = world.run(done)
     assert actions.kill(world.ctx, SYSTEM, done) == before == world.run(done)
-    assert world.step(5) == world.recalled == []
+    assert world.step(5) == world.asked_to_stop == []
 
 
 def test_two_jobs_on_one_handler_keep_their_own_params_results_and_kills(world):
@@ -104,8 +105,8 @@ def test_two_jobs_on_one_handler_keep_their_own_params_results_and_kills(world):
     actions.kill(world.ctx, SYSTEM, a)
     world.step()
     world.finish(b, message="b's")
-    assert [each.assignment.params for each in world.mail[:2]] == ["a", "b"]
-    assert (world.recalled, world.run(a).state, world.run(b).message) == ([a], "running", "b's")
+    assert [each.assignment().params for each in world.sender.requests[:2]] == ["a", "b"]
+    assert (world.asked_to_stop, world.run(a).state, world.run(b).text) == ([a], "running", "b's")
 
 
 def test_a_late_success_replaces_lost_and_cancels_the_retry(world):
@@ -132,7 +133,7 @@ def test_a_late_failure_replaces_lost_and_starts_no_second_retry(world):
 def test_a_run_in_doubt_is_never_sent_again_to_someone_elses_executor(world):
     world.join(1, 2)
     world.trigger(world.job())
-    [run] = world.step(news=None)
+    [run] = world.step(answer=None)
     assert world.step(10) == world.step(10) == []
     assert (world.run(run).state, world.run(run).unconfirmed) == ("running", True)
 
@@ -140,19 +141,19 @@ def test_a_run_in_doubt_is_never_sent_again_to_someone_elses_executor(world):
 def test_a_run_in_doubt_is_resent_to_the_same_boot_of_ours_until_it_answers(world):
     world.join(1, 2, boot="a")
     world.trigger(world.job())
-    [run] = world.step(news="unknown")
-    [again] = world.step(1, news="unsent")
+    [run] = world.step(answer="unanswered")
+    [again] = world.step(1, answer="not_sent")
     assert (again.address, again.claim, world.run(run).state) == (run.address, run.claim, "running")
     assert len(world.step(1)) == 1
     assert world.step(10) == []
 
 
-def test_news_of_an_earlier_routing_is_ignored(world):
+def test_an_answer_about_an_earlier_routing_is_ignored(world):
     world.join(1, 2, boot="a")
     world.trigger(world.job())
-    [first] = world.step(news="declined")
-    world.step(news=None)
-    world.deliver("unsent", first)
+    [first] = world.step(answer="declined")
+    world.step(answer=None)
+    world.deliver("not_sent", first)
     world.finish(first, outcome="returned", claim=first.claim)
     assert world.run(first).state == "sending"
 
@@ -167,7 +168,12 @@ def test_a_rerun_repeats_the_time_params_and_shard(world):
     for attempt in (2, 3):
         actions.rerun(world.ctx, SYSTEM, second.id)
         [run] = world.step(5)
-        assert (run.attempt, run.shard, run.params, run.scheduled_at) == (attempt, 1, "p", 1000)
+        assert (run.attempt, run.shard, run.fire.params, run.scheduled_at) == (
+            attempt,
+            1,
+            "p",
+            1000,
+        )
         world.finish(run)
 
 
@@ -222,12 +228,13 @@ def test_a_result_meant_for_a_database_since_replaced_is_dropped(world):
 def test_a_shard_cannot_be_rerun_while_a_rerun_of_its_whole_broadcast_waits(world):
     job = world.job(route="broadcast", grace=0)
     whole = world.start(job)
+    actions.kill(world.ctx, SYSTEM, whole)
     world.join(1, 2)
     actions.rerun(world.ctx, SYSTEM, whole)
     shards = world.step()
     world.finish(*shards)
     world.leave(1), world.leave(2)
-    actions.rerun(world.ctx, SYSTEM, whole)
+    assert len(actions.rerun(world.ctx, SYSTEM, whole)) == 2
     with pytest.raises(Conflict, match="has not ended"):
         actions.rerun(world.ctx, SYSTEM, shards[1].id)
 
@@ -236,7 +243,42 @@ def test_a_run_that_comes_back_unsent_after_its_job_was_deleted_is_skipped(world
     world.join()
     job = world.job()
     world.trigger(job)
-    [run] = world.step(news=None)
+    [run] = world.step(answer=None)
     delete_jobs(world.ctx, SYSTEM, [job])
-    world.deliver("unsent", run)
+    world.deliver("not_sent", run)
     assert (world.step(), world.run(run).state) == ([], "skipped")
+
+
+def test_a_scheduled_run_that_comes_back_after_a_pause_is_skipped_and_a_trigger_is_not(world):
+    world.join(boot="a")
+    job = world.job(every=10, overlap="allow")
+    world.trigger(job)
+    claimed = world.step(10, answer=None)
+    world.patch(job, enabled=False)
+    world.deliver("declined", *claimed)
+    world.step()
+    assert world.states(job) == ["running", "skipped"]
+
+
+def test_a_rerun_goes_to_a_live_executor_if_the_chosen_one_has_gone(world):
+    world.join(1)
+    run = world.start(world.job(), address=address(1))
+    world.finish(run, outcome="failed")
+    world.leave(1), world.join(2), world.rerun(run)
+    assert [run.address for run in world.step()] == [address(2)]
+
+
+def test_a_log_meant_for_a_database_since_replaced_is_dropped(world):
+    world.join(boot="a")
+    run = world.run(world.start(world.job()))
+    world.report(Report(logs=[LogChunk(run.id, 0, "another run's", run.created_at - 1)]))
+    with world.ctx.db.read() as conn:
+        assert load_log(conn, run.id).head == ""
+
+
+@pytest.mark.parametrize(("value", "kept"), [('{"a": [1]}', True), ('{"a": [1', False)])
+def test_a_result_is_kept_if_it_is_whole_json(world, value, kept):
+    world.join(boot="a")
+    run = world.start(world.job())
+    world.finish(run, value=value)
+    assert result_of(world.ctx, world.run(run)) == (value if kept else None)

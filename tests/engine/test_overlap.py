@@ -13,9 +13,9 @@ def test_queue_runs_one_at_a_time_across_executors_and_in_order(world):
     for number in range(130):
         world.trigger(job, params=str(number))
     order = []
-    while sent := world.step(news=None):
+    while sent := world.step(answer=None):
         [run] = sent
-        order.append(run.params)
+        order.append(run.fire.params)
         world.finish(run)
     assert order == [str(number) for number in range(130)]
     assert world.get_job(job).queued == 0
@@ -27,7 +27,7 @@ def test_one_hung_run_keeps_ten_scheduled_fires_and_skips_the_rest(world):
     for _ in range(14):
         world.step(1)
     assert world.states(job) == ["running"] + ["queued"] * 10 + ["skipped"] * 3
-    assert world.runs(job)[-1].message == "10 scheduled fires were already waiting."
+    assert world.runs(job)[-1].text == "10 scheduled fires were already waiting."
 
 
 def test_scheduled_fires_are_counted_behind_a_long_backfill_too(world):
@@ -77,12 +77,12 @@ def test_replace_waits_for_our_executor_to_confirm_the_stop(world):
     world.join(1, 2, boot="a")
     job = world.job(overlap="replace", retries=3)
     old, passed_over, new = (world.start(job) for _ in range(3))
-    assert world.recalled == [old]
+    assert world.asked_to_stop == [old]
     assert world.states(job) == ["running", "skipped", "queued"]
     world.finish(old, outcome="killed")
     assert [run.id for run in world.step()] == [new]
-    assert world.run(old).message == "Replaced by a newer fire."
-    assert world.run(passed_over).message == "A newer fire replaced it before it started."
+    assert world.run(old).text == "Replaced by a newer fire."
+    assert world.run(passed_over).text == "A newer fire replaced it before it started."
 
 
 def test_replace_covers_the_run_on_someone_elses_executor(world):
@@ -91,7 +91,10 @@ def test_replace_covers_the_run_on_someone_elses_executor(world):
     old, new = world.start(job), world.start(job)
     world.step(10)
     assert world.run(new).address == world.run(old).address
-    assert ([run.id for run in world.mail[-1].covers], world.recalled) == ([old], [])
+    assert ([run.id for run in world.sender.requests[-1].replaces], world.asked_to_stop) == (
+        [old],
+        [],
+    )
     world.finish(old, outcome="failed")
     assert world.states(job) == ["killed", "running"]
 
@@ -107,14 +110,14 @@ def test_a_retry_keeps_the_slot_even_at_the_back_of_a_long_queue(world):
     assert (retry.attempt, retry.scheduled_at, retry.address) == (2, first.scheduled_at, address(1))
 
 
-def test_a_run_that_its_replacement_failed_to_displace_is_recalled(world):
+def test_a_run_that_its_replacement_failed_to_displace_is_asked_to_stop(world):
     world.join()
     job = world.job(overlap="replace")
     old = world.start(job)
     world.trigger(job)
-    world.step(news="refused")
+    world.step(answer="refused")
     world.step(2)
-    assert world.recalled == [old]
+    assert world.asked_to_stop == [old]
 
 
 def test_replace_does_not_start_beside_the_retry_of_a_run_that_timed_out(world):

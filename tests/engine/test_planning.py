@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.dispatch import fair_queue
 from jobroll_admin.errors import Invalid
-from jobroll_admin.runs import planner
 from jobroll_admin.services.jobs.editor import delete_jobs, patch_job, set_enabled
 from jobroll_admin.times import time_text
 from tests.support.world import World, millis
@@ -18,7 +18,7 @@ def test_each_due_time_fires_once_at_its_time(world):
     assert (run.scheduled_at, run.triggered_by) == (millis("2030-03-04T05:00:10Z"), "schedule")
     assert world.step(1) == []
     world.finish(run, message="ok")
-    assert [(r.state, r.message, r.attempt) for r in world.runs(job)] == [("succeeded", "ok", 1)]
+    assert [(r.state, r.text, r.attempt) for r in world.runs(job)] == [("succeeded", "ok", 1)]
 
 
 def test_several_nodes_share_the_fires_and_double_none(make_ctx, database_url):
@@ -29,7 +29,11 @@ def test_several_nodes_share_the_fires_and_double_none(make_ctx, database_url):
     with ThreadPoolExecutor() as pool:
         for _ in range(5):
             list(pool.map(lambda world: world.step(1), worlds))
-    sent = [(each.run.job_id, each.run.scheduled_at) for world in worlds for each in world.mail]
+    sent = [
+        (each.run.job_id, each.run.scheduled_at)
+        for world in worlds
+        for each in world.sender.requests
+    ]
     assert len(sent) == len(set(sent)) == len(worlds[0].runs()) == 150
 
 
@@ -59,7 +63,7 @@ def test_a_long_outage_is_one_record_with_a_count_and_the_newest_catch_up(
     world.step(3600 * 500 + 1800)
     missed, *rest = world.runs(job)
     assert (missed.state, missed.count) == ("missed", 500 - caught_up)
-    assert f"{500 - caught_up} due times from 2030-03-04 06:00:00 UTC" in missed.message
+    assert f"{500 - caught_up} due times from 2030-03-04 06:00:00 UTC" in missed.text
     newest = millis("2030-03-04T05:00Z") + 500 * 3_600_000
     assert [r.scheduled_at for r in rest] == [newest - n * 3_600_000 for n in range(caught_up)][
         ::-1
@@ -88,20 +92,12 @@ def test_with_no_executor_a_fire_waits_out_its_grace_and_then_misfire_decides(
     job = world.job(every=100, grace=30, misfire=misfire)
     for _ in range(3):
         world.step(100)
-        assert world.runs(job)[-1].message == "Waiting: the app billing has no executors."
+        assert world.runs(job)[-1].text == "Waiting: the app billing has no executors."
     world.step(31)
     assert world.states(job) == states
     world.join()
     assert len(world.step()) == ("queued" in states)
     assert world.get_job(job).starved_at is None
-
-
-def test_a_trigger_with_no_executor_is_missed_after_its_grace_whatever_time_it_names(world):
-    run = world.start(world.job(), scheduled_at=millis("2001-01-01T00:00Z"))
-    world.step(59)
-    assert world.run(run).state == "queued"
-    world.step(1)
-    assert world.run(run).message == "It waited 60 s, but the app billing has no executors."
 
 
 def test_a_long_queue_is_not_missed_for_a_short_gap_in_executors(world):
@@ -190,7 +186,7 @@ def test_a_due_time_that_an_edit_overtakes_is_still_on_record(world, change, sta
     world.step(20)
     [run] = world.runs(job)
     assert run.state == state
-    assert why in run.message
+    assert why in run.text
 
 
 def test_a_clock_set_back_does_not_repeat_a_due_time(world):
@@ -207,9 +203,9 @@ def test_a_clock_set_back_does_not_repeat_a_due_time(world):
 def test_a_job_that_cannot_be_dispatched_holds_up_no_other(world, monkeypatch, caplog):
     world.join()
     jobs = [world.job(f"job-{number}", every=10) for number in range(5)]
-    plan = planner.plan
+    plan = fair_queue.plan
     monkeypatch.setattr(
-        planner, "plan", lambda ledger, job: plan(ledger, job) if job.id != jobs[2] else 1 / 0
+        fair_queue, "plan", lambda work, job: plan(work, job) if job.id != jobs[2] else 1 / 0
     )
     assert {run.job_id for run in world.step(10)} == set(jobs) - {jobs[2]}
     assert f"Job {jobs[2]} cannot be dispatched" in caplog.text

@@ -2,8 +2,9 @@ from collections import Counter
 
 import pytest
 
-from jobroll_admin.dispatch.routing import Obstacles
+from jobroll_admin.delivery.health import Availability
 from jobroll_admin.errors import Invalid
+from jobroll_admin.model.reasons import because
 from tests.support.world import address
 
 
@@ -33,7 +34,7 @@ def test_the_even_routes_take_turns_and_give_a_newcomer_its_share(world, three, 
 def test_the_ordered_routes_move_on_when_their_choice_is_down(world, three, name, best, next_best):
     job = three(route=name)
     assert route(world, job, 2) == [best, best]
-    world.blocked = Obstacles(down={address(best): "refused"})
+    world.sender.health = Availability(down={address(best): because("hung_up", address="there")})
     assert route(world, job) == [next_best]
 
 
@@ -52,11 +53,13 @@ def test_hash_moves_only_the_jobs_of_an_executor_that_left(world, three):
 
 def test_busyover_passes_over_executors_that_have_the_job_and_waits_if_all_do(world, three):
     job = three(route="busyover")
-    world.blocked = Obstacles(busy_with=frozenset({(address(1), job), (address(2), job + 1)}))
+    world.sender.health = Availability(
+        busy_with=frozenset({(address(1), job), (address(2), job + 1)})
+    )
     assert route(world, job) == [2]
-    world.blocked = Obstacles(busy_with=frozenset((address(n), job) for n in (1, 2, 3)))
+    world.sender.health = Availability(busy_with=frozenset((address(n), job) for n in (1, 2, 3)))
     assert route(world, job) == []
-    world.blocked = Obstacles()
+    world.sender.health = Availability()
     assert len(world.step(600)) == 1
 
 
@@ -89,7 +92,7 @@ def test_work_goes_only_where_the_handler_is_and_a_typo_lists_the_real_ones(worl
     world.join(2, boot="b", handlers=("work",))
     assert route(world, world.job(overlap="allow"), 3) == [2, 2, 2]
     run = world.start(world.job("typo", handler="wrok"))
-    assert world.run(run).message.endswith("the handler wrok; they have mail, report, work.")
+    assert world.run(run).text.endswith("the handler wrok; they have mail, report, work.")
 
 
 def test_no_run_is_claimed_for_an_executor_after_its_removal(world, three):
@@ -112,5 +115,5 @@ def test_a_trigger_may_name_one_of_the_apps_addresses_and_goes_nowhere_else(worl
 
 def test_a_run_that_was_turned_away_tries_another_executor(world, three):
     world.trigger(three(route="first"))
-    world.step(news="declined")
+    world.step(answer="declined")
     assert [run.address for run in world.step()] == [address(2)]

@@ -44,7 +44,7 @@ def post(make_ctx):
         async def call(client):
             return [await client.post(Member("账", address, 0), "/run", {}) for _ in range(times)]
 
-        return with_transport(ctx, call)
+        return with_transport(ctx.tokens, ctx.settings.executor_networks, call)
 
     return post
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jobroll_admin.model.records import OPEN, RETRIED, Run
+from jobroll_admin.model.records import ACTIVE, OPEN, RETRIED, Run
 from tests.faults.journal import Entry, message_of
 
 
@@ -15,6 +15,15 @@ class Plan(NamedTuple):
     overlap: str
     shards: int
     parent: int | None
+    priority: int
+
+
+class Write(NamedTuple):
+    """One insert or update of a run's row."""
+
+    run: int
+    state: str
+    claim: int
 
 
 @dataclass
@@ -22,14 +31,17 @@ class History:
     plans: dict[int, Plan]
     runs: dict[int, Run]
     journal: list[Entry]
+    writes: list[Write]
     ever_lost: set[int]
     """Includes the runs whose late result has replaced `lost`."""
+    accepted: set[int]
+    """The runs that triggers were answered with."""
 
 
 @dataclass
 class Verdict:
     violations: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """By kind: fires, twice, overlap, result or open."""
+    """By kind: fires, twice, overlap, result, open, accepted, order, writes or turns."""
     fires: int = 0
     executed: int = 0
     lost_in_sending: int = 0
@@ -39,16 +51,25 @@ class Verdict:
     lost_with_executor: int = 0
     """Its executor was killed, so `lost` is the truth."""
     lost_and_found: int = 0
+    most_passes: int = 0
+    """The most runs of one job that started while an idle job with no lower priority waited."""
+    worst_pass: str = ""
 
     def summary(self):
         found = (f"{kind} ({len(all_)}): {all_[:5]}" for kind, all_ in self.violations.items())
         return "\n".join(found)
 
 
-def check(history):
+def check(history, *, passes_allowed=None):
+    """Turns are judged only on request, since a frozen node may hold one job's lock for seconds."""
     verdict = Verdict()
-    for rule in _one_fire_each, _none_twice, _no_overlap, _results_stored, _all_ended, _count_lost:
+    for rule in (
+        *(_one_fire_each, _none_twice, _no_overlap, _results_stored, _all_ended, _count_lost),
+        *(_accepted_work_runs, _earliest_starts_first, _waiting_is_free, _count_passes),
+    ):
         rule(history, verdict)
+    if passes_allowed is not None and verdict.most_passes > passes_allowed:
+        verdict.violations["turns"].append(f"{verdict.worst_pass} {verdict.most_passes} times")
     return verdict
 
 
@@ -77,7 +98,7 @@ def _one_fire_each(history, verdict):
 def _none_twice(history, verdict):
     starts = Counter(entry.run for entry in history.journal if entry.kind == "start")
     verdict.executed = len(starts)
-    attempts = {(r.job_id, r.fire_key, r.shard, r.attempt): r for r in history.runs.values()}
+    attempts = {(r.fire_id, r.shard, r.attempt): r for r in history.runs.values()}
     for id, count in starts.items():
         if count > 1:
             verdict.violations["twice"].append(f"run {id} was started {count} times")
@@ -85,7 +106,7 @@ def _none_twice(history, verdict):
         if run is None or run.state in ("skipped", "missed"):
             verdict.violations["fires"].append(f"run {id} was executed, but its record is {run}")
         elif run.triggered_by == "retry":
-            before = attempts[run.job_id, run.fire_key, run.shard, run.attempt - 1]
+            before = attempts[run.fire_id, run.shard, run.attempt - 1]
             if before.state not in RETRIED and before.id not in history.ever_lost:
                 verdict.violations["twice"].append(f"run {id} repeats the good run {before.id}")
 
@@ -126,7 +147,7 @@ def _results_stored(history, verdict):
 
 def _all_ended(history, verdict):
     for run in history.runs.values():
-        if run.state in OPEN or not (run.finished_at and run.message):
+        if run.state in OPEN or not (run.finished_at and run.text):
             verdict.violations["open"].append(f"{run} has not ended with a reason")
 
 
@@ -136,3 +157,63 @@ def _count_lost(history, verdict):
     verdict.lost_in_sending = len(lost - started)
     verdict.lost_with_executor = len(lost & started)
     verdict.lost_and_found = len(history.ever_lost - lost)
+
+
+def _accepted_work_runs(history, verdict):
+    for id in history.accepted - history.runs.keys():
+        verdict.violations["accepted"].append(f"run {id} was accepted, and has no record")
+    for run in history.runs.values():
+        is_accepted = run.id in history.accepted or run.triggered_by == "retry"
+        # A retry is skipped if the run before it turns out to have succeeded.
+        may_skip = run.triggered_by == "retry" or history.plans[run.job_id].overlap == "skip"
+        if is_accepted and (run.state == "missed" or (run.state == "skipped" and not may_skip)):
+            verdict.violations["accepted"].append(f"{run} was accepted, and did not run")
+
+
+def _earliest_starts_first(history, verdict):
+    """Of a job's triggered runs, by the first claim of each. One transaction has one claim time."""
+    latest, seen = {}, set()
+    for write in history.writes:
+        run = history.runs.get(write.run)
+        if run and write.state == "sending" and run.id in history.accepted and run.id not in seen:
+            seen.add(run.id)
+            ahead, claim = latest.get((run.job_id, run.shard), (run, 0))
+            if (ahead.due_at, ahead.id) <= (run.due_at, run.id):
+                latest[run.job_id, run.shard] = run, write.claim
+            elif claim != write.claim:
+                verdict.violations["order"].append(f"run {ahead.id} started before run {run.id}")
+
+
+def _waiting_is_free(history, verdict):
+    """A waiting run may be split into shards, and may become a catch-up. Nothing else writes it."""
+    states, rewrites = {}, Counter()
+    for run, state, _ in history.writes:
+        rewrites[run] += states.get(run) == state == "queued"
+        states[run] = state
+    for run, count in rewrites.items():
+        if count > 2:
+            verdict.violations["writes"].append(f"run {run} was written {count} times as it waited")
+
+
+def _count_passes(history, verdict):
+    waiting, active, passes = defaultdict(set), defaultdict(set), defaultdict(Counter)
+    for write in history.writes:
+        if (run := history.runs.get(write.run)) is None:
+            continue
+        job, is_start = run.job_id, write.state == "sending" and run.id not in active[run.job_id]
+        _include(waiting[job], run.id, write.state == "queued" and run.id in history.accepted)
+        _include(active[job], run.id, write.state in ACTIVE)
+        if not is_start:
+            continue
+        passes.pop(job, None)
+        for other, runs in waiting.items():
+            is_rival = runs and not active[other] and history.runs[next(iter(runs))].app == run.app
+            if is_rival and history.plans[other].priority >= history.plans[job].priority:
+                passes[other][job] += 1
+                if passes[other][job] > verdict.most_passes:
+                    verdict.most_passes = passes[other][job]
+                    verdict.worst_pass = f"job {job} of {run.app} passed job {other}"
+
+
+def _include(ids, id, wanted):
+    (ids.add if wanted else ids.discard)(id)

@@ -3,7 +3,18 @@
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 
-from sqlalchemy import func, make_url, select, text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    func,
+    make_url,
+    select,
+    text,
+)
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.config import Settings
@@ -17,23 +28,31 @@ from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.runs.unit_of_work import RUNS
 from jobroll_admin.services.jobs.editor import create_jobs, set_enabled
 from jobroll_admin.services.runs import actions
-from tests.faults.checker import History, Plan, check
+from tests.faults.checker import History, Plan, Write, check
 from tests.faults.journal import HOLD, Journal
 from tests.faults.processes import Executor, Node
 from tests.faults.relay import Relay
 from tests.support.admin import ACCESS_TOKEN
 from tests.support.waiting import wait_for
 
-# A late result leaves no trace of `lost`, so the database is told to keep one.
-ON_LOSS = "CREATE TRIGGER note_loss AFTER UPDATE ON runs FOR EACH ROW"
-NOTE_LOSS = "INSERT INTO losses VALUES (NEW.id)"
-LOSS_TRIGGER = {
-    "sqlite": [f"{ON_LOSS} WHEN NEW.state = 'lost' BEGIN {NOTE_LOSS}; END"],
-    "mysql": [f"{ON_LOSS} IF NEW.state = 'lost' THEN {NOTE_LOSS}; END IF"],
+# A run's row shows only how it ended, so the database is told to keep each write to it.
+WRITES = Table(
+    "writes",
+    MetaData(),
+    Column("number", Integer, primary_key=True),
+    Column("run", BigInteger),
+    Column("state", String(16)),
+    Column("claim", BigInteger),
+)
+NOTE = "INSERT INTO writes (run, state, claim) VALUES (NEW.id, NEW.state, NEW.claim)"
+ON_WRITES = [f"CREATE TRIGGER on_{w} AFTER {w} ON runs FOR EACH ROW" for w in ("insert", "update")]
+TRIGGERS = {
+    "sqlite": [f"{on_write} BEGIN {NOTE}; END" for on_write in ON_WRITES],
+    "mysql": [f"{on_write} {NOTE}" for on_write in ON_WRITES],
     "postgresql": [
-        "CREATE FUNCTION note_loss() RETURNS trigger LANGUAGE plpgsql "
-        f"AS 'BEGIN {NOTE_LOSS}; RETURN NULL; END'",
-        f"{ON_LOSS} WHEN (NEW.state = 'lost') EXECUTE FUNCTION note_loss()",
+        "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql "
+        f"AS 'BEGIN {NOTE}; RETURN NULL; END'",
+        *(f"{on_write} EXECUTE FUNCTION note()" for on_write in ON_WRITES),
     ],
 }
 
@@ -51,6 +70,7 @@ class Cluster(ExitStack):
         self.journal = self.enter_context(closing(Journal(folder / "journal")))
         self.nodes = [self._node(n, dead_seconds=lease, sweep_seconds=sweep) for n in range(nodes)]
         self.executors = []
+        self.accepted = set()
         self._heartbeat = heartbeat
         self._jobs = {}
 
@@ -62,7 +82,8 @@ class Cluster(ExitStack):
             node.start(wait=False)
         for node in self.nodes:
             node.wait_until_healthy()
-        for statement in "CREATE TABLE losses (id BIGINT)", *LOSS_TRIGGER[self.dialect]:
+        self.ctx.db.write(WRITES.create)
+        for statement in TRIGGERS[self.dialect]:
             self.ctx.db.write(lambda conn, statement=statement: conn.execute(text(statement)))
         return self
 
@@ -90,6 +111,7 @@ class Cluster(ExitStack):
         self.wait_for_executors()
         self.add_usual_jobs("ours")
         self.add_usual_jobs("theirs")
+        self.add_backlog("ours"), self.add_backlog("theirs")
         return fleet
 
     def add_jobs(self, app, count=1, **fields):
@@ -109,9 +131,20 @@ class Cluster(ExitStack):
         self.add_jobs(app, every=1, grace=1, misfire="skip")
         self.add_jobs(app, every=1, grace=1, misfire="all")
 
+    def add_backlog(self, app, count=10):
+        """Accepted work that waits through the faults, and that no grace may end."""
+        [job] = self.add_jobs(app, params="0.2", grace=0, misfire="skip")
+        self.enqueue(job, count)
+
     def trigger(self, app, **fields):
         """Fire a new job once, and return its run's id."""
-        return actions.trigger(self.ctx, SYSTEM, *self.add_jobs(app, **fields))[0]
+        return self.enqueue(*self.add_jobs(app, **fields))[0]
+
+    def enqueue(self, job_id, count=1):
+        """Trigger a job so many times, and return the ids of its runs."""
+        ids = [id for _ in range(count) for id in actions.trigger(self.ctx, SYSTEM, job_id)]
+        self.accepted.update(ids)
+        return ids
 
     def hold(self, app, **fields):
         """Start a run that lasts until the journal is released, and return its id."""
@@ -139,7 +172,7 @@ class Cluster(ExitStack):
         return wait_for(lambda: self.runs(*found), f"run {run_id} to be {states}", seconds)[0]
 
     def ever_lost(self):
-        return set(self._column(text("SELECT id FROM losses")))
+        return set(self._column(select(WRITES.c.run).where(WRITES.c.state == "lost")))
 
     def wait_for_progress(self, seconds=120):
         """Until every recurring job has succeeded with a fire that is not yet due."""
@@ -160,15 +193,18 @@ class Cluster(ExitStack):
         for executor in self.executors:
             executor.stop()
         stored = {run.id: run for run in self.runs()}
-        return History(self._plans(stored, paused), stored, self.journal.read(), self.ever_lost())
+        with self.ctx.db.read() as conn:
+            writes = [Write(*row[1:]) for row in conn.execute(WRITES.select().order_by("number"))]
+        plans = self._plans(stored, paused)
+        return History(plans, stored, self.journal.read(), writes, self.ever_lost(), self.accepted)
 
     def verify(self):
         """The cluster is working again, and has kept its promises."""
         self.wait_for_progress()
         return self.check()
 
-    def check(self):
-        verdict = check(self.settle())
+    def check(self, **options):
+        verdict = check(self.settle(), **options)
         assert not verdict.violations, verdict.summary()
         assert verdict.executed
         return verdict
@@ -224,7 +260,8 @@ def _plan(spec, created_at, paused_at):
         due = range(first, paused_at + 1, step)
     elif spec.at:
         due = range(_millis(spec.at), _millis(spec.at) + 1)
-    return Plan(due, spec.overlap, spec.shards, spec.after[0] if spec.after else None)
+    parent = spec.after[0] if spec.after else None
+    return Plan(due, spec.overlap, spec.shards, parent, spec.priority)
 
 
 def _millis(moment):

@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 from msgspec.structs import replace
 
-from tests.faults.checker import check
+from tests.faults.checker import Write, check
 from tests.faults.cluster import Cluster
 
 
@@ -16,6 +16,7 @@ def real_history(tmp_path_factory):
         cluster.wait_for_executors()
         [parent] = cluster.add_jobs("theirs", every=1)
         cluster.add_jobs("theirs", after=[parent])
+        cluster.add_backlog("theirs", 2)
         cluster.wait_for_progress()
         cluster.wait_for_progress()
         return cluster.settle()
@@ -86,6 +87,27 @@ def leave_open(history, first, _):
     history.runs[1000] = replace(first, id=1000, triggered_by="trigger", state="running")
 
 
+def drop_accepted_work(history, *_):
+    erase(history, history.runs[min(history.accepted)])
+
+
+def miss_a_retry(history, first, _):
+    history.runs[1000] = replace(first, id=1000, attempt=2, triggered_by="retry", state="missed")
+
+
+def start_out_of_order(history, *_):
+    history.writes.insert(0, Write(max(history.accepted), "sending", 1))
+
+
+def rewrite_a_waiting_run(history, first, _):
+    history.writes += [Write(first.id, "queued", 0)] * 4
+
+
+def keep_passing_a_waiting_job(history, first, _):
+    turn = [Write(first.id, "sending", 0), Write(first.id, "succeeded", 0)]
+    history.writes += [Write(min(history.accepted), "queued", 0), *turn * 5]
+
+
 def test_a_real_history_passes(history):
     verdict = check(history)
     assert not verdict.violations, verdict.summary()
@@ -106,11 +128,16 @@ def test_a_real_history_passes(history):
         (garble_a_result, "result"),
         (invent_a_result, "result"),
         (leave_open, "open"),
+        (drop_accepted_work, "accepted"),
+        (miss_a_retry, "accepted"),
+        (start_out_of_order, "order"),
+        (rewrite_a_waiting_run, "writes"),
+        (keep_passing_a_waiting_job, "turns"),
     ],
 )
 def test_a_planted_fault_is_caught(history, plant, kind):
     plant(history, *first_two(history))
-    assert list(check(history).violations) == [kind]
+    assert list(check(history, passes_allowed=4).violations) == [kind]
 
 
 def test_overlapping_a_lost_run_is_counted_and_permitted(history):

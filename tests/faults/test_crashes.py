@@ -36,7 +36,7 @@ def test_runs_caught_in_sending_are_resent_to_our_executors_and_never_to_others(
 
     node.start()
     cluster.wait_for_run(ours, "succeeded")
-    assert "does not have this run" in cluster.wait_for_run(theirs, "lost").message
+    assert "does not have this run" in cluster.wait_for_run(theirs, "lost").text
     assert cluster.wait_for_run(arrived, "running").unconfirmed
     assert cluster.verify().lost_in_sending == 1
     cluster.wait_for_run(arrived, "succeeded")

@@ -43,7 +43,7 @@ def test_runs_are_lost_only_where_executors_die_or_never_run_them(make_cluster):
         cluster.wait_for_run(run, end, seconds=120)
     for run in orphans:
         lost = cluster.wait_for_run(run, "lost")
-        assert lost.address in lost.message
+        assert lost.address in lost.text
     wait_for(lambda: time.monotonic() > two_leases_on)
     assert not healthy & cluster.ever_lost()
     assert not {executor.address for executor in leaving} & cluster.addresses()
@@ -63,8 +63,8 @@ def test_a_restart_on_the_same_address_ends_the_old_runs_without_waiting_a_lease
     for executor in restarting:
         executor.kill()
         executor.start()
-    assert "restarted" in cluster.wait_for_run(ours, "lost").message
-    assert "does not have this run" in cluster.wait_for_run(theirs, "lost").message
+    assert "restarted" in cluster.wait_for_run(ours, "lost").text
+    assert "does not have this run" in cluster.wait_for_run(theirs, "lost").text
     cluster.check()
 
 

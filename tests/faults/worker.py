@@ -1,4 +1,4 @@
-"""A real Jobroll executor that keeps a journal: `worker JOURNAL NAME APP PORT [pull]`."""
+"""A real Jobroll executor that keeps a journal: `worker JOURNAL NAME APP PORT [pull] [small]`."""
 
 import sys
 
@@ -9,7 +9,7 @@ from tests.faults.journal import Journal
 def main(path, name, app, port, *habits):
     journal = Journal(path, name)
     where = {"pull": True} if "pull" in habits else {"port": int(port)}
-    executor = Executor(app, concurrency=1000, **where)
+    executor = Executor(app, concurrency=2 if "small" in habits else 1000, **where)
 
     @executor.handler
     async def work(run: Run):

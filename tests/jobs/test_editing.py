@@ -1,9 +1,12 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import func, select, update
 
 from jobroll_admin.access.audit import list_entries
 from jobroll_admin.access.principal import SYSTEM, Principal
+from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.errors import Conflict, Invalid, NotFound
 from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.services.jobs.declared import declare_jobs
@@ -159,3 +162,14 @@ def test_someone_with_several_apps_pages_through_their_jobs_newest_first(ctx):
     rest = list_jobs(ctx, who, status="enabled", limit=3, cursor=first.next)
     assert [job.spec.name for job in first.items] == ["job7", "job4", "job3"]
     assert ([job.spec.name for job in rest.items], rest.next) == (["job1", "job0"], None)
+
+
+def test_a_field_that_a_newer_node_stored_is_ignored_and_kept(world):
+    job = world.job()
+    newer = func.replace(jobs.c.spec, '{"', '{"new":[1],"')
+    world.ctx.db.write(lambda conn: conn.execute(update(jobs).values(spec=newer)))
+    world.join()
+    assert world.patch(job, timeout=5).spec.timeout == 5
+    assert world.run(world.start(job)).state == "running"
+    with world.ctx.db.read() as conn:
+        assert json.loads(conn.scalar(select(jobs.c.spec)))["new"] == [1]

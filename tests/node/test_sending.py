@@ -180,4 +180,4 @@ def test_a_node_that_is_stopped_first_sends_a_trigger_and_records_the_answer(mak
     # Nothing shows when the web process begins to exit. Answering too soon only weakens the test.
     threading.Timer(1, exiting.set).start()
     assert admin.process.wait(30) == 0
-    assert "not now" in get_run(admin.ctx, SYSTEM, run).message
+    assert "not now" in get_run(admin.ctx, SYSTEM, run).text

@@ -10,7 +10,6 @@ import pytest
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables import metadata
 from jobroll_admin.errors import Gone
-from jobroll_admin.maintenance.pruner import prune
 from jobroll_admin.registry.feed import Feed
 from jobroll_admin.registry.members import load_members
 from jobroll_admin.registry.sweep import mark_awake, sweep
@@ -27,7 +26,7 @@ def everything(app):
 
 @pytest.fixture
 def feed(world):
-    feed = Feed(world.ctx, places=2)
+    feed = Feed(world.ctx.db, world.ctx.mirror, places=2)
     with closing(feed.watch):
         yield feed
 
@@ -84,7 +83,7 @@ def test_the_hash_covers_only_what_was_asked_for(world, feed):
 
 def test_followers_of_two_busy_nodes_never_see_a_wrong_hash(make_ctx, database_url):
     worlds = [World(make_ctx(database_url=database_url, dead_seconds=0.05)) for _ in range(2)]
-    feeds = [Feed(world.ctx, 1) for world in worlds]
+    feeds = [Feed(world.ctx.db, world.ctx.mirror, 1) for world in worlds]
     done = threading.Event()
 
     def churn(seed):
@@ -96,8 +95,8 @@ def test_followers_of_two_busy_nodes_never_see_a_wrong_hash(make_ctx, database_u
                 chance.randrange(6), app=chance.choice("ab"), metadata={"n": chance.choice("xy")}
             )
             if chance.random() < 0.2:
-                world.ctx.db.write(lambda conn: mark_awake(conn, world.ctx))
-                sweep(world.ctx)
+                world.ctx.db.write(lambda conn: mark_awake(conn, world.ctx.db, world.ctx.settings))
+                sweep(world.ctx.db, world.ctx.settings)
 
     def follow(seed):
         chance, follower = random.Random(seed), Follower(feeds[0])
@@ -124,7 +123,7 @@ def test_a_reader_away_past_the_retention_is_told_so(world, feed):
     world.leave(1)
     world.join(2)
     world.time += 2 * 86_400_000
-    list(prune(world.ctx))
+    world.prune()
     with pytest.raises(Gone):
         follower.follow()
     with pytest.raises(Gone):

@@ -26,7 +26,7 @@ def working(world, app=APP):
 def stay_awake(world, seconds):
     for _ in range(seconds // 5):
         world.time += 5000
-        world.ctx.db.write(lambda conn: mark_awake(conn, world.ctx))
+        world.ctx.db.write(lambda conn: mark_awake(conn, world.ctx.db, world.ctx.settings))
 
 
 def test_a_heartbeat_renews_the_row_and_appends_no_event(world):
@@ -59,7 +59,7 @@ def test_apps_that_differ_in_case_stay_apart(world):
 )
 def test_one_executors_calls_in_a_batch_keep_their_order(world, kinds, stays):
     world.join()
-    store_beats(world.ctx, [make_beat(k, (APP, address(1)), Details()) for k in kinds.split()])
+    store_beats(world.ctx.db, [make_beat(k, (APP, address(1)), Details()) for k in kinds.split()])
     assert bool(rows(world)) == stays
 
 
@@ -83,13 +83,13 @@ def test_an_old_boot_neither_removes_nor_displaces_its_successor(world):
 def test_all_of_the_dead_expire_when_their_lease_ends_and_none_of_the_living(world):
     stay_awake(world, 100)
     beats = [make_beat("alive", (APP, address(n)), Details()) for n in range(50)]
-    store_beats(world.ctx, beats)
+    store_beats(world.ctx.db, beats)
     stay_awake(world, 85)
-    store_beats(world.ctx, beats[10:])
-    assert sweep(world.ctx) == 5
+    store_beats(world.ctx.db, beats[10:])
+    assert sweep(world.ctx.db, world.ctx.settings) == 5
     assert len(working(world)) == 50
     stay_awake(world, 5)
-    assert sweep(world.ctx) == 30
+    assert sweep(world.ctx.db, world.ctx.settings) == 30
     assert working(world) == [address(n) for n in range(10, 50)]
     assert {c.reason for c in recent_changes(world.ctx, SYSTEM, limit=10)} == {"expired"}
 
@@ -97,13 +97,13 @@ def test_all_of_the_dead_expire_when_their_lease_ends_and_none_of_the_living(wor
 def test_after_an_outage_executors_get_a_whole_lease_to_be_heard(world):
     world.join(1, 2)
     world.time += 3_600_000
-    sweep(world.ctx)
+    sweep(world.ctx.db, world.ctx.settings)
     stay_awake(world, 90)
-    sweep(world.ctx)
+    sweep(world.ctx.db, world.ctx.settings)
     assert len(working(world)) == 2
     world.join(1)
     stay_awake(world, 5)
-    sweep(world.ctx)
+    sweep(world.ctx.db, world.ctx.settings)
     assert working(world) == [address(1)]
 
 
@@ -130,7 +130,7 @@ def test_a_hand_entered_list_replaces_registration_while_it_lasts(world):
 
 
 def test_executors_that_joined_together_page_without_gaps(world):
-    store_beats(world.ctx, [make_beat("alive", (APP, address(n)), Details()) for n in range(7)])
+    store_beats(world.ctx.db, [make_beat("alive", (APP, address(n)), Details()) for n in range(7)])
     seen, cursor = [], None
     while cursor or not seen:
         page = list_executors(world.ctx, SYSTEM, cursor=cursor, limit=3)

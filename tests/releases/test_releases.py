@@ -40,6 +40,9 @@ def test_everything_reads_as_it_did(release, world):
     assert without_new_fields(again, replies) == replies
 
 
+@pytest.mark.parametrize(
+    "release", sorted(FOLDER.glob("[0-9]*[0-9]")), ids=lambda release: release.name
+)
 def test_passwords_open_runs_and_schedules_carry_on(world):
     assert sign_in(world.ctx, "operator", PASSWORD, None, "console")
     world.finish(*(run for run in world.runs() if run.state == "running"))

@@ -2,21 +2,22 @@
 
 from contextlib import contextmanager
 from datetime import datetime
-from functools import partial
 
 from jobroll_admin.access.principal import SYSTEM
+from jobroll_admin.delivery.clients import Delivery, StartRequest, StopRequest
+from jobroll_admin.delivery.health import Availability
+from jobroll_admin.delivery.recorder import record_deliveries
 from jobroll_admin.dispatch.dispatcher import Dispatcher
-from jobroll_admin.dispatch.routing import Obstacles
-from jobroll_admin.engine.express import start_at_once
-from jobroll_admin.engine.parcels import Parcel, Recall, news_of
+from jobroll_admin.dispatch.fair_queue import FairQueue
+from jobroll_admin.maintenance.pruner import find_expired
+from jobroll_admin.model.reasons import because
 from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.registry.heartbeats import make_beat, store_beats
 from jobroll_admin.registry.members import Details
-from jobroll_admin.runs import state_machine as transitions
-from jobroll_admin.runs.deliveries import record_deliveries
+from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.results import Submission, store_reports
-from jobroll_admin.runs.unit_of_work import in_ledger
-from jobroll_admin.services.jobs.editor import create_jobs
+from jobroll_admin.runs.totals import Lateness
+from jobroll_admin.services.jobs.editor import create_jobs, patch_job
 from jobroll_admin.services.jobs.queries import get_job
 from jobroll_admin.services.runs import actions
 from jobroll_admin.services.runs.queries import get_run, list_runs
@@ -35,40 +36,57 @@ def address(number):
     return f"http://127.0.0.1:{9000 + number}/"
 
 
-class World:
-    """It is also the dispatcher's Post: mail piles up here instead of being sent."""
+class FakeSender:
+    """Requests pile up here instead of being sent."""
 
-    recoveries = 0
+    def __init__(self, db):
+        self.db = db
+        self.requests = []
+        self.lateness = Lateness()
+        self.health = Availability()
+        self.window = 100_000
 
-    def __init__(self, ctx, start="2030-03-04T05:00:00.500Z"):
-        self.ctx = ctx
-        self.mail = []
-        self.blocked = Obstacles()
-        self.dispatcher = Dispatcher(ctx, self)
-        self.time = millis(start)
-        ctx.db.clock.now = lambda: self.time
+    def availability(self):
+        return self.health
 
-    def obstacles(self):
-        return self.blocked
+    def room_in_window(self, member):
+        return self.window
 
     def wait_for_room(self):
         pass
 
-    def send(self, mail, made_at):
-        self.mail += mail
+    def send(self, requests, claimed_at):
+        self.requests += requests
+        self.lateness.observe((each.run for each in requests), self.db.now())
+
+
+class World:
+    def __init__(self, ctx, start="2030-03-04T05:00:00.500Z"):
+        self.ctx = ctx
+        self.sender = FakeSender(ctx.db)
+        self.dispatcher = self.new_dispatcher()
+        self.time = millis(start)
+        ctx.db.clock.now = lambda: self.time
+
+    def new_dispatcher(self):
+        """As another node has, or this one after a restart."""
+        ctx = self.ctx
+        return Dispatcher(ctx.runs, ctx.mirror, ctx.tokens, FairQueue(ctx.mirror, self.sender))
 
     @contextmanager
-    def express(self):
+    def inline_dispatch(self):
         """Triggers are made as in the web process, which sends what it can by itself."""
-        plain, self.ctx.express = self.ctx.express, partial(start_at_once, self)
+        self.ctx.fair_queue = FairQueue(self.ctx.mirror, self.sender)
         try:
             yield
         finally:
-            self.ctx.express = plain
+            self.ctx.fair_queue = None
 
     def beat(self, number=1, app=APP, kind="alive", runs=None, **details):
         runs = (runs or []) if details.get("boot") else None
-        store_beats(self.ctx, [make_beat(kind, (app, address(number)), Details(**details), runs)])
+        store_beats(
+            self.ctx.db, [make_beat(kind, (app, address(number)), Details(**details), runs)]
+        )
 
     def join(self, *numbers, **details):
         for number in numbers or [1]:
@@ -87,32 +105,52 @@ class World:
     def trigger(self, job_id, **options):
         return actions.trigger(self.ctx, SYSTEM, job_id, **options)
 
+    def backfill(self, job_id, start, end=None):
+        return actions.backfill(self.ctx, SYSTEM, job_id, start, end or start).runs
+
+    def rerun(self, run):
+        return actions.rerun(self.ctx, SYSTEM, getattr(run, "id", run))
+
+    def patch(self, job_id, **fields):
+        return patch_job(self.ctx, SYSTEM, job_id, fields)
+
+    def drain(self):
+        """Let every run that can start succeed. Returns them in the order that they were sent."""
+        done = []
+        while sent := self.step():
+            self.finish(*sent)
+            done += sent
+        return done
+
     def start(self, job_id, **options):
         """Trigger a job, and return its one run once an executor has it."""
         [run_id] = self.trigger(job_id, **options)
         self.step()
         return run_id
 
-    def step(self, seconds=0, news="taken"):
+    def step(self, seconds=0, answer="accepted"):
         """Let time pass and the dispatcher catch up. Returns the runs that it sent."""
         self.time += round(seconds * 1000)
-        before = len(self.mail)
+        requests = self.sender.requests
+        before = len(requests)
         while True:
-            count = len(self.mail)
+            count = len(requests)
             self.dispatcher._overdue_at = 0
-            if self.dispatcher.run_once() > 0 and len(self.mail) == count:
+            if self.dispatcher.run_once() > 0 and len(requests) == count:
                 break
-        sent = [each.run for each in self.mail[before:] if isinstance(each, Parcel)]
-        if news:
-            self.deliver(news, *sent)
+        sent = [each.run for each in requests[before:] if isinstance(each, StartRequest)]
+        if answer:
+            self.deliver(answer, *sent)
         return sent
 
-    def deliver(self, kind, *runs):
-        record_deliveries(self.ctx, [news_of(run, kind, "because") for run in runs])
+    def deliver(self, answer, *runs):
+        has_reason = answer not in ("accepted", "stopped")
+        why = because("hung_up", address="there") if has_reason else None
+        record_deliveries(self.ctx.runs, [Delivery(answer, run, why) for run in runs])
 
     @property
-    def recalled(self):
-        return [each.run.id for each in self.mail if isinstance(each, Recall)]
+    def asked_to_stop(self):
+        return [each.run.id for each in self.sender.requests if isinstance(each, StopRequest)]
 
     def finish(self, *runs, outcome="succeeded", **fields):
         results = [Result(getattr(run, "id", run), outcome, **fields) for run in runs]
@@ -121,14 +159,19 @@ class World:
     def lose(self, run):
         run = self.run(run)
 
-        def end(ledger):
-            ledger.lock([run.job_id])
-            transitions.end(ledger, ledger.get([run.id])[run.id], "lost", "Gone.")
+        def end(work):
+            work.lock([run.job_id])
+            why = because("executor_vanished", address=run.address)
+            state_machine.lose(work, work.get_runs([run.id])[run.id], why)
 
-        in_ledger(self.ctx, end)
+        self.ctx.runs.transact(end)
+
+    def prune(self):
+        for deletion in find_expired(self.ctx):
+            self.ctx.db.write(deletion)
 
     def report(self, report, token=ACCESS_TOKEN):
-        store_reports(self.ctx, [Submission(self.ctx.tokens.scope(token), report)])
+        store_reports(self.ctx.runs, [Submission(self.ctx.tokens.scope(token), report)])
 
     def run(self, run_id):
         return get_run(self.ctx, SYSTEM, getattr(run_id, "id", run_id))

@@ -187,7 +187,7 @@ def test_a_trigger_takes_a_param_and_only_the_apps_own_addresses(script):
     script.ok("/jobinfo/trigger", id=job_id)
     script.ok("/jobinfo/trigger", id=job_id, executorParam="once", addressList=ADDRESSES[1][:-1])
     runs = list_runs(script.ctx, SYSTEM).items
-    assert [(run.params, run.target) for run in runs] == [("once", ADDRESSES[1]), ("", None)]
+    assert [(run.fire.params, run.target) for run in runs] == [("once", ADDRESSES[1]), ("", None)]
 
 
 def test_runs_are_listed_and_killed(script):
@@ -292,7 +292,7 @@ def test_the_openapi_reaches_only_the_jobs_of_its_token(script):
         assert "There is no job" in call(name, job, "its-own-token", "shipping")["msg"]
         assert "token" in call(name, job, app="shipping")["msg"]
         assert call(name, job)["code"] == 200
-    assert [run.params for run in list_runs(script.ctx, SYSTEM).items] == [""]
+    assert [run.fire.params for run in list_runs(script.ctx, SYSTEM).items] == [""]
     shell = {"glueType": "GLUE_SHELL", "glueSource": "id"}
     assert "administrator" in call("addJob", body | shell)["msg"]
     assert "JSON object" in call("addJob", [])["msg"]

@@ -77,24 +77,24 @@ def napping(jobs, run_id):
 
 def test_params_go_out_and_the_result_comes_back(jobs):
     run = jobs.ended(jobs.start("echo", "对账 & more", route="broadcast"))
-    assert (run.state, run.message) == ("succeeded", "对账 & more 0/1")
+    assert (run.state, run.text) == ("succeeded", "对账 & more 0/1")
 
 
 def test_shards_take_turns_on_one_executor(jobs):
     runs = [jobs.ended(id) for id in jobs.trigger(jobs.create("echo", shards=3), "x")]
-    assert [run.message for run in runs] == ["x 0/3", "x 1/3", "x 2/3"]
+    assert [run.text for run in runs] == ["x 0/3", "x 1/3", "x 2/3"]
 
 
 def test_an_unknown_handler_fails_the_run(jobs):
     run = jobs.ended(jobs.start("absent"))
     assert run.state == "failed"
-    assert "refused it" in run.message
+    assert "refused it" in run.text
 
 
 def test_a_failure_is_reported_and_its_log_is_copied(jobs):
     run = jobs.ended(jobs.start("fail"))
     assert run.state == "failed"
-    assert "out of stock" in run.message
+    assert "out of stock" in run.text
 
     def copy():
         with jobs.ctx.db.read() as conn:
@@ -120,7 +120,7 @@ def test_a_timeout_is_recorded_as_one(jobs):
 def test_queued_runs_go_one_after_another(jobs):
     job = jobs.create("nap")
     ids = [jobs.trigger(job, str(length))[0] for length in (200, 1, 2)]
-    assert [jobs.ended(id).message for id in ids] == ["slept 200", "slept 1", "slept 2"]
+    assert [jobs.ended(id).text for id in ids] == ["slept 200", "slept 1", "slept 2"]
 
 
 def test_replace_kills_the_old_run_and_the_new_one_has_its_own_result(jobs):
@@ -128,28 +128,28 @@ def test_replace_kills_the_old_run_and_the_new_one_has_its_own_result(jobs):
     old = napping(jobs, jobs.trigger(job, LONG_NAP)[0])
     [new] = jobs.trigger(job, "100")
     assert jobs.ended(old).state == "killed"
-    assert jobs.ended(new).message == "slept 100"
+    assert jobs.ended(new).text == "slept 100"
 
 
 def test_a_kill_spares_an_overlapping_run_of_the_same_job(jobs):
     job = jobs.create("nap", overlap="allow")
     first = napping(jobs, jobs.trigger(job, LONG_NAP)[0])
     [second] = jobs.trigger(job, "1")
-    jobs.wait(second, lambda run: run.message.startswith("Waiting"))
+    jobs.wait(second, lambda run: run.text.startswith("Waiting"))
     jobs.kill(first)
     assert jobs.ended(first).state == "killed"
-    assert jobs.ended(second).message == "slept 1"
+    assert jobs.ended(second).text == "slept 1"
 
 
 def test_two_jobs_with_one_handler_get_their_own_results(jobs):
     ids = [jobs.start("nap", length) for length in ("300", "600")]
-    assert [jobs.ended(id).message for id in ids] == ["slept 300", "slept 600"]
+    assert [jobs.ended(id).text for id in ids] == ["slept 300", "slept 600"]
 
 
 @only("pyxxl")
 def test_a_handler_that_returns_a_dict_has_succeeded(jobs):
     run = jobs.ended(jobs.start("tally"))
-    assert (run.state, run.message) == ("succeeded", '{"rows": 3}')
+    assert (run.state, run.text) == ("succeeded", '{"rows": 3}')
 
 
 @only("java")

@@ -27,7 +27,7 @@ def test_each_run_gets_the_newest_version_under_a_time_of_its_own(world):
     for source in ("one", "two"):
         save_script(world.ctx, SYSTEM, job, Script("GLUE_SHELL", source))
         world.start(job)
-    first, second = (parcel.assignment.script for parcel in world.mail)
+    first, second = (request.assignment().script for request in world.sender.requests)
     assert (first.source, second.source) == ("one", "two")
     assert first.updated_at < second.updated_at
     with pytest.raises(Forbidden):

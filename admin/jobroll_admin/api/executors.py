@@ -54,6 +54,7 @@ def _show(found: Sequence[executors.Executor]) -> list[ExecutorRecord]:
             joined_at=to_datetime(member.joined_at),
             manual=member.manual,
             takes_work=member.takes_work,
+            slots=member.details.slots or None,
         )
         for each in found
     ]

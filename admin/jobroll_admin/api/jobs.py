@@ -49,10 +49,12 @@ class Job(JobSpec):
     """The next due time."""
     queued: int
     """How many of its runs are waiting to start."""
+    waiting_for: str | None
+    """Why those that are due have not started."""
     starved_at: datetime | None
     """Since when a run has been waiting for lack of an executor."""
     failing_run: int | None
-    """The latest final failure that no success has followed."""
+    """The latest of its failures that has been neither mended nor dismissed."""
     waiting: list[Waiting]
     script: bool
     """It runs a stored script in place of a handler."""
@@ -128,6 +130,9 @@ def change_job(who: Principal, job_id: Id, body: Any) -> Job:
     fields = as_object(body)
     if fields.get("id") == job_id:
         fields = {name: value for name, value in fields.items() if name not in READ_ONLY}
+        # A time zone that was only inherited must not become the job's own by being sent back.
+        if fields.get("timezone") == get_job(who, job_id).timezone:
+            del fields["timezone"]
     elif fixed := sorted(READ_ONLY & fields.keys()):
         raise Invalid(f"{fixed[0]} cannot be changed.")
     version = check(Precondition, {"version": fields.pop("version", None)}).version
@@ -154,16 +159,17 @@ def resume_job(who: Principal, job_id: Id) -> Job:
 
 def _show(found: Sequence[queries.Job]) -> list[Job]:
     ctx = context()
-    membership = ctx.mirror.current()
+    membership, zones = ctx.mirror.current(), queries.zones_of(ctx, found)
     return [
         Job.model_construct(
-            **vars(job.spec),
+            **vars(job.spec.model_copy(update={"timezone": zones[job.id]})),
             id=job.id,
             version=job.version,
             created_at=to_datetime(job.created_at),
             updated_at=to_datetime(job.updated_at),
             next_at=moment(job.next_at),
             queued=job.queued,
+            waiting_for=str(job.waiting_for) if job.waiting_for else None,
             starved_at=moment(job.starved_at),
             failing_run=job.failing_run,
             waiting=[

@@ -4,21 +4,24 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from flask import request
+from msgspec import Raw
 from pydantic import BeforeValidator, Field, StrictBool
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body, Cursor, Limit, Text, Time, millis, moment, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
+from jobroll_admin.model.reasons import load_reason
 from jobroll_admin.model.records import OPEN, Run, State
 from jobroll_admin.services.runs import actions, queries
-from jobroll_admin.services.runs.queries import deciding_runs, progress_of
+from jobroll_admin.services.runs.queries import progress_of
 from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context, log_reader
 from jobroll_executor.replies import Fired, LogPart, Outcome, Page, Progress, RunRecord
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
+TRACEPARENT = "traceparent"
 
 States = Annotated[
     Sequence[State], BeforeValidator(lambda text: text.lower().replace(",", " ").split())
@@ -47,7 +50,10 @@ class Range(Body):
 @routes.post(
     "/jobs/<job_id>/trigger",
     status=202,
-    headers={IDEMPOTENCY_KEY: "A repeat with the same key returns the same runs."},
+    headers={
+        IDEMPOTENCY_KEY: "A repeat with the same key returns the same runs.",
+        TRACEPARENT: "The W3C trace context in which the runs become spans.",
+    },
 )
 def trigger_job(who: Principal, job_id: Id, body: Trigger) -> Fired:
     """Fire a job now, even a paused one."""
@@ -59,6 +65,7 @@ def trigger_job(who: Principal, job_id: Id, body: Trigger) -> Fired:
         scheduled_at=millis(body.scheduled_at),
         address=body.address,
         idempotency_key=request.headers.get(IDEMPOTENCY_KEY),
+        traceparent=request.headers.get(TRACEPARENT),
     )
     return Fired(ids)
 
@@ -99,16 +106,22 @@ def list_runs(
 
 @routes.get("/runs/<run_id>")
 def get_run(who: Principal, run_id: Id) -> RunRecord:
-    """Read a run."""
-    return _show(who, [queries.get_run(context(), who, run_id)])[0]
+    """Read a run, with its result."""
+    run = queries.get_run(context(), who, run_id)
+    [record] = _show(who, [run])
+    if run.state not in OPEN and (result := queries.result_of(context(), run)):
+        record.result = Raw(result)
+    return record
 
 
 @routes.get("/runs/<run_id>/outcome")
 def get_outcome(who: Principal, run_id: Id) -> Outcome:
     """Follow a run through the later shards and retries of its fire."""
-    deciding = deciding_runs(context(), who, run_id)
+    deciding, superseded = queries.follow(context(), who, run_id)
     worst = min(deciding, key=lambda run: (run.state not in OPEN, run.state == "succeeded"))
-    return Outcome(worst.state not in OPEN, worst.state, worst.message, _show(who, deciding))
+    return Outcome(
+        worst.state not in OPEN, worst.state, worst.text, _show(who, deciding), superseded
+    )
 
 
 @routes.get("/runs/<run_id>/log")
@@ -128,6 +141,18 @@ def kill_run(who: Principal, run_id: Id) -> RunRecord:
     return _show(who, [actions.kill(context(), who, run_id)])[0]
 
 
+@routes.post("/runs/<run_id>/abandon")
+def abandon_run(who: Principal, run_id: Id) -> RunRecord:
+    """Stop waiting for a run that was asked to stop and has not. It ends `lost`."""
+    return _show(who, [actions.abandon(context(), who, run_id)])[0]
+
+
+@routes.post("/runs/<run_id>/dismiss")
+def dismiss_run(who: Principal, run_id: Id) -> RunRecord:
+    """Stop counting the failure of a run's fire against its job."""
+    return _show(who, [actions.dismiss(context(), who, run_id)])[0]
+
+
 @routes.post("/runs/<run_id>/rerun", status=202)
 def rerun(who: Principal, run_id: Id) -> Fired:
     """Start the next attempt, with the same scheduled time, params and shard."""
@@ -143,9 +168,9 @@ def _show(who: Principal, found: Sequence[Run]) -> list[RunRecord]:
             job_name=names.get(run.job_id, ""),
             app=run.app,
             state=run.state,
-            message=run.message,
+            message=run.text,
             triggered_by=run.triggered_by,
-            params=run.params,
+            params=run.fire.params,
             attempt=run.attempt,
             shard=run.shard,
             shard_total=run.shard_total or None,
@@ -158,6 +183,7 @@ def _show(who: Principal, found: Sequence[Run]) -> list[RunRecord]:
             stopping=run.stopping is not None,
             progress=Progress(made.done, made.total) if (made := progress.get(run.id)) else None,
             count=run.count,
+            reason=load_reason(run.reason).code if run.reason else None,
         )
         for run in found
     ]

@@ -55,7 +55,11 @@ def probe() -> Response:
         _own_app(scope, message.registry_key), address, 0, Details(token_id=scope.token_id)
     )
     try:
-        with_transport(ctx, lambda transport: transport.post(member, "/beat", {}))
+        with_transport(
+            ctx.tokens,
+            ctx.settings.executor_networks,
+            lambda transport: transport.post(member, "/beat", {}),
+        )
     except (NotSent, NoAnswer) as error:
         raise Invalid(f"{error}.") from None
     return reply(wire.Reply(200))

@@ -104,6 +104,7 @@ def _form(
         theirs=theirs,
         apps=[app.name for app in list_apps(ctx, who) if who.can("editor", app.name)],
         channels=channel_names(ctx),
+        default_zone=ctx.settings.timezone,
         **_help(typed),
     )
     return page, error.status if error else 200
@@ -140,7 +141,7 @@ def _stored(job: Job) -> Inputs:
 
 def _blank() -> Inputs:
     spec = JobSpec.model_construct(app="", name="", handler="")
-    return job_fields.inputs_of(spec, {}) | {"timezone": context().settings.timezone}
+    return job_fields.inputs_of(spec, {})
 
 
 def _starting_inputs() -> Inputs:

@@ -11,7 +11,7 @@ from jobroll_admin.console.charts import duration_chart
 from jobroll_admin.console.graph import draw
 from jobroll_admin.console.links import chosen_ids, go_back, id_arg, text_arg
 from jobroll_admin.console.signin import current_principal
-from jobroll_admin.model.records import INHERITED, Run
+from jobroll_admin.model.records import Run
 from jobroll_admin.services.alerts.channels import channel_names
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.jobs.editor import delete_jobs, set_enabled
@@ -24,9 +24,10 @@ from jobroll_admin.services.jobs.queries import (
     get_jobs,
     list_jobs,
     list_waits,
+    zones_of,
 )
 from jobroll_admin.services.runs.overview import last_attempts, latest_fires, latest_marks
-from jobroll_admin.services.runs.queries import get_runs, list_runs, runs_of_fire
+from jobroll_admin.services.runs.queries import get_runs, list_runs, runs_awaited
 from jobroll_admin.web import context
 
 PAGE = 25
@@ -79,6 +80,7 @@ def show(job_id: int) -> str:
         job=job,
         history=history,
         failure=get_runs(ctx, who, [job.failing_run]) if job.failing_run else [],
+        timezone=zones_of(ctx, [job])[job_id],
         overdue=is_overdue(ctx, job),
         chart=duration_chart(history),
         family=family,
@@ -118,6 +120,6 @@ def delete(job_id: int) -> Response:
 def _blocked(job: Job) -> list[Blocked]:
     ctx, who, blocked = context(), current_principal(), []
     for wait in list_waits(ctx, job, WAITS):
-        found = runs_of_fire(ctx, who, wait.parents, [wait.root_key, INHERITED + wait.root_key])
+        found = runs_awaited(ctx, who, wait)
         blocked.append(Blocked(wait, [r for r in last_attempts(found) if r.state != "succeeded"]))
     return blocked

@@ -1,11 +1,12 @@
 """The list of runs, one run with its log, and what can be done to it."""
 
-from flask import Blueprint, redirect, render_template, request, url_for
+from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
+from flask_babel import gettext
 from msgspec.structs import asdict
 from werkzeug import Response
 
-from jobroll_admin.console.links import id_arg, is_poll, text_arg, url_with
+from jobroll_admin.console.links import go_back, id_arg, is_poll, text_arg, url_with
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import parse_moment
 from jobroll_admin.db.paging import Page
@@ -15,11 +16,13 @@ from jobroll_admin.services.jobs.queries import get_jobs, list_jobs
 from jobroll_admin.services.runs import actions
 from jobroll_admin.services.runs.overview import last_attempts
 from jobroll_admin.services.runs.queries import (
+    counts_as_failure,
     get_run,
     job_names,
     list_runs,
     progress_of,
-    runs_of_fire,
+    result_of,
+    runs_of_fires,
 )
 from jobroll_admin.web import context, log_reader
 
@@ -66,9 +69,9 @@ def index() -> ResponseReturnValue:
 def show(run_id: int) -> str:
     ctx, who = context(), current_principal()
     run = get_run(ctx, who, run_id)
-    fire = runs_of_fire(ctx, who, [run.job_id], [run.fire_key])
+    fire = runs_of_fires(ctx, who, [run.fire_id])
     # The script follows the log. It also fetches one that is kept by the executor, which may hang.
-    with_log = not is_poll() and (run.boot or not run.started_at)
+    with_log = not is_poll() and (run.protocol.sends_logs or not run.started_at)
     return render_template(
         "runs/show.html",
         run=run,
@@ -76,6 +79,8 @@ def show(run_id: int) -> str:
         job=get_jobs(ctx, who, [run.job_id]).get(run.job_id),
         attempts=[each for each in fire if each.shard == run.shard] or [run],
         shards=last_attempts(fire),
+        is_failure=counts_as_failure(ctx, run),
+        result=result_of(ctx, run),
         progress=progress_of(ctx, [run]).get(run_id),
         log=log_reader().read(who, run_id) if with_log else None,
     )
@@ -102,3 +107,16 @@ def rerun(run_id: int) -> Response:
 def kill(run_id: int) -> Response:
     actions.kill(context(), current_principal(), run_id)
     return redirect(url_for(".show", run_id=run_id), 303)
+
+
+@blueprint.post("/<id:run_id>/abandon")
+def abandon(run_id: int) -> Response:
+    actions.abandon(context(), current_principal(), run_id)
+    return redirect(url_for(".show", run_id=run_id), 303)
+
+
+@blueprint.post("/<id:run_id>/dismiss")
+def dismiss(run_id: int) -> Response:
+    actions.dismiss(context(), current_principal(), run_id)
+    flash(gettext("Run #%(id)s no longer counts against its job.", id=run_id))
+    return go_back(url_for(".show", run_id=run_id))

@@ -1,4 +1,4 @@
-"""Schedules and executors, as a person would name them."""
+"""Schedules, reasons and executors, as a person would name them."""
 
 import re
 import unicodedata
@@ -6,9 +6,10 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from flask import g
-from flask_babel import get_locale, gettext
+from flask_babel import get_locale, get_translations, gettext
 
 from jobroll_admin.console.times import duration, local
+from jobroll_admin.model.reasons import Reason, load_reason
 from jobroll_admin.model.records import Run
 from jobroll_admin.model.spec import JobSpec
 from jobroll_admin.registry.mirror import Membership
@@ -47,6 +48,15 @@ def _cron_words(cron: str, language: str) -> str:
     except FormatError:
         # The library knows no aliases, and @daily explains itself.
         return cron
+
+
+def word_reason(reason: Reason) -> str:
+    """In the viewer's language and time zone."""
+    return reason.word(get_translations().ugettext, local)
+
+
+def message_of(run: Run) -> str:
+    return word_reason(load_reason(run.reason)) if run.reason else run.message
 
 
 def membership() -> Membership:

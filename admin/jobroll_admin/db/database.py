@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 ATTEMPTS = 5
 DEADLOCK = {"40P01", 1213}
+# The drivers class these with outages, but they mean that one statement was too large.
+TOO_LARGE = {"54000", 1153, 1301}
 
 
 class CommitInDoubt(Unavailable):
@@ -109,6 +111,8 @@ def unavailable_on_failure() -> Iterator[None]:
     except PoolTimeout as error:
         raise Unavailable("The database is unavailable: all connections are busy.") from error
     except DBAPIError as error:
+        if error_codes(error.orig) & TOO_LARGE:
+            raise
         if error.connection_invalidated or isinstance(error, OperationalError | InterfaceError):
             raise Unavailable(_describe(error)) from error
         raise

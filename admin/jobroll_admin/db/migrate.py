@@ -1,22 +1,29 @@
 """Bringing a database to the current schema, however many nodes try at once."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import URL, Connection, inspect, select, table
+from sqlalchemy import URL, Connection, Row, inspect, select, table
 
+from jobroll_admin.db.clock import Clock
 from jobroll_admin.db.connect import open_engine
 from jobroll_admin.db.database import unavailable_on_failure
 from jobroll_admin.db.tables import metadata
+from jobroll_admin.db.tables.cluster import SILENT_MS, nodes
 from jobroll_admin.errors import Conflict
 
 VERSION_TABLE = "jobroll_version"
+# Nodes that use these schemas cannot go on running once the database has been upgraded.
+INCOMPATIBLE = ("0001",)
 POSTGRESQL_LOCK = 0x6A6F62726F6C6C
 # A lock's name has 64 characters at most, and MySQL 9.6 has no MD5.
 MYSQL_LOCK = "CONCAT('jobroll:', SHA2(DATABASE(), 224))"
@@ -26,6 +33,7 @@ def migrate(url: URL) -> None:
     engine = open_engine(url, unlimited=True)
     try:
         with unavailable_on_failure(), _alone(url), engine.connect() as conn:
+            _require_no_old_node(conn)
             _lock(conn)
             _clear_the_way(conn)
             command.upgrade(alembic_config(conn), "head")
@@ -57,6 +65,29 @@ def _alone(url: URL) -> Iterator[None]:
             yield
     else:
         yield
+
+
+def _require_no_old_node(conn: Connection) -> None:
+    """One that has only just been killed looks alive for a few seconds, so this waits that long."""
+    deadline = time.monotonic() + SILENT_MS / 1000 + 1
+    while alive := _old_nodes(conn):
+        if time.monotonic() > deadline:
+            raise Conflict(
+                f"Jobroll {alive[0].version} is still running on {alive[0].host} "
+                f"({alive[0].listen}), and cannot work with this release's database. "
+                "Stop every such node, and then start this one again. Nothing has been changed."
+            )
+        time.sleep(0.2)
+
+
+def _old_nodes(conn: Connection) -> Sequence[Row[*tuple[Any, ...]]]:
+    with conn.begin():
+        context = MigrationContext.configure(conn, opts={"version_table": VERSION_TABLE})
+        if context.get_current_revision() not in INCOMPATIBLE:
+            return []
+        clock = Clock()
+        clock.sync(conn)
+        return conn.execute(select(nodes).where(nodes.c.seen_at > clock.now() - SILENT_MS)).all()
 
 
 def _clear_the_way(conn: Connection) -> None:

@@ -2,10 +2,10 @@
 
 import re
 
-from sqlalchemy import Connection, Table, func, select, text
+from sqlalchemy import Connection, TableClause, func, select, text
 
 
-def start_ids_at(conn: Connection, table: Table, first: int) -> None:
+def start_ids_at(conn: Connection, table: TableClause, first: int) -> None:
     """Give out no id below `first` from now on. On MySQL this commits the transaction."""
     if (conn.scalar(select(func.max(table.c.id))) or 0) >= first:
         return
@@ -22,6 +22,18 @@ def start_ids_at(conn: Connection, table: Table, first: int) -> None:
             move = "UPDATE sqlite_sequence SET seq = max(seq, :last) WHERE name = :name"
             if not conn.execute(text(move), values).rowcount:
                 conn.execute(text("INSERT INTO sqlite_sequence VALUES (:name, :last)"), values)
+
+
+def next_id(conn: Connection, table_name: str) -> int:
+    """No id from this one on has been given out, even to a row that has since been deleted."""
+    match conn.dialect.name:
+        case "postgresql":
+            query = "SELECT nextval(pg_get_serial_sequence(:name, 'id'))"
+        case "mysql":
+            return next_mysql_id(conn, table_name)
+        case _:
+            query = "SELECT seq + 1 FROM sqlite_sequence WHERE name = :name"
+    return int(conn.scalar(text(query), {"name": table_name}) or 1)
 
 
 def next_mysql_id(conn: Connection, table_name: str) -> int:

@@ -1,56 +1,117 @@
-"""Speaking to an executor in its own protocol: ours here, and XXL-JOB's at its edge."""
+"""What is sent to an executor, what comes of it, and the client for Jobroll's own executors."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
+from sqlalchemy import Connection, select
 
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.jobs import scripts
 from jobroll_admin.delivery.transport import NoAnswer, NotSent, Transport
-from jobroll_admin.engine.parcels import Mail, Parcel, Recall, news_of
+from jobroll_admin.model.reasons import Reason, because
+from jobroll_admin.model.records import Run
+from jobroll_admin.model.rules import Rules
 from jobroll_admin.registry.members import Member
-from jobroll_admin.runs.deliveries import Delivery
-from jobroll_executor.wire import Receipt, Stop, Work
+from jobroll_executor.wire import Assignment, Receipt, Script, Stop, Work
 
 
-class Busy(Exception):
-    """The executor has not started the run, and cannot until another has ended."""
+class StartRequest(NamedTuple):
+    member: Member
+    run: Run
+    """With its fire loaded."""
+    rules: Rules
+    script: Script | None = None
+    replaces: tuple[Run, ...] = ()
+    """Runs on the same executor, which stops by job, that this one is to displace."""
+
+    def assignment(self) -> Assignment:
+        run, rules, fire = self.run, self.rules, self.run.fire
+        return Assignment(
+            id=run.id,
+            claim=run.claim,
+            job_id=run.job_id,
+            handler=rules.handler,
+            scheduled_at=run.scheduled_at,
+            params=fire.params,
+            timezone=fire.timezone,
+            attempt=run.attempt,
+            shard_index=run.shard,
+            shard_total=run.shard_total,
+            timeout=run.policy.timeout,
+            script=self.script,
+            job_name=rules.name,
+            ahead=run.free_attempts < run.policy.retry_lost,
+            trace=fire.trace or "",
+        )
 
 
-class ForeignCourier(Protocol):
-    """For executors that are not ours. Each call may raise NotSent or NoAnswer."""
-
-    async def start(self, parcel: Parcel) -> str | None:
-        """Returns why it refused, if it did. May raise Busy."""
-
-    async def stop(self, recall: Recall) -> bool:
-        """Whether the job has stopped there."""
-
-    async def is_well(self, member: Member) -> bool: ...
-
-    async def is_idle(self, member: Member, job_id: int) -> bool | None:
-        """None if its answer says neither."""
+class StopRequest(NamedTuple):
+    member: Member
+    run: Run
 
 
-async def deliver_work(transport: Transport, mail: Sequence[Mail]) -> list[Delivery]:
-    """Send any number of runs and stops to one boot of one of our executors."""
-    member, boot = mail[0].member, mail[0].run.boot
-    parcels = [each for each in mail if isinstance(each, Parcel)]
-    stops = [
-        Stop(e.run.id, e.run.stopping) for e in mail if isinstance(e, Recall) and e.run.stopping
-    ]
-    work = Work(boot or "", [parcel.assignment for parcel in parcels], stops)
-    status, body = await transport.post(member, "/jobroll/work", work)
-    if status in (401, 404, 409):
-        raise NotSent(f"{member.address} is no longer the executor that registered there")
-    try:
-        declined = set(msgspec.json.decode(body, type=Receipt).declined) if status == 200 else None
-    except msgspec.DecodeError:
-        declined = None
-    if declined is None:
-        raise NoAnswer(f"{member.address} gave an answer that makes no sense (HTTP {status})")
-    return [
-        news_of(run, "declined", f"{member.address} is full or leaving")
-        if run.id in declined
-        else news_of(run, "taken")
-        for run in (parcel.run for parcel in parcels)
-    ]
+Request = StartRequest | StopRequest
+
+Answer = Literal["accepted", "unanswered", "not_sent", "refused", "declined", "stopped"]
+"""
+accepted    the executor has the run
+unanswered  the run was sent, and no clear answer came
+not_sent    this attempt never reached the executor
+refused     the executor will not run it, for a reason that fails the run
+declined    the executor has not started it and never will, but another might
+stopped     the executor confirms that it is no longer running
+"""
+
+
+class Delivery(NamedTuple):
+    """What came of one request."""
+
+    answer: Answer
+    run: Run
+    """As it was when the request was made."""
+    reason: Reason | None = None
+
+
+class ExecutorClient(Protocol):
+    runs_per_call: int
+
+    async def send(self, requests: Sequence[Request]) -> list[Delivery]:
+        """One call to one executor. May raise NotSent or NoAnswer."""
+
+
+def with_scripts(conn: Connection, requests: Collection[StartRequest]) -> list[StartRequest]:
+    if not (ids := {each.rules.script_id for each in requests if each.rules.script_id}):
+        return list(requests)
+    query = select(scripts.c.id, scripts.c.language, scripts.c.source, scripts.c.created_at)
+    found = {id: Script(*row) for id, *row in conn.execute(query.where(among(scripts.c.id, ids)))}
+    return [each._replace(script=found.get(each.rules.script_id)) for each in requests]
+
+
+class NativeClient:
+    # With the largest params, a call is still within the executor's limit on a body.
+    runs_per_call = 32
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def send(self, requests: Sequence[Request]) -> list[Delivery]:
+        member, address = requests[0].member, requests[0].member.address
+        starts = [each for each in requests if isinstance(each, StartRequest)]
+        stopping = (each.run for each in requests if isinstance(each, StopRequest))
+        stops = [Stop(run.id, run.stopping, run.claim) for run in stopping if run.stopping]
+        work = Work(requests[0].run.boot or "", [each.assignment() for each in starts], stops)
+        status, body = await self._transport.post(member, "/jobroll/work", work)
+        if status in (401, 404, 409):
+            raise NotSent(because("other_executor", address=address))
+        try:
+            receipt = msgspec.json.decode(body, type=Receipt) if status == 200 else None
+        except msgspec.DecodeError:
+            receipt = None
+        if receipt is None:
+            raise NoAnswer(because("bad_answer", address=address))
+        declined, why = set(receipt.declined), because("declined", address=address)
+        return [
+            Delivery("declined", run, why) if run.id in declined else Delivery("accepted", run)
+            for run in (each.run for each in starts)
+        ]

@@ -9,18 +9,20 @@ from functools import partial
 
 from sqlalchemy import select
 
-from jobroll_admin.context import Context
 from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.delivery.clients import Delivery, StartRequest, with_scripts
+from jobroll_admin.delivery.recorder import record_deliveries
+from jobroll_admin.model.reasons import because
 from jobroll_admin.model.records import ACTIVE, Run
-from jobroll_admin.runs import state_machine as transitions
-from jobroll_admin.runs.deliveries import Delivery, record_deliveries
-from jobroll_admin.runs.unit_of_work import RUNS, Ledger, in_ledger
-from jobroll_admin.runs.work import assignments
+from jobroll_admin.registry.members import Member
+from jobroll_admin.runs import state_machine
+from jobroll_admin.runs.store import RunStore
+from jobroll_admin.runs.unit_of_work import RUNS, UnitOfWork
 from jobroll_admin.watch import Watch
 from jobroll_executor.wire import PULL_SCHEME, Assignment, Pull, Stop, Work
 
 # How soon a run claimed by another node is noticed. This node's engine says so at once.
-LOOK_SECONDS = 0.2
+POLL_SECONDS = 0.2
 RUNS_PER_REPLY = 200
 
 UNDELIVERED = (runs.c.state == "sending") | runs.c.unconfirmed
@@ -30,10 +32,10 @@ Offers = dict[str, set[tuple[int, int, bool]]]
 """By boot: each run's id and claim, and whether it is to stop."""
 
 
-class PullDesk:
-    def __init__(self, ctx: Context, places: int) -> None:
-        self._ctx = ctx
-        self.watch = Watch("pull-watch", self._look, LOOK_SECONDS, places)
+class PullService:
+    def __init__(self, store: RunStore, places: int) -> None:
+        self._store = store
+        self.watch = Watch("pull-watch", self._load_offers, POLL_SECONDS, places)
 
     def serve(self, pull: Pull) -> tuple[Work, bool]:
         """Also returns whether the wait was refused for lack of a place."""
@@ -47,34 +49,37 @@ class PullDesk:
     def _collect(self, pull: Pull) -> tuple[Work, set[tuple[int, int, bool]]]:
         held, stopping = set(pull.runs), set(pull.stopping)
         query = RUNS.where(runs.c.app == pull.app, runs.c.boot == pull.boot, *ON_OFFER)
-        with self._ctx.db.read() as conn:
-            offered = [Run(*row) for row in conn.execute(query.order_by(runs.c.id))]
+        with self._store.db.read() as conn:
+            offered = [Run(*row) for row in conn.execute(query.order_by(runs.c.claim, runs.c.id))]
         to_start = [run for run in offered if not run.stopping]
         if taken := [run for run in to_start if (run.id, run.claim) in held]:
-            news = [Delivery("taken", run.job_id, run.id, run.claim) for run in taken]
-            record_deliveries(self._ctx, news)
+            record_deliveries(self._store, [Delivery("accepted", run) for run in taken])
         fresh = [run for run in to_start if (run.id, run.claim) not in held][:RUNS_PER_REPLY]
-        new = in_ledger(self._ctx, partial(_hand_over, fresh)) if fresh else []
-        stops = [Stop(r.id, r.stopping) for r in offered if r.stopping and r.id not in stopping]
+        new = self._store.transact(partial(_hand_over, fresh)) if fresh else []
+        untold = (run for run in offered if run.id not in stopping)
+        stops = [Stop(run.id, run.stopping, run.claim) for run in untold if run.stopping]
         return Work(pull.boot, new, stops), {(r.id, r.claim, bool(r.stopping)) for r in offered}
 
-    def _look(self) -> Offers:
+    def _load_offers(self) -> Offers:
         query = select(runs.c.boot, runs.c.id, runs.c.claim, runs.c.stopping).where(
             runs.c.address.startswith(PULL_SCHEME), *ON_OFFER
         )
         offers: Offers = {}
-        with self._ctx.db.read() as conn:
+        with self._store.db.read() as conn:
             for boot, id, claim, stopping in conn.execute(query):
                 offers.setdefault(boot, set()).add((id, claim, bool(stopping)))
         return offers
 
 
-def _hand_over(offered: list[Run], ledger: Ledger) -> list[Assignment]:
-    ledger.lock({run.job_id for run in offered})
-    claims = {(run.id, run.claim) for run in offered}
-    current = ledger.get([run.id for run in offered]).values()
-    still_its = [run for run in current if run.state in ACTIVE and (run.id, run.claim) in claims]
-    for run in still_its:
-        if run.state == "sending":
-            transitions.doubt(ledger, run, f"{run.address} has only just fetched it")
-    return assignments(ledger.conn, [(run, ledger.jobs[run.job_id].rules) for run in still_its])
+def _hand_over(offered: list[Run], work: UnitOfWork) -> list[Assignment]:
+    work.lock({run.job_id for run in offered})
+    current = work.get_runs([run.id for run in offered])
+    requests = []
+    for seen in offered:
+        run = current.get(seen.id)
+        if run and run.state in ACTIVE and run.claim == seen.claim:
+            state_machine.unanswered(work, run, because("fetched", address=run.address))
+            member = Member(*run.executor, joined_at=0)
+            requests.append(StartRequest(member, run, work.jobs[run.job_id].rules))
+    work.load_fires(each.run for each in requests)
+    return [each.assignment() for each in with_scripts(work.conn, requests)]

@@ -1,7 +1,7 @@
-"""Carrying committed runs to executors, so that a slow one delays nobody else.
+"""Sending committed runs to their executors, so that a slow executor delays no other.
 
 Each executor has its own queue and a few connections. One that cannot be reached is marked down,
-its queue goes back for rerouting, and it gets no more work until it answers a probe.
+its queue goes back to be routed again, and it gets no more work until it answers a probe.
 """
 
 import asyncio
@@ -15,196 +15,255 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from jobroll_admin.context import Context
-from jobroll_admin.delivery.clients import Busy, ForeignCourier, deliver_work
-from jobroll_admin.delivery.health import Lookout
+from jobroll_admin.access.executor_tokens import ExecutorTokens
+from jobroll_admin.config import Settings
+from jobroll_admin.delivery.clients import (
+    Delivery,
+    ExecutorClient,
+    NativeClient,
+    Request,
+    StartRequest,
+)
+from jobroll_admin.delivery.health import Availability, ExecutorHealth
+from jobroll_admin.delivery.recorder import Recorder
 from jobroll_admin.delivery.transport import NoAnswer, NotSent, Transport
-from jobroll_admin.dispatch.routing import Obstacles
-from jobroll_admin.engine.parcels import Mail, Parcel, Recall, news_of
-from jobroll_admin.runs.deliveries import Delivery
+from jobroll_admin.delivery.xxl_client import XxlClient
+from jobroll_admin.errors import Unavailable
+from jobroll_admin.loop import Loop
+from jobroll_admin.model.reasons import Reason, because
+from jobroll_admin.registry.members import Member
+from jobroll_admin.registry.mirror import Mirror
+from jobroll_admin.runs.store import RunStore
+from jobroll_admin.runs.totals import Totals
 
 T = TypeVar("T")
 
 CONNECTIONS = 8
-# Runs in one call to an executor of ours: with the largest params, still within its body limit.
-RUNS_PER_CALL = 32
-# Mail that has waited this long goes back, since another executor or node may do better. It also
-# keeps a node that was frozen from sending runs that have since been given up for lost.
+# A request that has waited this long goes back, since another executor or node may do better. This
+# also keeps a node that was frozen from sending runs that have since been called lost.
 STALE_SECONDS = 3
-# An executor is treated as full while its queue is this long, or a call to it is this old.
-QUEUE_LIMIT = 400
-SLOW_SECONDS = 0.25
-# The dispatcher runs ahead by no more than this much mail, unless an executor is holding it up.
-AHEAD = 200
-AHEAD_SECONDS = 0.05
+# An executor counts as full while all its connections have gone this long without an answer.
+STALLED_SECONDS = 0.25
+# An executor that does not say how many slots it has gets a window of requests instead: as many as
+# it answers in WINDOW_SECONDS, within these bounds.
+WINDOW_SECONDS = 0.5
+SMALLEST_WINDOW, FIRST_WINDOW, LARGEST_WINDOW = 16, 64, 400
+ADDRESSES_TIMED = 50_000
+# The dispatcher waits briefly while more requests than this are unsent, to let the sender work.
+UNSENT_LIMIT = 200
+UNSENT_WAIT_SECONDS = 0.05
 
 log = logging.getLogger(__name__)
 
+QueueKey = tuple[str, str, str | None]
+"""An app, an address and a boot."""
+
 
 @dataclass
-class _Line:
-    waiting: deque[tuple[float, Mail]] = field(default_factory=deque)
-    carriers: int = 0
+class _Queue:
+    client: ExecutorClient
+    waiting: deque[tuple[float, Request]] = field(default_factory=deque)
+    """Each with the time at which it was claimed."""
+    connections: int = 0
     answered_at: float = field(default_factory=time.monotonic)
+    filled_window: bool = False
 
-    def is_full(self, now: float) -> bool:
-        stalled = self.carriers >= CONNECTIONS and now - self.answered_at > SLOW_SECONDS
-        return stalled or len(self.waiting) > QUEUE_LIMIT
+    def is_stalled(self, now: float) -> bool:
+        return self.connections >= CONNECTIONS and now - self.answered_at > STALLED_SECONDS
 
 
 class Sender:
+    """The calls are made on an event loop of its own. Its public methods are for other threads."""
+
     def __init__(
         self,
-        ctx: Context,
-        courier_for: Callable[[Transport], ForeignCourier],
-        report: Callable[[Sequence[Delivery]], None],
+        store: RunStore,
+        mirror: Mirror,
+        tokens: ExecutorTokens,
+        settings: Settings,
         wake_pulls: Callable[[], None],
     ) -> None:
-        self.recoveries = 0
-        self._nudge = ctx.wake
-        self._report = report
+        """`wake_pulls` tells the web process that a pull executor has work to fetch."""
+        self._store = store
         self._wake_pulls = wake_pulls
-        self._lines: dict[tuple[str, str, str | None], _Line] = {}
+        self._queues: dict[QueueKey, _Queue] = {}
+        self._call_seconds: dict[str, float] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._unsent = 0
-        self._room = threading.Event()
-        self._room.set()
+        self._has_room = threading.Event()
+        self._has_room.set()
         self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="sender", daemon=True).start()
-        self._transport = self.call(self._connect(ctx))
-        self.foreign = courier_for(self._transport)
-        self._lookout = Lookout(ctx.mirror, self.foreign, self._recovered)
+
+        async def connect() -> Transport:
+            return Transport(tokens, settings.executor_networks)
+
+        self._transport = self.call(connect())
+        self._native = NativeClient(self._transport)
+        # Jobroll's executors answer XXL-JOB's probes too.
+        self.xxl = XxlClient(store.db, tokens, settings, self._transport)
+        self._health = ExecutorHealth(mirror, self.xxl.responds, store.wake_dispatcher)
+        self._recorder, self._totals = Recorder(store), Totals(store.db)
+        self.loops = [self._recorder.loop, Loop("metrics counter", self._totals.run_once)]
+        for loop in self.loops:
+            loop.start()
 
     def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def obstacles(self) -> Obstacles:
+    def availability(self) -> Availability:
         now = time.monotonic()
-        backed_up = {key[1] for key, line in self._lines.copy().items() if line.is_full(now)}
-        return self._lookout.obstacles(backed_up)
+        stalled = {key[1] for key, queue in self._queues.copy().items() if queue.is_stalled(now)}
+        return self._health.availability(stalled)
+
+    def room_in_window(self, member: Member) -> int:
+        queue = self._queues.get((member.app, member.address, member.details.boot))
+        return self._window(member.address) - (len(queue.waiting) if queue else 0)
 
     def wait_for_room(self) -> None:
-        if not self._room.wait(AHEAD_SECONDS):
-            self._room.set()
+        if not self._has_room.wait(UNSENT_WAIT_SECONDS):
+            self._has_room.set()
 
-    def send(self, mail: Sequence[Mail], made_at: float) -> None:
-        pushed = [each for each in mail if not each.member.pulls]
-        if len(pushed) < len(mail):
-            # The web process hands these over when their executors ask.
+    def send(self, requests: Sequence[Request], claimed_at: float) -> None:
+        pushed = [each for each in requests if not each.run.protocol.pulls]
+        if len(pushed) < len(requests):
             self._wake_pulls()
         if pushed:
-            if len(pushed) + self._unsent > AHEAD:
-                self._room.clear()
-            self._loop.call_soon_threadsafe(self._enqueue, pushed, made_at)
+            if len(pushed) + self._unsent > UNSENT_LIMIT:
+                self._has_room.clear()
+            self._loop.call_soon_threadsafe(self._enqueue, pushed, claimed_at)
+        self._totals.unstored.observe((each.run for each in requests), self._store.db.now())
 
-    def return_unsent(self, mail: Sequence[Mail], reason: str = "the database failed") -> None:
-        """Only first sends: a resend's run may be there already, and a pulled run needs no send."""
-        runs = (each.run for each in mail if not each.member.pulls)
-        self._report([news_of(run, "unsent", reason) for run in runs if run.state == "sending"])
+    def return_unsent(self, requests: Sequence[Request], why: Reason) -> None:
+        """Only first sends go back. A resent run may be there already, and a pulled one fetched."""
+        runs = (each.run for each in requests if not each.run.protocol.pulls)
+        self._recorder.add([Delivery("not_sent", r, why) for r in runs if r.state == "sending"])
 
     def close(self) -> None:
-        """Finish what is in flight."""
+        """Send what was claimed, and record the answers."""
         self.call(self._finish())
-
-    async def _connect(self, ctx: Context) -> Transport:
-        return Transport(ctx)
+        for loop in self.loops:
+            loop.stop()
+        try:
+            self._recorder.flush()
+            self._totals.run_once()
+        except Unavailable as error:
+            log.error("The last deliveries were not recorded. %s", error)
 
     async def _finish(self) -> None:
-        while self._lines:
+        while self._queues:
             await asyncio.sleep(0.01)
-        self._lookout.close()
+        self._health.close()
         await self._transport.close()
 
-    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        task = self._loop.create_task(coroutine)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _window(self, address: str) -> int:
+        if not (seconds := self._call_seconds.get(address)):
+            return FIRST_WINDOW
+        answered = int(CONNECTIONS * WINDOW_SECONDS / seconds)
+        return min(max(answered, SMALLEST_WINDOW), LARGEST_WINDOW)
 
-    def _enqueue(self, mail: Sequence[Mail], made_at: float) -> None:
-        self._unsent += len(mail)
-        for each in mail:
+    def _enqueue(self, requests: Sequence[Request], claimed_at: float) -> None:
+        self._unsent += len(requests)
+        touched = {}
+        for each in requests:
             key = each.member.app, each.member.address, each.run.boot
-            line = self._lines.get(key) or self._lines.setdefault(key, _Line())
-            line.waiting.append((made_at, each))
-            per_call = RUNS_PER_CALL if each.run.boot else 1
-            if line.carriers < CONNECTIONS and (len(line.waiting) - 1) % per_call == 0:
-                line.carriers += 1
-                self._spawn(self._carry(key, line, per_call))
+            if (queue := self._queues.get(key)) is None:
+                client = self._native if each.run.protocol.stops_by_run else self.xxl
+                queue = self._queues[key] = _Queue(client)
+            queue.waiting.append((claimed_at, each))
+            touched[key] = queue
+            starts_call = (len(queue.waiting) - 1) % queue.client.runs_per_call == 0
+            if starts_call and queue.connections < CONNECTIONS:
+                queue.connections += 1
+                task = self._loop.create_task(self._drain(key, queue))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+        for (_, address, _), queue in touched.items():
+            queue.filled_window |= len(queue.waiting) > self._window(address) // 2
 
-    async def _carry(self, key: tuple[str, str, str | None], line: _Line, per_call: int) -> None:
-        while line.waiting:
-            taken = [line.waiting.popleft() for _ in range(min(per_call, len(line.waiting)))]
-            mail = [each for _, each in taken]
-            self._unsent -= len(mail)
-            if self._unsent <= AHEAD and not self._room.is_set():
-                self._room.set()
-            if reason := self._lookout.down.get(key[1]):
-                self.return_unsent(mail, reason)
-            elif time.monotonic() - taken[0][0] > STALE_SECONDS:
-                self.return_unsent(mail, f"{key[1]} is too slow")
+    async def _drain(self, key: QueueKey, queue: _Queue) -> None:
+        address = key[1]
+        while queue.waiting:
+            count = min(queue.client.runs_per_call, len(queue.waiting))
+            taken = [queue.waiting.popleft() for _ in range(count)]
+            requests, now = [each for _, each in taken], time.monotonic()
+            self._note_taken(queue, count)
+            if why := self._health.down.get(address):
+                self.return_unsent(requests, why)
+            elif now - taken[0][0] > STALE_SECONDS:
+                self.return_unsent(requests, because("too_slow", address=address))
             else:
-                await self._attempt(mail)
-                line.answered_at = time.monotonic()
-        line.carriers -= 1
-        if not line.carriers:
-            del self._lines[key]
+                await self._attempt(queue.client, requests)
+                queue.answered_at = time.monotonic()
+                self._note_call(address, queue.answered_at - now)
+        queue.connections -= 1
+        if not queue.connections:
+            del self._queues[key]
 
-    async def _attempt(self, mail: list[Mail]) -> None:
-        member = mail[0].member
+    def _note_taken(self, queue: _Queue, count: int) -> None:
+        self._unsent -= count
+        if self._unsent <= UNSENT_LIMIT and not self._has_room.is_set():
+            self._has_room.set()
+        if queue.filled_window and len(queue.waiting) <= CONNECTIONS:
+            queue.filled_window = False
+            self._store.wake_dispatcher()
+
+    def _note_call(self, address: str, seconds: float) -> None:
+        if len(self._call_seconds) > ADDRESSES_TIMED:
+            self._call_seconds = {}
+        mean = self._call_seconds.get(address, seconds)
+        self._call_seconds[address] = mean + (seconds - mean) / CONNECTIONS
+
+    async def _attempt(self, client: ExecutorClient, requests: list[Request]) -> None:
+        member = requests[0].member
+        deliveries: list[Delivery] = []
         try:
-            news = await self._deliver(mail)
-        except Busy as error:
-            news = [news_of(mail[0].run, "deferred", str(error))]
+            deliveries, requests = await self._probe_first(requests)
+            if requests:
+                deliveries += await client.send(requests)
         except NotSent as error:
-            self._lookout.mark_down(member, str(error))
-            self.return_unsent(mail, str(error))
-            return
+            self._health.mark_down(member, error.reason)
+            self.return_unsent(requests, error.reason)
         except Exception as error:
-            if not isinstance(error, NoAnswer):
+            why = because("bad_answer", address=member.address)
+            if isinstance(error, NoAnswer):
+                why = error.reason
+            else:
                 log.exception("Sending to %s failed.", member.address)
-            self._lookout.mark_down(member, str(error))
-            news = [news_of(e.run, "unknown", str(error)) for e in mail if isinstance(e, Parcel)]
-        self._report(news)
+            self._health.mark_down(member, why)
+            starts = (each for each in requests if isinstance(each, StartRequest))
+            deliveries += [Delivery("unanswered", each.run, why) for each in starts]
+        for answer, run, reason in deliveries:
+            if answer == "accepted":
+                self._health.note_accepted(member, run.job_id)
+            elif answer == "declined" and reason:
+                self._health.note_declined(member, run.job_id, reason)
+        self._recorder.add(deliveries)
 
-    async def _deliver(self, mail: list[Mail]) -> list[Delivery]:
-        first = mail[0]
-        member, run = first.member, first.run
-        # A resend must not be turned away by a probe: the executor may be busy with this very run.
-        probed = [e for e in mail if isinstance(e, Parcel) and e.run.state == "sending"]
-        busy = [
-            p for p in probed if p.route in ("failover", "busyover") and not await self._passes(p)
-        ]
-        if busy:
-            self.return_unsent(busy, f"{member.address} is busy")
-            mail = [each for each in mail if each not in busy]
-        if not mail:
-            return []
-        if run.boot:
-            news = await deliver_work(self._transport, mail)
-            if any(each.kind == "declined" for each in news):
-                self._lookout.avoid(member)
-            return news
-        if isinstance(first, Recall):
-            return [news_of(run, "stopped")] if await self.foreign.stop(first) else []
-        if refusal := await self.foreign.start(first):
-            return [news_of(run, "refused", refusal)]
-        return [news_of(run, "taken"), *(news_of(old, "stopped") for old in first.covers)]
+    async def _probe_first(self, requests: list[Request]) -> tuple[list[Delivery], list[Request]]:
+        """The `failover` and `busyover` routes ask before they send. Returns what is left to send.
 
-    async def _passes(self, parcel: Parcel) -> bool:
-        member, job_id = parcel.member, parcel.run.job_id
+        A resend is not probed, since the executor may be busy with that very run.
+        """
+        declined, passed = [], []
+        for each in requests:
+            route = each.rules.route if isinstance(each, StartRequest) else None
+            is_probed = route in ("failover", "busyover") and each.run.state == "sending"
+            if is_probed and not await self._passes(each, route):
+                why = because("busy_with_job", address=each.member.address)
+                declined.append(Delivery("declined", each.run, why))
+            else:
+                passed.append(each)
+        return declined, passed
+
+    async def _passes(self, request: Request, route: str | None) -> bool:
+        member = request.member
         try:
-            if parcel.route == "failover":
-                if await self.foreign.is_well(member):
-                    return True
-                raise NotSent(f"{member.address} failed its health check")
-            if await self.foreign.is_idle(member, job_id):
+            if route == "busyover":
+                return bool(await self.xxl.is_idle(member, request.run.job_id))
+            if await self.xxl.is_healthy(member):
                 return True
         except NoAnswer as error:
             # Only the probe went out, not the run.
-            raise NotSent(str(error)) from None
-        self._lookout.avoid(member, job_id)
-        return False
-
-    def _recovered(self) -> None:
-        self.recoveries += 1
-        self._nudge()
+            raise NotSent(error.reason) from None
+        raise NotSent(because("unhealthy", address=member.address))

@@ -21,8 +21,9 @@ from urllib.parse import quote, urlsplit
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from msgspec import json
 
-from jobroll_admin.context import Context
-from jobroll_admin.registry.addresses import forbidden
+from jobroll_admin.access.executor_tokens import ExecutorTokens
+from jobroll_admin.model.reasons import Reason, because
+from jobroll_admin.registry.addresses import Networks, forbidden
 from jobroll_admin.registry.members import Member
 from jobroll_executor.wire import APP_HEADER, TOKEN_HEADER
 
@@ -115,11 +116,17 @@ class Connection(asyncio.Protocol):
             waiting.set_result(reply)
 
 
-class NotSent(Exception):
-    """No connection was made, so the executor has seen nothing."""
+class CallFailed(Exception):
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
-class NoAnswer(Exception):
+class NotSent(CallFailed):
+    """The executor has seen nothing of the run."""
+
+
+class NoAnswer(CallFailed):
     """The request went out, and may or may not have been acted on."""
 
 
@@ -132,9 +139,9 @@ class _Origin(NamedTuple):
 class Transport:
     """Create it and use it on one event loop. It knows nothing of redirects or proxies."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._tokens = ctx.tokens
-        self._networks = ctx.settings.executor_networks
+    def __init__(self, tokens: ExecutorTokens, networks: Networks) -> None:
+        self._tokens = tokens
+        self._networks = networks
         self._open: set[Connection] = set()
         self._idle: defaultdict[_Origin, list[Connection]] = defaultdict(list)
         self._any_open = asyncio.Event()
@@ -147,15 +154,15 @@ class Transport:
             origin, head = _request_head(address, path, member.app, token)
             connection = self._reuse(origin) or await self._connect(origin)
         except (OSError, ValueError) as error:
-            raise NotSent(f"{address} cannot be reached: {_cause(error)}") from None
+            raise NotSent(because("unreachable", address=address, error=_cause(error))) from None
         reply = await connection.exchange(
             b"%b%d\r\n\r\n%b" % (head, len(body), body), ANSWER_SECONDS
         )
         now = time.monotonic()
         if reply is None:
             if now > connection.deadline:
-                raise NoAnswer(f"{address} did not answer in {ANSWER_SECONDS} s")
-            raise NoAnswer(f"{address} broke off without a proper answer")
+                raise NoAnswer(because("no_answer", address=address, n=ANSWER_SECONDS))
+            raise NoAnswer(because("hung_up", address=address))
         connection.deadline = now + KEEP_ALIVE_SECONDS
         self._idle[origin].append(connection)
         return reply
@@ -213,17 +220,19 @@ class Transport:
                 self._any_open.clear()
 
 
-def with_transport(ctx: Context, call: Callable[[Transport], Awaitable[T]]) -> T:
-    """For the odd call from a thread that has no event loop."""
+def with_transport(
+    tokens: ExecutorTokens, networks: Networks, call: Callable[[Transport], Awaitable[T]]
+) -> T:
+    """For an occasional call from a thread that has no event loop."""
 
     async def connected() -> T:
-        transport = Transport(ctx)
+        transport = Transport(tokens, networks)
         try:
             return await call(transport)
         finally:
             await transport.close()
 
-    ctx.tokens.refresh()
+    tokens.refresh()
     return asyncio.run(connected())
 
 

@@ -7,17 +7,22 @@ away in that case, and waits at the admin.
 
 import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from jobroll_admin.context import Context
-from jobroll_admin.delivery.clients import Busy
+from jobroll_admin.access.executor_tokens import ExecutorTokens
+from jobroll_admin.config import Settings
+from jobroll_admin.db.database import Database
+from jobroll_admin.delivery.clients import Delivery, Request, StartRequest, StopRequest
 from jobroll_admin.delivery.go_executors import GoExecutors
 from jobroll_admin.delivery.transport import NoAnswer, Transport
 from jobroll_admin.delivery.xxl_replies import SUCCESS, Answer, parse_reply
-from jobroll_admin.engine.parcels import Parcel, Recall
+from jobroll_admin.model.reasons import because
 from jobroll_admin.registry.members import Member
+from jobroll_admin.text import storable
+from jobroll_executor.wire import MESSAGE_LIMIT
 
 OTHER_PATH = {"/run": "/trigger", "/trigger": "/run"}
 # How Java, pyxxl and .NET, and then Go, turn away a run of a job that they are running.
@@ -25,31 +30,58 @@ BUSY = re.compile(r"discard[ _]later|has been discarded|discard!|^There are task
 KILLS_REMEMBERED = 50_000
 
 
-class XxlCourier:
-    def __init__(self, ctx: Context, transport: Transport) -> None:
+class XxlClient:
+    runs_per_call = 1
+
+    def __init__(
+        self, db: Database, tokens: ExecutorTokens, settings: Settings, transport: Transport
+    ) -> None:
         self._transport = transport
-        self._patience = ctx.settings.dead_seconds
-        self._go = GoExecutors(ctx, transport)
-        previous = ctx.settings.previous_access_token
-        self._previous_token = previous and ctx.tokens.scope(previous.get_secret_value()).token_id
+        self._kill_seconds = settings.dead_seconds
+        self._go = GoExecutors(db, transport)
+        previous = settings.previous_access_token
+        self._previous_token = previous and tokens.scope(previous.get_secret_value()).token_id
         self._paths: dict[str, str] = {}
         self._killed_at: dict[int, float] = {}
 
-    async def start(self, parcel: Parcel) -> str | None:
-        member, job_id = parcel.member, parcel.run.job_id
-        if self._go.may_be(member) and await self._go.would_confuse(parcel):
-            if parcel.covers:
-                await self._ask(member, "/kill", {"jobId": job_id})
-            raise Busy(f"{member.address} runs a handler only once at a time")
-        answer = await self._send(member, _run_request(parcel))
-        if answer.code == SUCCESS:
-            return None
-        if BUSY.search(answer.message):
-            raise Busy(f"{member.address} is still running this job")
-        return f"{member.address} refused it: {answer.message}"
+    async def send(self, requests: Sequence[Request]) -> list[Delivery]:
+        [request] = requests
+        if isinstance(request, StartRequest):
+            return await self._start(request)
+        return [Delivery("stopped", request.run)] if await self._stop(request) else []
 
-    async def stop(self, recall: Recall) -> bool:
-        member, run = recall
+    async def responds(self, member: Member) -> bool:
+        """A gateway's error page is no sign of the executor behind it."""
+        return await self._ask(member, "/beat", {}) is not None
+
+    async def is_healthy(self, member: Member) -> bool:
+        answer = await self._ask(member, "/beat", {})
+        return answer is not None and answer.code == SUCCESS
+
+    async def is_idle(self, member: Member, job_id: int) -> bool | None:
+        """None if its answer says neither."""
+        answer = await self._ask(member, "/idleBeat", {"jobId": job_id})
+        if answer is None or answer.is_about_the_call:
+            return None
+        return answer.code == SUCCESS
+
+    async def _start(self, request: StartRequest) -> list[Delivery]:
+        member, run, address = request.member, request.run, request.member.address
+        if self._go.may_be(member) and await self._go.would_confuse(request):
+            if request.replaces:
+                await self._ask(member, "/kill", {"jobId": run.job_id})
+            return [Delivery("declined", run, because("busy_with_handler", address=address))]
+        answer = await self._send(member, _run_request(request))
+        if answer.code == SUCCESS:
+            return [Delivery("accepted", run), *(Delivery("stopped", r) for r in request.replaces)]
+        if BUSY.search(answer.message):
+            return [Delivery("declined", run, because("busy_with_job", address=address))]
+        said = storable(answer.message, MESSAGE_LIMIT)
+        return [Delivery("refused", run, because("refused", address=address, message=said))]
+
+    async def _stop(self, request: StopRequest) -> bool:
+        """Returns whether the job has stopped there."""
+        member, run = request
         answer = await self._ask(member, "/kill", {"jobId": run.job_id})
         if answer and answer.code == SUCCESS:
             if len(self._killed_at) > KILLS_REMEMBERED:
@@ -60,17 +92,7 @@ class XxlCourier:
             return False
         # DotXxlJob says that it is busy for ever, so in the end its word on the kill must do.
         waited = time.monotonic() - self._killed_at.get(run.id, time.monotonic())
-        return bool(await self.is_idle(member, run.job_id)) or waited > self._patience
-
-    async def is_well(self, member: Member) -> bool:
-        answer = await self._ask(member, "/beat", {})
-        return answer is not None and answer.code == SUCCESS
-
-    async def is_idle(self, member: Member, job_id: int) -> bool | None:
-        answer = await self._ask(member, "/idleBeat", {"jobId": job_id})
-        if answer is None or answer.is_about_the_call:
-            return None
-        return answer.code == SUCCESS
+        return bool(await self.is_idle(member, run.job_id)) or waited > self._kill_seconds
 
     async def _send(self, member: Member, request: dict[str, Any]) -> Answer:
         """Only a heartbeat tells the dialect, so a hand-entered address may need a second try."""
@@ -86,7 +108,7 @@ class XxlCourier:
 
     async def _offer(self, member: Member, path: str, request: dict[str, Any]) -> Answer:
         if (answer := await self._ask(member, path, request)) is None:
-            raise NoAnswer(f"{member.address} gave an answer that makes no sense")
+            raise NoAnswer(because("bad_answer", address=member.address))
         return answer
 
     async def _ask(self, member: Member, path: str, request: object) -> Answer | None:
@@ -102,27 +124,27 @@ class XxlCourier:
         return answer
 
 
-def _run_request(parcel: Parcel) -> dict[str, Any]:
+def _run_request(request: StartRequest) -> dict[str, Any]:
     """Exactly these twelve keys and no nulls: older pyxxl fails on anything else."""
-    work, script = parcel.assignment, parcel.assignment.script
-    if parcel.covers:
+    run, rules, script = request.run, request.rules, request.script
+    if request.replaces:
         strategy = "COVER_EARLY"
-    elif parcel.overlap == "allow" or (work.shard_total > 1 and parcel.route != "broadcast"):
+    elif rules.overlap == "allow" or (run.shard_total > 1 and rules.route != "broadcast"):
         strategy = "DISCARD_LATER"
     else:
         # A result can come a moment before its executor counts the job as idle.
         strategy = "SERIAL_EXECUTION"
     return {
-        "jobId": work.job_id,
-        "executorHandler": work.handler,
-        "executorParams": work.params,
+        "jobId": run.job_id,
+        "executorHandler": rules.handler,
+        "executorParams": run.fire.params,
         "executorBlockStrategy": strategy,
-        "executorTimeout": work.timeout,
-        "logId": work.id,
-        "logDateTime": parcel.run.started_at,
+        "executorTimeout": run.policy.timeout,
+        "logId": run.id,
+        "logDateTime": run.started_at,
         "glueType": script.language if script else "BEAN",
         "glueSource": script.source if script else "",
         "glueUpdatetime": script.updated_at if script else 0,
-        "broadcastIndex": work.shard_index,
-        "broadcastTotal": work.shard_total,
+        "broadcastIndex": run.shard,
+        "broadcastTotal": run.shard_total,
     }

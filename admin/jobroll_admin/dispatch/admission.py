@@ -1,169 +1,274 @@
-"""Deciding which of a job's waiting runs start now: the overlap rule, and lack of executors.
+"""One job's rules for its waiting runs: overlap, the limit on scheduled fires, and misfire.
 
-Everything here works on records in a ledger, under the job's lock, so the rule holds across all
-executors and all nodes.
+It works on the records of a locked job, so the rules hold across all executors and nodes. The fair
+queue decides when the job may start a run, and this decides which run that is.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 
-from jobroll_admin.dispatch.routing import NoRoute, Router
-from jobroll_admin.engine.parcels import Claim
-from jobroll_admin.model.records import LockedJob, Run
+from jobroll_admin.delivery.clients import Request, StartRequest, StopRequest
+from jobroll_admin.dispatch.routing import Router
+from jobroll_admin.model.reasons import Reason, because
+from jobroll_admin.model.records import ACTIVE, UNSPLIT, LockedJob, Run
 from jobroll_admin.registry.members import Member
-from jobroll_admin.runs import state_machine as transitions
-from jobroll_admin.runs.fires import split
-from jobroll_admin.runs.planner import CAUGHT_UP
-from jobroll_admin.runs.unit_of_work import Ledger
+from jobroll_admin.runs import state_machine
+from jobroll_admin.runs.fires import CAUGHT_UP, next_wake, skip_if_stopped, split
+from jobroll_admin.runs.queue import Front, holds_place, lane_for
+from jobroll_admin.runs.unit_of_work import UnitOfWork
 
-# Scheduled fires that may wait behind a run under `overlap="queue"`.
-SCHEDULED_BEHIND = 10
-# These stand for work that was missed or went wrong, so they wait their turn under any policy.
-PATIENT = ("catch-up", "backfill", "rerun")
-# These follow the misfire policy when there is no executor. The rest are simply missed.
-RECURRING = ("schedule", "catch-up", "parents")
-BUSY_RECHECK_MS = 250
-# A join wakes starved jobs at once. This covers an executor that only another node can reach.
-STARVED_RECHECK_MS = 5000
+# How many scheduled fires of a job may wait while it has executors.
+SCHEDULED_LIMIT = 10
+
+EARLIER_RUN = because("waiting_for_earlier_run")
+REPLACED_RUN = because("waiting_for_replaced_run")
+ITS_TURN = because("waiting_for_turn")
 
 
 class Admission:
-    def __init__(self, ledger: Ledger, router: Router, job: LockedJob) -> None:
-        self._ledger = ledger
+    """Create it, call `start_next` for each turn that the job gets, and then `finish`."""
+
+    def __init__(
+        self,
+        work: UnitOfWork,
+        router: Router,
+        job: LockedJob,
+        active: list[Run],
+        queued: list[Run],
+        front: Front,
+    ) -> None:
+        """`queued` are the runs of `front`, in order, and then any new ones."""
+        self.job = job
+        self.requests: list[Request] = []
+        self.has_started = False
+        self.no_room: Reason | None = None
+        self._work = work
         self._router = router
-        self._job = job
+        self._active = active
+        self._front = front
+        self._wake_at = front.wake_at(work.now)
+        self._behind: Reason | None = None
+        self._starved: list[tuple[Run, Reason]] = []
+        self._running_at = {run.address for run in active}
+        # By shard, the runs that later fires must wait for.
         self._holders: defaultdict[int, list[Run]] = defaultdict(list)
-        self._behind: list[Run] = []
-        self._starved: list[tuple[Run, str]] = []
-        self.claims: list[Claim] = []
+        if job.rules.overlap != "allow":
+            for run in (*active, *(run for run in queued if holds_place(job, run))):
+                self._holders[run.shard].append(run)
+        self._due = self._prepare(queued)
+        self._untried = deque(self._due)
 
     @property
-    def blocked(self) -> bool:
-        """Whether a run is waiting for something that will wake the job when it happens."""
-        return bool(self._behind or self._starved)
+    def has_more_unread(self) -> bool:
+        """Whether, having used up what was read of its queue, it could start more."""
+        if not self._front.is_partial or self.no_room or self._behind:
+            return False
+        return any(run.state != "queued" for run in self._due)
 
-    def admit(self, open_runs: list[Run]) -> None:
-        """`open_runs` are oldest first."""
-        ledger, job = self._ledger, self._job
-        members = self._router.membership.of(job.rules.app)
-        line = []
-        for run in open_runs:
-            if run.holds_slot:
-                self._holders[run.shard].append(run)
-            if run.state == "queued":
-                line += split(ledger, run, members)
-        if job.rules.overlap == "replace":
-            self._keep_newest([run for run in line if run.due_at <= ledger.now])
-        for run in line:
-            if run.state != "queued":
+    def start_next(self) -> bool:
+        """Start the first run that can. False if none can, so that further turns are useless."""
+        untried = self._untried
+        while untried and self._front.allows(untried[0]):
+            run = untried.popleft()
+            if not self._is_startable(run):
                 continue
-            if run.due_at > ledger.now:
-                job.wake(run.due_at)
-            elif run.holds_slot or job.rules.overlap == "allow" or not self._holders[run.shard]:
-                self._start(run)
-            else:
-                self._overlap(run, self._holders[run.shard])
-        if self._behind:
-            self._trim()
+            choice = self._router.route(self.job, run, self._running_at)
+            if isinstance(choice, Member):
+                self._claim(run, choice)
+                return True
+            self.no_room = choice
+            # Only a run for one particular executor may be passed by later ones.
+            if not run.target:
+                break
+        return False
+
+    def finish(self) -> bool:
+        """Returns whether the job has a run that lacks only a slot or its turn."""
+        job = self.job
+        startable = [run for run in self._untried if self._is_startable(run)]
         if self._starved:
             self._starve()
         else:
             job.starved_at = None
+            if job.queued > SCHEDULED_LIMIT:
+                self._limit_scheduled()
+        is_ready = bool(self.no_room) or any(map(self._front.allows, startable))
+        job.waiting_for = None
+        if job.queued:
+            self._leave_pending_lane()
+            job.waiting_for = self._explain(is_ready).dump()
+        # Whatever woke the job has now been seen to, including the runs that ended here.
+        job.wake_at = next_wake(job)
+        if self._wake_at is not None:
+            job.wake(self._wake_at)
+        if not is_ready and self.has_more_unread:
+            job.wake(self._work.now)
+        if self._active:
+            self.requests += self._check_deadlines()
+        return is_ready and job.queued > 0
 
-    def _start(self, run: Run) -> None:
-        choice = self._router.route(self._job, run)
-        if not isinstance(choice, NoRoute):
-            self._claim(run, choice)
-            return
-        run.message = f"Waiting: {choice.reason}."
-        if choice.starved:
-            self._starved.append((run, choice.reason))
-        else:
-            self._behind.append(run)
-            self._job.wake(self._ledger.now + BUSY_RECHECK_MS)
+    def _wake(self, at: int) -> None:
+        self._wake_at = min(at, self._wake_at or at)
 
-    def _claim(self, run: Run, member: Member, covers: tuple[Run, ...] = ()) -> None:
-        if not run.holds_slot:
-            self._holders[run.shard].append(run)
-        transitions.claim(self._ledger, run, member)
-        self.claims.append(Claim(run, member, covers))
+    def _prepare(self, queued: list[Run]) -> list[Run]:
+        """The runs that are due, split into shards."""
+        work, job, due = self._work, self.job, []
+        for run in queued:
+            if skip_if_stopped(work, job, run):
+                due.append(run)
+            elif run.due_at > work.now:
+                self._wake(run.due_at)
+            elif run.shard_total != UNSPLIT:
+                due.append(run)
+            elif not work.is_full:
+                due += split(work, run, self._router.membership.of(job.rules.app))
+            else:
+                self._wake(work.now)
+                break
+        if job.rules.overlap == "replace":
+            self._keep_newest([run for run in due if not run.always_waits])
+        return due
 
-    def _overlap(self, run: Run, holders: list[Run]) -> None:
-        overlap = "queue" if run.triggered_by in PATIENT else self._job.rules.overlap
-        if overlap == "skip":
-            self._skip(run, "An earlier run had not ended, and the job's overlap policy is skip.")
-        elif overlap == "replace":
-            self._replace(run, holders)
-        else:
-            self._wait(run, "Waiting for an earlier run to end.")
-
-    def _keep_newest(self, line: list[Run]) -> None:
-        replacing = [r for r in line if not r.holds_slot and r.triggered_by not in PATIENT]
-        newest = {run.shard: run for run in replacing}
-        for run in replacing:
+    def _keep_newest(self, runs: list[Run]) -> None:
+        newest = {run.shard: run for run in runs}
+        for run in runs:
             if run is not newest[run.shard]:
-                self._skip(run, "A newer fire replaced it before it started.")
+                state_machine.drop(self._work, run, "skipped", because("replaced_before_start"))
 
-    def _replace(self, run: Run, holders: list[Run]) -> None:
+    def _is_startable(self, run: Run) -> bool:
+        """Whether it lacks at most a slot. If not, this notes why, or skips it."""
+        if run.state != "queued":
+            return False
+        if self._holders.get(run.shard) and not self._passes_overlap_rule(run):
+            return False
+        if why := self._router.why_starved(self.job.rules, run):
+            self._starved.append((run, why))
+        return why is None
+
+    def _passes_overlap_rule(self, run: Run) -> bool:
+        work, overlap = self._work, self.job.rules.overlap
+        holders = [each for each in self._holders[run.shard] if each.finished_at is None]
+        if holds_place(self.job, run):
+            holders = [each for each in holders if each.state in ACTIVE]
+        if not holders:
+            return True
+        if overlap == "queue" or run.always_waits:
+            self._behind = EARLIER_RUN
+        elif overlap == "skip":
+            state_machine.drop(work, run, "skipped", because("overlap_skip"))
+        else:
+            return self._replace(run, holders)
+        return False
+
+    def _replace(self, run: Run, holders: list[Run]) -> bool:
+        """Stop the earlier runs. Returns whether they have all ended already."""
         for holder in holders:
             if not holder.stopping:
-                transitions.request_stop(
-                    self._ledger, holder, "killed", "Replaced by a newer fire."
-                )
-        holders[:] = [holder for holder in holders if holder.finished_at is None]
-        if not holders:
-            self._start(run)
-        elif member := self._cover_at(run, holders):
-            # The new run displaces them. They are recalled later only if it fails to.
+                state_machine.request_stop(self._work, holder, "killed", because("replaced"))
+        holders = [holder for holder in holders if holder.finished_at is None]
+        if holders and (member := self._displacing_executor(run, holders)):
+            # They get a stop request of their own only if the new run fails to displace them.
             for holder in holders:
-                holder.deadline = self._ledger.now + transitions.STOP_AGAIN_MS
+                holder.deadline = self._work.now + state_machine.STOP_AGAIN_MS
             self._claim(run, member, tuple(holders))
-        else:
-            self._wait(run, "Waiting for the run that it replaces to stop.")
+        elif holders:
+            self._behind = REPLACED_RUN
+        return not holders
 
-    def _cover_at(self, run: Run, holders: list[Run]) -> Member | None:
-        """Someone else's executor, if it has all the holders and will take this run too."""
+    def _displacing_executor(self, run: Run, holders: list[Run]) -> Member | None:
+        """An executor that stops by job can stop these runs and start the new one in one call."""
         address = holders[0].address
-        if any(h.boot or h.state != "running" or h.address != address for h in holders):
-            return None
-        # One that timed out is retried, and the retry would start beside this run.
-        if any(holder.stopping == "timed_out" for holder in holders):
-            return None
+        for holder in holders:
+            # One that timed out is retried, and the retry would start beside the new run.
+            is_killed = holder.state == "running" and holder.stopping == "killed"
+            if holder.protocol.stops_by_run or holder.address != address or not is_killed:
+                return None
         if address is None or run.target not in (None, address):
             return None
-        choice = self._router.route_to(self._job, address)
-        return None if isinstance(choice, NoRoute) else choice
+        return self._router.find(self.job.rules, address)
 
-    def _wait(self, run: Run, message: str) -> None:
-        run.message = message
-        self._behind.append(run)
+    def _claim(self, run: Run, member: Member, replaces: tuple[Run, ...] = ()) -> None:
+        if self.job.rules.overlap != "allow":
+            self._holders[run.shard].append(run)
+        state_machine.claim(self._work, run, member)
+        self._running_at.add(member.address)
+        self.requests.append(StartRequest(member, run, self.job.rules, None, replaces))
+        self.has_started = True
 
-    def _skip(self, run: Run, why: str) -> None:
-        transitions.end(self._ledger, run, "skipped", why)
-
-    def _trim(self) -> None:
-        waiting: defaultdict[int, int] = defaultdict(int)
-        for run in self._behind:
-            if run.triggered_by == "schedule":
+    def _limit_scheduled(self) -> None:
+        waiting: Counter[int] = Counter()
+        for run in self._due:
+            if run.state == "queued" and run.is_scheduled and not run.always_waits:
                 waiting[run.shard] += 1
-                if waiting[run.shard] > SCHEDULED_BEHIND:
-                    self._skip(run, f"{SCHEDULED_BEHIND} scheduled fires were already waiting.")
+                if waiting[run.shard] > SCHEDULED_LIMIT:
+                    why = because("too_many_scheduled", n=SCHEDULED_LIMIT)
+                    state_machine.drop(self._work, run, "skipped", why)
 
     def _starve(self) -> None:
-        """Grace counts from when executors ran out, not from a long wait behind other runs."""
-        job, now = self._job, self._ledger.now
-        rules, since = job.rules, job.starved_at or now
-        recurring = [run.fire_key for run, _ in self._starved if run.triggered_by in RECURRING]
-        spared = list(dict.fromkeys(reversed(recurring)))[: CAUGHT_UP[rules.misfire]]
-        for run, reason in self._starved:
+        """Past its grace, a scheduled run obeys `misfire`. What still waits makes the job failing.
+
+        Grace counts from when the executors ran out, not from a long wait behind other runs.
+        """
+        work, job, rules = self._work, self.job, self.job.rules
+        if job.starved_at is None and self._front.horizon:
+            # Misfire must see every scheduled run, and all are read only for a job known to starve.
+            job.starved_at = work.now
+            self._wake(work.now)
+            return
+        since = job.starved_at or work.now
+        times = {run.scheduled_at for run, _ in self._starved if run.is_scheduled}
+        spared = set(sorted(times, reverse=True)[: CAUGHT_UP[rules.misfire]])
+        overdue = []
+        for run, why in self._starved:
             grace_ends = max(run.due_at, since) + rules.grace * 1000
-            if now < grace_ends:
-                job.wake(grace_ends)
-            elif run.triggered_by not in RECURRING or run.fire_key not in spared:
-                why = f"It waited {rules.grace} s, but {reason}."
-                transitions.end(self._ledger, run, "missed", why)
-            elif run.triggered_by == "schedule":
-                run.triggered_by = "catch-up"
+            if work.now < grace_ends:
+                self._wake(grace_ends)
+            elif run.is_scheduled and run.scheduled_at not in spared:
+                missed = because("grace_ended", n=rules.grace, cause=why)
+                state_machine.drop(work, run, "missed", missed)
+            else:
+                overdue.append(run)
+                if run.is_scheduled:
+                    state_machine.catch_up(work, run)
+        # The scheduled runs of a job that is failing already would only repeat its alert.
+        if overdue and not (job.failing_run and overdue[0].is_scheduled):
+            work.in_trouble.append(overdue[0])
         self._starved = [each for each in self._starved if each[0].state == "queued"]
         job.starved_at = since if job.queued else None
-        if job.queued:
-            job.wake(now + STARVED_RECHECK_MS)
+
+    def _leave_pending_lane(self) -> None:
+        """A run that is due and still waits moves to its own lane, where it stays."""
+        pending = {entry.run_id for entry in self._front.entries if entry.lane == "pending"}
+        for run in self._due:
+            if run.state == "queued" and (not run.id or run.id in pending):
+                self._work.place(run, lane_for(self.job, run, self._work.now))
+
+    def _explain(self, is_ready: bool) -> Reason:
+        if self.no_room:
+            return because("waiting", cause=self.no_room)
+        if is_ready or not (self._behind or self._starved):
+            return ITS_TURN
+        return self._behind or because("waiting", cause=self._starved[0][1])
+
+    def _check_deadlines(self) -> Iterator[Request]:
+        """What to send for the active runs that are unanswered, timed out or slow to stop."""
+        work = self._work
+        for run in self._active:
+            if not run.deadline or run.deadline > work.now:
+                continue
+            state_machine.deadline_passed(work, run)
+            member = self._router.membership.contact(*run.executor)
+            if run.stopping:
+                if not self._is_displaced(run):
+                    yield StopRequest(member, run)
+            elif state_machine.phase_of(run) == "resending":
+                yield StartRequest(member, run, self.job.rules)
+
+    def _is_displaced(self, run: Run) -> bool:
+        """Whether a stop by job would hit the run that was sent to replace this one."""
+        if self.job.rules.overlap != "replace" or run.protocol.stops_by_run:
+            return False
+        return any(
+            other.state in ACTIVE and not other.stopping and other.address == run.address
+            for other in self._holders[run.shard]
+        )

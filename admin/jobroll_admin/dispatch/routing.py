@@ -1,15 +1,16 @@
-"""Choosing an executor. No database and no network: what is known of executors is passed in."""
+"""Choosing an executor for a run. No database and no network: what is known is passed in."""
 
 import operator
 import random
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from hashlib import md5
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 from zlib import crc32
 
+from jobroll_admin.dispatch.capacity import Capacity
+from jobroll_admin.model.reasons import Reason, because
 from jobroll_admin.model.records import LockedJob, Run
 from jobroll_admin.model.rules import Rules
 from jobroll_admin.registry.members import Member
@@ -18,6 +19,8 @@ from jobroll_admin.registry.mirror import AppMembers, Membership
 RING_POINTS = 100
 HANDLERS_LISTED = 20
 BY_USAGE = ("lfu", "lru")
+# These wait for their executor's window to open, which takes a moment, rather than go elsewhere.
+STICKY = ("first", "last", "hash", "failover")
 # Past this many jobs, which only deleted ones make likely, lfu and lru start afresh.
 USAGE_JOBS = 100_000
 
@@ -25,20 +28,10 @@ USAGE_JOBS = 100_000
 _rings: WeakKeyDictionary[AppMembers, list[tuple[int, str]]] = WeakKeyDictionary()
 
 
-class Obstacles(NamedTuple):
-    """What this node's sender has found out, by address."""
+Addresses = Collection[str | None]
 
-    down: Mapping[str, str] = {}
-    """With the reason."""
-    full: frozenset[str] = frozenset()
-    busy_with: frozenset[tuple[str, int]] = frozenset()
-    """With the job that it is busy with."""
-
-
-class NoRoute(NamedTuple):
-    reason: str
-    starved: bool
-    """False if there are executors, and they are only busy."""
+ALL_FULL = because("all_full")
+ALL_BUSY = because("all_busy")
 
 
 class Usage:
@@ -64,48 +57,131 @@ class Usage:
 class Router:
     """Routes the runs of one transaction, against one revision of the registry."""
 
-    def __init__(self, membership: Membership, obstacles: Obstacles, usage: Usage) -> None:
+    def __init__(self, membership: Membership, capacity: Capacity, usage: Usage) -> None:
         self.membership = membership
-        self._obstacles = obstacles
+        self._capacity = capacity
+        self._availability = capacity.availability
         self._usage = usage
-        self._free: dict[tuple[str, str | None], Sequence[Member] | NoRoute] = {}
+        self._candidates: dict[tuple[str, str | None, bool, bool], Sequence[Member]] = {}
 
-    def route(self, job: LockedJob, run: Run) -> Member | NoRoute:
+    def reachable(self, app: str) -> list[Member]:
+        members, down = self.membership.of(app).in_order, self._availability.down
+        return [member for member in members if member.takes_work and member.address not in down]
+
+    def room(self, app: str) -> int:
+        """How many more runs the app's executors can take, at most."""
+        return sum(map(self._room_of, self.reachable(app)))
+
+    def full_handlers(self, app: str) -> set[str]:
+        """The handlers that only executors without room have."""
+        full, free = set[str](), set[str]()
+        for member in self.reachable(app):
+            has_room, handlers = self._room_of(member), member.details.handlers
+            if has_room and handlers is None:
+                return set()
+            (free if has_room else full).update(handlers or ())
+        return full - free
+
+    def state_of(self, app: str) -> object:
+        """Equal to an earlier one only if routing would find room for just the same runs."""
+        rooms = [self._capacity.room(member) for member in self.reachable(app)]
+        free = [(room.left(False) > 0, room.left(True) > 0) for room in rooms]
+        handlers = {address: set(names) for address, names in self._capacity.handlers.items()}
+        return self.membership.of(app), self._availability, free, handlers
+
+    def needs_active_runs(self, rules: Rules) -> bool:
+        """Whether `route` must be told where the job is running."""
+        members = self.membership.of(rules.app).by_address
+        exclusive = self._availability.one_per_job
+        return rules.route == "busyover" or not members.keys().isdisjoint(exclusive)
+
+    def find(self, rules: Rules, address: str) -> Member | None:
+        """That executor, if it is up and takes this job, whether or not it has room."""
+        member = self.membership.of(rules.app).by_address.get(address)
+        is_up = address not in self._availability.down
+        return member if member and member.can_run(rules.needs) and is_up else None
+
+    def why_starved(self, rules: Rules, run: Run) -> Reason | None:
+        """Why no executor could take the run, however idle. None if one could."""
+        members, down = self.membership.of(rules.app), self._availability.down
+        able = members.able_to_run(rules.needs)
+        if run.pinned and not (able := tuple(m for m in able if m.address == run.target)):
+            return because("no_target", address=run.target)
+        if not able:
+            return _why_nobody(members, rules)
+        if down and all(member.address in down for member in able):
+            return because("none_reachable", cause=down[able[0].address])
+        return None
+
+    def route(self, job: LockedJob, run: Run, running_at: Addresses) -> Member | Reason:
+        """Choose an executor and count the run against its room, or say why none has room."""
         rules = job.rules
-        members = self.membership.of(rules.app)
-        if run.target:
-            choice = self.route_to(job, run.target)
-            # A broadcast's shard is work that must be done even if its executor has gone.
-            gone = isinstance(choice, NoRoute) and choice.starved
-            if not (gone and rules.route == "broadcast" and run.shard_total > 1):
-                return choice
-        free = self._free_members(members, rules)
-        if isinstance(free, NoRoute):
-            return free
-        if rules.route == "busyover":
-            free = [m for m in free if (m.address, job.id) not in self._obstacles.busy_with]
-            if not free:
-                return NoRoute("every executor is busy with this job", starved=False)
+        # Only a run that is tried again if it is lost may wait inside an executor that could die.
+        may_go_ahead = run.free_attempts < rules.retry_lost
+        # A broadcast's shard, or a rerun, goes elsewhere if its executor has gone.
+        if run.target and (target := self.find(rules, run.target)):
+            candidates: Sequence[Member] = [target]
+        elif not (candidates := self._with_room(rules, may_go_ahead)):
+            if not may_go_ahead:
+                self._stop_sending_ahead(self.membership.of(rules.app).able_to_run(rules.needs))
+            return ALL_FULL
+        if running_at or self._availability.busy_with or self._capacity.handlers:
+            candidates = [each for each in candidates if not self._is_busy(each, job, running_at)]
+            if not candidates:
+                return ALL_BUSY
+        member = self._choose(job, run, candidates)
+        room = self._capacity.room(member)
+        if room.ahead and not may_go_ahead:
+            self._stop_sending_ahead([member])
+        if room.left(may_go_ahead) <= 0:
+            return because("full", address=member.address)
+        room.now -= 1
+        if room.now == 0 or room.left(True) == 0:
+            self._candidates.clear()
+        if member.address in self._availability.one_per_handler:
+            self._capacity.handlers[member.address].add(rules.handler)
+        return member
+
+    def _room_of(self, member: Member) -> int:
+        return max(self._capacity.room(member).left(True), 0)
+
+    def _is_busy(self, member: Member, job: LockedJob, running_at: Addresses) -> bool:
+        address, known = member.address, self._availability
+        is_exclusive = job.rules.route == "busyover" or address in known.one_per_job
+        return (
+            (is_exclusive and address in running_at)
+            or (address, job.id) in known.busy_with
+            or job.rules.handler in self._capacity.handlers.get(address, ())
+        )
+
+    def _with_room(self, rules: Rules, may_go_ahead: bool) -> Sequence[Member]:
+        is_sticky = rules.route in STICKY
+        key = rules.app, rules.needs, may_go_ahead, is_sticky
+        if key not in self._candidates:
+            able = self.membership.of(rules.app).able_to_run(rules.needs)
+            up = (member for member in able if member.address not in self._availability.down)
+            rooms = [(member, self._capacity.room(member)) for member in up]
+            # A free slot is always better than a place behind one that is taken.
+            free = [m for m, room in rooms if room.now > 0 or (room.is_window and is_sticky)]
+            self._candidates[key] = free or [m for m, room in rooms if room.left(may_go_ahead) > 0]
+        return self._candidates[key]
+
+    def _stop_sending_ahead(self, members: Sequence[Member]) -> None:
+        """Runs that are later in line would otherwise take each slot as it comes free."""
+        for room in map(self._capacity.room, members):
+            if room.ahead:
+                room.ahead = 0
+                self._candidates.clear()
+
+    def _choose(self, job: LockedJob, run: Run, free: Sequence[Member]) -> Member:
+        route = job.rules.route
         if run.address:
             # It was turned away there. A probing route goes on down the list, to get through it.
-            onward = rules.route in ("failover", "busyover")
-            differs = operator.gt if onward else operator.ne
+            differs = operator.gt if route in ("failover", "busyover") else operator.ne
             free = [member for member in free if differs(member.address, run.address)] or free
-        return self._choose(job, run, members, free)
-
-    def route_to(self, job: LockedJob, address: str) -> Member | NoRoute:
-        member = self.membership.of(job.rules.app).by_address.get(address)
-        able = [member] if member and member.can_run(job.rules.needs) else []
-        choice = self._narrow(able, f"{address} is not an executor that takes this job")
-        return choice if isinstance(choice, NoRoute) else choice[0]
-
-    def _choose(
-        self, job: LockedJob, run: Run, members: AppMembers, free: Sequence[Member]
-    ) -> Member:
-        route = job.rules.route
         if run.shard_total > 1 and route != "busyover":
-            # Consecutive shards go to consecutive executors; only `hash` asks for the same ones.
-            start = job.id if route == "hash" else job.id + crc32(run.fire_key.encode())
+            # Consecutive shards go to consecutive executors. Only `hash` asks for the same ones.
+            start = job.id if route == "hash" else crc32(b"%d %d" % (job.id, run.scheduled_at))
             return free[(start + run.shard) % len(free)]
         match route:
             case "first" | "failover" | "busyover":
@@ -115,48 +191,28 @@ class Router:
             case "random":
                 return random.choice(free)
             case "hash":
-                return _on_ring(job.id, members, free)
+                return _on_ring(job.id, self.membership.of(job.rules.app), free)
             case "lfu" | "lru":
                 return self._usage.pick(job, free)
             case "round" | "broadcast":
                 job.turn += 1
                 return free[(job.id + job.turn) % len(free)]
 
-    def _free_members(self, members: AppMembers, rules: Rules) -> Sequence[Member] | NoRoute:
-        key = rules.app, rules.needs
-        if key not in self._free:
-            able = members.able_to_run(rules.needs)
-            self._free[key] = self._narrow(able, "" if able else _why_nobody(members, rules))
-        return self._free[key]
 
-    def _narrow(self, able: Sequence[Member], if_none: str) -> Sequence[Member] | NoRoute:
-        down, full, _ = self._obstacles
-        if not able:
-            return NoRoute(if_none, starved=True)
-        up = [member for member in able if member.address not in down]
-        if not up:
-            return NoRoute(f"no executor can be reached ({down[able[0].address]})", starved=True)
-        free = [member for member in up if member.address not in full]
-        return free or NoRoute("every executor is full", starved=False)
-
-
-def _why_nobody(members: AppMembers, rules: Rules) -> str:
+def _why_nobody(members: AppMembers, rules: Rules) -> Reason:
     working = [member for member in members.in_order if member.takes_work]
-    if not members.by_address:
-        return f"the app {rules.app} has no executors"
     if not working:
-        return f"every executor of {rules.app} is drained"
+        return because("all_drained" if members.by_address else "no_executors", app=rules.app)
     if rules.script_id:
-        return f"no executor of {rules.app} was started with scripts=True"
-    handlers = sorted({name for member in working for name in member.details.handlers or ()})
+        return because("no_scripts", app=rules.app)
+    if not (handlers := sorted({name for m in working for name in m.details.handlers or ()})):
+        return because("no_handlers", app=rules.app)
     listed = ", ".join(handlers[:HANDLERS_LISTED]) + (", …" if handlers[HANDLERS_LISTED:] else "")
-    return (
-        f"no executor of {rules.app} has the handler {rules.handler}; they have {listed or 'none'}"
-    )
+    return because("no_handler", app=rules.app, handler=rules.handler, handlers=listed)
 
 
 def _on_ring(job_id: int, members: AppMembers, free: Sequence[Member]) -> Member:
-    """XXL-JOB's ring, so that an imported job stays on the executor it had."""
+    """XXL-JOB's ring, so that an imported job stays on the executor that it had."""
     ring, addresses = _ring(members), {member.address for member in free}
     start = bisect_left(ring, (_point(str(job_id)), ""))
     onward = (ring[(start + step) % len(ring)][1] for step in range(len(ring)))

@@ -1,10 +1,11 @@
 """Deleting what has expired, in batches small enough that nobody waits for them.
 
-An open run is never deleted, nor is a job's last result or its last success.
+An open run is never deleted, nor is the fire with a job's last result, last success or the failure
+that it is known by.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,39 +35,70 @@ from jobroll_admin.db.tables.registry import (
     registry_events,
     registry_state,
 )
-from jobroll_admin.db.tables.runs import run_counts, run_logs, run_progress, runs, trigger_keys
+from jobroll_admin.db.tables.runs import (
+    failures,
+    fires,
+    run_counts,
+    run_logs,
+    run_progress,
+    runs,
+    slot_counts,
+    trigger_keys,
+)
 from jobroll_admin.model.records import ENDED, RETRIED, State
 from jobroll_admin.services.runs.queries import first_id_at
 from jobroll_admin.times import DAY
 
+BATCH = 500
 ROUND_SECONDS = 600
 # It rests this many times as long as it works, so a backlog takes a bounded share of the database.
 REST = 2
 AUDIT_DAYS = 366
 DEPARTURE_DAYS = 7
-BATCH = 500
 RESULTS: tuple[State, ...] = ("succeeded", *RETRIED, "killed")
+
+Deletion = Callable[[Connection], object]
+Rows = Sequence[Row[*tuple[Any, ...]]]
 
 
 class Pruner:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._round = prune(ctx)
+        self._round: Iterator[Deletion] | None = None
+        self._next: Deletion | None = None
 
     def run_once(self) -> float:
+        """A deletion that fails is the one tried next, so the pruner fails until that works."""
         started = time.monotonic()
-        if next(self._round, None) is not None:
-            return REST * (time.monotonic() - started)
-        self._round = prune(self._ctx)
-        return min(ROUND_SECONDS, self._ctx.settings.event_retention_seconds)
+        if self._next is None:
+            # An error ends a generator, so the round is kept only if it has got this far.
+            batches, self._round = self._round or find_expired(self._ctx), None
+            if (found := next(batches, None)) is None:
+                return min(ROUND_SECONDS, self._ctx.settings.event_retention_seconds)
+            self._round, self._next = batches, found
+        self._ctx.db.write(self._next)
+        self._next = None
+        return REST * (time.monotonic() - started)
 
 
-def prune(ctx: Context) -> Iterator[int]:
-    """One round. Yields after each batch."""
+def find_expired(ctx: Context) -> Iterator[Deletion]:
+    """One round. The looking takes no lock, because it may read a whole table."""
     for table, expired in _expiries(ctx):
-        while _delete_some(ctx, table, expired) == BATCH:
-            yield BATCH
-    yield from prune_runs(ctx)
+        key = list(table.primary_key)
+        # Row by row, because a list of composite keys makes the planners scan the table.
+        one = delete(table).where(*(column == bindparam(column.name) for column in key), expired)
+        while found := _read(ctx, select(*key).where(expired).limit(BATCH)):
+            yield partial(
+                Connection.execute, statement=one, parameters=[r._asdict() for r in found]
+            )
+            if len(found) < BATCH:
+                break
+    yield from _expired_runs(ctx)
+
+
+def _read(ctx: Context, query: Any) -> Rows:
+    with ctx.db.read() as conn:
+        return conn.execute(query).all()
 
 
 def _expiries(ctx: Context) -> list[tuple[Table, ColumnElement[bool]]]:
@@ -90,6 +122,7 @@ def _expiries(ctx: Context) -> list[tuple[Table, ColumnElement[bool]]]:
         ),
         (departures, departures.c.last_seen < now - settings.lease_ms - DEPARTURE_DAYS * DAY),
         (drains, ~or_(*known_anywhere)),
+        (slot_counts, slot_counts.c.taken == 0),
         (nodes, nodes.c.seen_at < now - DAY),
         (audit, audit.c.at < now - AUDIT_DAYS * DAY),
         (trigger_keys, trigger_keys.c.created_at < retained),
@@ -100,51 +133,30 @@ def _expiries(ctx: Context) -> list[tuple[Table, ColumnElement[bool]]]:
     ]
 
 
-def _delete_some(ctx: Context, table: Table, expired: ColumnElement[bool]) -> int:
-    key = list(table.primary_key)
-    # Looking may take a whole table, which on SQLite must not hold up the writers.
-    with ctx.db.read() as conn:
-        found = [row._asdict() for row in conn.execute(select(*key).where(expired).limit(BATCH))]
-    if found:
-        # Row by row, because a list of composite keys makes the planners scan the table.
-        one = delete(table).where(*(column == bindparam(column.name) for column in key), expired)
-        ctx.db.write(lambda conn: conn.execute(one, found))
-    return len(found)
-
-
-def prune_runs(ctx: Context) -> Iterator[int]:
-    """Yields the number deleted after each batch, so that the caller sets the pace."""
+def _expired_runs(ctx: Context) -> Iterator[Deletion]:
     default = ctx.settings.retention_days
     shorter = select(jobs.c.id, jobs.c.retention_days).where(jobs.c.retention_days < default)
     with ctx.db.read() as conn:
-        hasty = conn.execute(shorter).all()
-        days = {default, *(days for _, days in hasty)}
+        brief_jobs = conn.execute(shorter).all()
+        days = {default, *(days for _, days in brief_jobs)}
         ends = {each: first_id_at(conn, ctx.db.now() - each * DAY) for each in days}
     # One walk along the old end of the table serves every job but those that keep less.
     yield from _walk(ctx, runs.c.id < ends[default])
-    for job_id, its_days in hasty:
+    for job_id, its_days in brief_jobs:
         for state in ENDED:
             of_job = runs.c.job_id == unforeseen(literal(job_id)), runs.c.state == state
             yield from _walk(ctx, *of_job, runs.c.id < ends[its_days])
 
 
-def _walk(ctx: Context, *where: ColumnElement[bool]) -> Iterator[int]:
-    query = select(runs.c.id, runs.c.job_id, runs.c.fire_key, runs.c.finished_at).where(*where)
-    after = 0
-    while True:
-        with ctx.db.read() as conn:
-            batch = query.where(runs.c.id > after).order_by(runs.c.id).limit(BATCH)
-            rows = conn.execute(batch).all()
-            doomed = _expired(ctx, conn, rows) if rows else []
-        if not rows:
-            return
-        if doomed:
-            ctx.db.write(partial(_delete, doomed))
+def _walk(ctx: Context, *where: ColumnElement[bool]) -> Iterator[Deletion]:
+    query = select(runs.c.id, runs.c.job_id, runs.c.fire_id, runs.c.finished_at).where(*where)
+    query, after = query.order_by(runs.c.id).limit(BATCH), 0
+    while rows := _read(ctx, query.where(runs.c.id > after)):
+        yield partial(_delete_runs, _past_retention(ctx, rows))
         after = rows[-1].id
-        yield len(doomed)
 
 
-def _expired(ctx: Context, conn: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[int]:
+def _past_retention(ctx: Context, rows: Rows) -> Rows:
     newest = (
         select(runs.c.id)
         .where(runs.c.job_id == jobs.c.id, runs.c.state == state)
@@ -153,24 +165,34 @@ def _expired(ctx: Context, conn: Connection, rows: Sequence[Row[*tuple[Any, ...]
         .scalar_subquery()
         for state in RESULTS
     )
-    query = select(jobs.c.id, jobs.c.retention_days, jobs.c.deleted, *newest)
-    cutoffs, keepers = {}, set()
-    for job_id, days, deleted, success, *others in conn.execute(
-        query.where(among(jobs.c.id, {row.job_id for row in rows}))
+    query = select(jobs.c.id, jobs.c.retention_days, jobs.c.deleted, jobs.c.failing_run, *newest)
+    cutoffs, kept_runs = {}, set()
+    for job_id, days, deleted, failing_run, success, *others in _read(
+        ctx, query.where(among(jobs.c.id, {row.job_id for row in rows}))
     ):
         cutoffs[job_id] = ctx.db.now() - (days or ctx.settings.retention_days) * DAY
         if not deleted:
-            keepers |= {success or 0, max(id or 0 for id in (success, *others))}
+            kept_runs |= {failing_run or 0, success or 0, max(id or 0 for id in (success, *others))}
     # A result is kept with the other shards and attempts of its fire.
-    fires = select(runs.c.job_id, runs.c.fire_key).where(among(runs.c.id, keepers))
-    kept = set(map(tuple, conn.execute(fires)))
+    kept = {id for (id,) in _read(ctx, select(runs.c.fire_id).where(among(runs.c.id, kept_runs)))}
     return [
-        id
-        for id, job_id, key, finished_at in rows
-        if finished_at and finished_at < cutoffs[job_id] and (job_id, key) not in kept
+        row
+        for row in rows
+        if row.finished_at and row.finished_at < cutoffs[row.job_id] and row.fire_id not in kept
     ]
 
 
-def _delete(ids: list[int], conn: Connection) -> None:
+def _delete_runs(expired: Rows, conn: Connection) -> None:
+    if not expired:
+        return
+    ids, job_ids, fire_ids, _ = map(set, zip(*expired, strict=True))
+    # The locks keep a rerun from adding to a fire that is being deleted.
+    conn.execute(
+        select(jobs.c.id).where(among(jobs.c.id, job_ids)).order_by(jobs.c.id).with_for_update()
+    )
     for column in (run_logs.c.run_id, run_progress.c.run_id, runs.c.id):
         conn.execute(delete(column.table).where(among(column, ids)))
+    of_fires = among(failures.c.fire_id, fire_ids)
+    conn.execute(delete(failures).where(of_fires, among(failures.c.run_id, ids)))
+    still_used = conn.scalars(select(runs.c.fire_id).where(among(runs.c.fire_id, fire_ids)))
+    conn.execute(delete(fires).where(among(fires.c.id, fire_ids.difference(still_used))))

@@ -18,7 +18,10 @@ from jobroll_admin.maintenance.lost_runs import (
     Answer,
     Evidence,
     Finding,
+    Lose,
     Question,
+    Reroute,
+    Suspect,
     judge,
 )
 from jobroll_admin.model.records import ACTIVE, Run
@@ -27,8 +30,8 @@ from jobroll_admin.registry.leases import load_departures, load_leases
 from jobroll_admin.registry.members import Key, load_members
 from jobroll_admin.registry.mirror import Membership
 from jobroll_admin.registry.sweep import in_grace, outage_ms
-from jobroll_admin.runs import state_machine as transitions
-from jobroll_admin.runs.unit_of_work import RUNS, Ledger, in_ledger
+from jobroll_admin.runs import state_machine
+from jobroll_admin.runs.unit_of_work import RUNS, UnitOfWork
 
 LOOK_SECONDS = 0.25
 PROBES_AT_ONCE = 50
@@ -46,7 +49,7 @@ class Rescuer:
         self._sweep_at = 0.0
 
     def run_once(self) -> float:
-        """Every run at each sweep, and an app's runs at once when its executors change."""
+        """Judge all active runs at each sweep, and an app's at once when its executors change."""
         membership, started = self._ctx.mirror.latest, time.monotonic()
         changed = _changed_apps(self._membership, membership)
         if started >= self._sweep_at:
@@ -69,14 +72,15 @@ class Rescuer:
         questions = {
             (run.executor, run.job_id)
             for run in active
-            if ask and not run.boot and run.state == "running" and run.claim < now - SETTLE_MS
+            if ask and not run.protocol.lists_runs
+            if run.state == "running" and run.claim < now - SETTLE_MS
         }
         ctx.tokens.refresh()
         answers = self._sender.call(self._ask(membership, questions)) if questions else {}
         evidence = self._gather({run.executor for run in active}, now, answers)
         findings = [(run, found) for run in active if (found := judge(run, evidence))]
         for start in range(0, len(findings), BATCH):
-            in_ledger(ctx, partial(_act, findings[start : start + BATCH]))
+            ctx.runs.transact(partial(_act, findings[start : start + BATCH]))
 
     def _gather(self, keys: set[Key], now: int, answers: dict[Question, Answer]) -> Evidence:
         db, settings = self._ctx.db, self._ctx.settings
@@ -113,7 +117,7 @@ class Rescuer:
                 if key in silent:
                     continue
                 try:
-                    idle = await self._sender.foreign.is_idle(membership.contact(*key), job_id)
+                    idle = await self._sender.xxl.is_idle(membership.contact(*key), job_id)
                 except (NotSent, NoAnswer):
                     silent.add(key)
                 else:
@@ -129,19 +133,18 @@ def _changed_apps(old: Membership, new: Membership) -> set[str]:
     return {app for app in apps if old.of(app) is not new.of(app)}
 
 
-def _act(findings: Collection[tuple[Run, Finding]], ledger: Ledger) -> None:
-    ledger.lock({run.job_id for run, _ in findings})
-    current = ledger.get([run.id for run, _ in findings])
-    for seen, (action, why, at) in findings:
+def _act(findings: Collection[tuple[Run, Finding]], work: UnitOfWork) -> None:
+    work.lock({run.job_id for run, _ in findings})
+    current = work.get_runs([run.id for run, _ in findings])
+    for seen, finding in findings:
         run = current.get(seen.id)
-        if run is None or run.state not in ACTIVE:
+        # It has been sent elsewhere since, or another node has judged it on newer evidence.
+        if run is None or (run.claim, run.doubted_at) != (seen.claim, seen.doubted_at):
             continue
-        # It has been sent elsewhere since, or another node has had newer word of it.
-        if (run.claim, run.doubted_at) != (seen.claim, seen.doubted_at):
-            continue
-        if action == "lose":
-            transitions.end(ledger, run, "lost", why)
-        elif action == "reroute":
-            transitions.requeue(ledger, run, why)
-        else:
-            run.doubt, run.doubted_at = None if action == "clear" else action, at
+        match finding:
+            case Lose(why):
+                state_machine.lose(work, run, why)
+            case Reroute(cause):
+                state_machine.declined(work, run, cause)
+            case Suspect(doubt, since):
+                state_machine.suspect(work, run, doubt, since)

@@ -1,18 +1,15 @@
-"""A run and a job's moving parts, as plain records whose fields are named for their columns.
+"""A fire, a run and a job's changing state, as plain records.
 
-    queued -> sending -> running -> succeeded, failed, timed_out, killed or lost
-       |         `-> queued again, if it surely was not taken
-       `-> skipped, missed or killed
-
-A result may overtake the acknowledgement, so `sending` can end directly. `lost` means unknown:
-it is the one end that a real result still replaces.
+Their fields are named for their columns, except for a last one that links to another record.
 """
 
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-from jobroll_admin.model.rules import Rules
+from jobroll_admin.model.protocols import Protocol, protocol_of
+from jobroll_admin.model.reasons import load_reason
+from jobroll_admin.model.rules import Policy, Rules, parse_policy
 
 State = Literal[
     "queued",
@@ -29,6 +26,12 @@ State = Literal[
 Cause = Literal["schedule", "catch-up", "trigger", "backfill", "parents", "retry", "rerun"]
 Stopping = Literal["killed", "timed_out"]
 Doubt = Literal["disowned", "unreachable"]
+FireKind = Literal["due", "redo", "adhoc"]
+"""
+due    for a due time, as it came
+redo   for a time that someone chose, by a backfill or a trigger
+adhoc  by a trigger that named no time
+"""
 
 STATES: tuple[State, ...] = get_args(State)
 ACTIVE: tuple[State, ...] = ("sending", "running")
@@ -37,53 +40,87 @@ ENDED = tuple(state for state in STATES if state not in OPEN)
 RETRIED: tuple[State, ...] = ("failed", "timed_out", "lost")
 FAILURES: tuple[State, ...] = (*RETRIED, "missed")
 
-# Marks a fire key that a job took over from its parents.
-INHERITED = ">"
-# In place of a shard total, for a fire recorded before it could be divided into shards.
+# In place of a shard total, for a fire that has not been divided into shards yet.
 UNSPLIT = 0
 
 
-class Run(Struct, gc=False):
+class Fire(Struct, gc=False):
+    """One occasion for a job to run. Its shards and attempts share it."""
+
     id: int
-    """0 until the ledger has inserted it."""
+    """0 until it has been inserted."""
+    job_id: int
+    kind: FireKind
+    """A child's fire has the kind of its parent's."""
+    scheduled_at: int
+    timezone: str
+    params: str
+    root_id: int | None = None
+    """For a child's fire, the fire at the top of the pipeline that led to it."""
+    trace: str | None = None
+    """The W3C `traceparent` of the trigger that began it."""
+    shards_left: int | None = None
+    """How many shards have yet to succeed. A fire of one shard is never updated, and has None."""
+
+    @property
+    def root(self) -> int:
+        return self.root_id or self.id
+
+
+class Run(Struct, gc=False):
+    """One attempt at one shard of a fire."""
+
+    id: int
+    """0 until it has been inserted."""
     job_id: int
     app: str
-    fire_key: str
-    """The same for all shards and attempts of a fire. A due time's key is that time."""
+    fire_id: int
     triggered_by: Cause
+    origin: Cause
+    """As `triggered_by`, but for a retry or a child it is the origin of the run that led to it."""
     scheduled_at: int
-    """The time the handler is told it is working for, which a trigger may choose."""
+    """The time that the handler is told it works for."""
     created_at: int
     due_at: int
     """When it should start. Lateness and grace count from here."""
-    params: str
     shard: int = 0
     shard_total: int = 1
     attempt: int = 1
+    free_attempts: int = 0
+    """How many of the earlier attempts spent none of the job's `retries`."""
     count: int = 1
-    """How many due times a `missed` or `skipped` record stands for."""
+    """How many due times a `missed` record stands for."""
     target: str | None = None
-    """The address that a trigger named, or that a broadcast's shard is meant for."""
+    """The executor that it should go to: a trigger's choice, or its place in a broadcast."""
+    pinned: bool = False
+    """It must go to its target, and waits while that is away."""
     state: State = "queued"
+    reason: str | None = None
+    """A stored Reason: the admin's account of its state."""
     message: str = ""
+    """Its executor's account."""
     address: str | None = None
-    """Where it was sent. While queued, where it was last turned away."""
+    """Where it was sent. While it is queued, where it was last turned away."""
     boot: str | None = None
     claim: int = 0
-    """Names one routing of the run, so that news of an earlier one is ignored."""
+    """Names one routing of the run, so that an answer about an earlier one is ignored."""
+    stored_policy: str | None = None
     started_at: int | None = None
     finished_at: int | None = None
     deadline: int | None = None
-    """When the engine must look at it again, if it is still active."""
+    """When the dispatcher must look at it again, if it is still active."""
     unconfirmed: bool = False
     """It was sent, but its executor has not said that it arrived."""
     stopping: Stopping | None = None
     doubt: Doubt | None = None
+    """What the rescuer holds against its executor, since `doubted_at`."""
     doubted_at: int | None = None
+    loaded_fire: Fire | None = None
 
     @property
-    def root_key(self) -> str:
-        return self.fire_key.removeprefix(INHERITED)
+    def fire(self) -> Fire:
+        assert self.loaded_fire, "The fire has not been loaded."
+        return self.loaded_fire
 
     @property
     def executor(self) -> tuple[str, str]:
@@ -91,9 +128,30 @@ class Run(Struct, gc=False):
         return self.app, self.address or ""
 
     @property
-    def holds_slot(self) -> bool:
-        """Whether it stands in the way of the job's next fire, if it is open."""
-        return self.state != "queued" or self.triggered_by == "retry"
+    def protocol(self) -> Protocol:
+        return protocol_of(self.address, self.boot)
+
+    @property
+    def policy(self) -> Policy:
+        return parse_policy(self.stored_policy or "{}")
+
+    @property
+    def text(self) -> str:
+        """Its reason in English or, if it has none, its message."""
+        return str(load_reason(self.reason)) if self.reason else self.message
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether a due time began it, so that `overlap` and `misfire` limit how many such wait.
+
+        Every other run is accepted work, which waits for an executor for as long as that takes.
+        """
+        return self.origin in ("schedule", "catch-up") and self.triggered_by != "retry"
+
+    @property
+    def always_waits(self) -> bool:
+        """Work that was missed or went wrong waits its turn under `skip` and `replace` too."""
+        return self.origin in ("catch-up", "backfill", "rerun") or self.triggered_by == "retry"
 
 
 class LockedJob(Struct, gc=False):
@@ -104,23 +162,23 @@ class LockedJob(Struct, gc=False):
     last_due: int
     """The latest due time on record. Nothing, not even a clock set back, plans it again."""
     wake_at: int | None
-    """When the engine next has anything to do for this job."""
-    starved_at: int | None
-    """Since when a run has been waiting for lack of an executor."""
+    """When the dispatcher must next look at this job."""
     queued: int
-    retrying: int
-    """How many of the queued runs are retries."""
+    """How many of its runs are waiting."""
+    waiting_for: str | None
+    """A stored Reason: why those that are due cannot start."""
+    starved_at: int | None
+    """Since when a run has had no executor at all."""
+    ready_app: str | None
+    """The job's app, while a run lacks only a free slot. The job then has a place in its line."""
+    ready_rank: int | None
+    """The priority, negated, so that one ascending index gives the order of the line."""
+    ready_turn: int | None
     turn: int
-    """The position of round robin, shared by all nodes."""
+    """The position of the `round` route, shared by all nodes."""
     failing_run: int | None
-    """The latest final failure that no success has followed."""
-    failing_shard: int
+    """The latest of its failures that is still unmended."""
     rules: Rules
-
-    def count_queued(self, run: Run, change: int) -> None:
-        self.queued += change
-        if run.triggered_by == "retry":
-            self.retrying += change
 
     def wake(self, at: int) -> None:
         if self.wake_at is None or at < self.wake_at:

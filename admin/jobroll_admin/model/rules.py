@@ -1,88 +1,91 @@
-"""The part of a job's definition that the engine acts on, parsed once for each version."""
+"""A stored job definition in the form that the engine reads: small, and quick to parse."""
 
-from collections.abc import Mapping
 from datetime import date, datetime
 from functools import lru_cache
 from sys import intern
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
-from msgspec import Struct, json
-from sqlalchemy import Connection, select
+from msgspec import Struct, convert, defstruct, json
 
-from jobroll_admin.db.sets import among
-from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.model.schedule import Schedule, build_schedule
+from jobroll_admin.model.spec import JobSpec
 
-Route = Literal[
-    "round", "first", "last", "random", "hash", "lfu", "lru", "failover", "busyover", "broadcast"
-]
-Overlap = Literal["queue", "skip", "replace", "allow"]
-Misfire = Literal["once", "skip", "all"]
+LONGEST_RETRY_DELAY_SECONDS = 7 * 86400
 
-CACHE_SIZE = 200_000
-DEFINITIONS = select(
-    jobs.c.id, jobs.c.spec, jobs.c.version, jobs.c.script_id, jobs.c.deleted
-).where(among(jobs.c.id, name="ids"))
+# A JobSpec takes ten times the memory, and checks again what was checked when it was saved. So the
+# engine reads the same fields, with the same defaults, into a plain struct.
+if TYPE_CHECKING:
+
+    class _SpecFields(JobSpec, frozen=False): ...
+else:
+    _SpecFields = defstruct(
+        "_SpecFields",
+        [
+            (name, Any, None if field.is_required() else field.default)
+            for name, field in JobSpec.model_fields.items()
+        ],
+        gc=False,
+    )
 
 
-class Rules(Struct, gc=False):
-    """A tenth the size of a JobSpec, where these fields are described."""
+class Policy(Struct, frozen=True, omit_defaults=True):
+    """The part of its job's definition that a run keeps from the moment it starts."""
 
-    app: str
-    name: str
-    handler: str
-    enabled: bool
-    cron: str | None
-    every: int | None
-    at: datetime | None
-    timezone: str
-    starts_at: datetime | None
-    ends_at: datetime | None
-    exclude_dates: tuple[date, ...]
-    jitter: int
-    params: str
-    route: Route
-    shards: int
-    overlap: Overlap
-    misfire: Misfire
-    grace: int
-    timeout: int
-    retries: int
-    retry_delay: float
-    retry_backoff: float
-    after: tuple[int, ...]
-    after_any: tuple[int, ...]
-    notify: tuple[str, ...]
+    timeout: int = 0
+    retries: int = 0
+    retry_delay: float = 1
+    retry_backoff: float = 1
+    retry_lost: int = 0
+
+    def delay_ms(self, retry: int, asked_seconds: float | None) -> int:
+        """The wait before the first, second or a later retry, unless the handler asked for one."""
+        seconds = asked_seconds
+        if seconds is None:
+            seconds = self.retry_delay * self.retry_backoff ** (retry - 1)
+        return round(min(seconds, LONGEST_RETRY_DELAY_SECONDS) * 1000)
+
+
+class Rules(_SpecFields):
+    """The fields of JobSpec, as JSON has them, and a few columns of the job's row."""
+
     version: int = 0
     script_id: int | None = None
     deleted: int = 0
+    stored_policy: str = ""
+    """Its Policy, as a run stores it."""
     parsed_schedule: Any = None
 
     def __post_init__(self) -> None:
-        # Thousands of jobs share a few of these, and they would be half of the cache.
-        self.app, self.handler, self.timezone = map(intern, (self.app, self.handler, self.timezone))
+        # Thousands of jobs share a few of these strings, which would be half of the cache.
+        self.app, self.handler = intern(self.app), intern(self.handler)
+        self.timezone = self.timezone and intern(self.timezone)
         self.cron = self.cron and intern(self.cron)
+        policy = convert(self, Policy, from_attributes=True)
+        self.stored_policy = intern(json.encode(policy).decode())
 
     @property
-    def schedule(self) -> Schedule | None:
-        """Built on first use, which spares the web process all that it never plans."""
+    def due_times(self) -> Schedule | None:
+        """Built on first use, so the web process pays nothing for jobs that it never plans."""
         if self.parsed_schedule is None and (self.cron or self.every or self.at):
+            at, starts_at, ends_at = convert(
+                (self.at, self.starts_at, self.ends_at), tuple[datetime | None, ...]
+            )
             self.parsed_schedule = _shared_schedule(
                 cron=self.cron,
                 every=self.every,
-                at=self.at,
+                at=at,
                 timezone=self.timezone,
-                starts_at=self.starts_at,
-                ends_at=self.ends_at,
-                exclude_dates=self.exclude_dates,
+                starts_at=starts_at,
+                ends_at=ends_at,
+                exclude_dates=convert(self.exclude_dates, tuple[date, ...]),
             )
         schedule: Schedule | None = self.parsed_schedule
         return schedule
 
     @property
-    def delay(self) -> int:
-        """This job's own part of `jitter`, in milliseconds: always the same."""
+    def jitter_ms(self) -> int:
+        """This job's own part of `jitter`, which is always the same."""
         if not self.jitter:
             return 0
         return crc32(f"{self.app}/{self.name}".encode()) % (self.jitter * 1000)
@@ -93,31 +96,14 @@ class Rules(Struct, gc=False):
         return None if self.script_id else self.handler
 
     @property
-    def is_split(self) -> bool:
+    def has_shards(self) -> bool:
         return self.shards > 1 or self.route == "broadcast"
+
+    @property
+    def parent_ids(self) -> list[int]:
+        return [] if self.deleted else [int(id) for id in self.after or self.after_any]
 
 
 _shared_schedule = lru_cache(maxsize=1024)(build_schedule)
 parse_rules = json.Decoder(Rules).decode
-
-
-class RulesCache:
-    def __init__(self) -> None:
-        self._known: dict[int, Rules] = {}
-
-    def load(self, conn: Connection, versions: Mapping[int, int]) -> dict[int, Rules]:
-        """The rules of jobs that are locked at these versions."""
-        if len(self._known) > CACHE_SIZE:
-            self._known = {}
-        known = self._known
-        found = {
-            id: rules
-            for id, version in versions.items()
-            if (rules := known.get(id)) and rules.version == version
-        }
-        if missing := versions.keys() - found.keys():
-            for id, spec, *columns in conn.execute(DEFINITIONS, {"ids": missing}):
-                rules = parse_rules(spec)
-                rules.version, rules.script_id, rules.deleted = columns
-                found[id] = known[id] = rules
-        return found
+parse_policy = lru_cache(maxsize=1024)(json.Decoder(Policy).decode)

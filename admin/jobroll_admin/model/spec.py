@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +18,6 @@ from pydantic import (
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.cron import CRON_LIMIT
-from jobroll_admin.model.rules import Misfire, Overlap, Route
 from jobroll_admin.model.schedule import Schedule, build_schedule
 from jobroll_admin.model.zones import find_zone
 from jobroll_admin.text import NAME_LIMIT, UNSTORABLE, clean_name
@@ -32,6 +31,12 @@ YEAR_SECONDS = 366 * 86400
 SCHEDULE_KINDS = ("cron", "every", "at")
 SCHEDULE_FIELDS = (*SCHEDULE_KINDS, "timezone", "starts_at", "ends_at", "exclude_dates")
 PARENT_FIELDS = ("after", "after_any")
+
+Route = Literal[
+    "round", "first", "last", "random", "hash", "lfu", "lru", "failover", "busyover", "broadcast"
+]
+Overlap = Literal["queue", "skip", "replace", "allow"]
+Misfire = Literal["once", "skip", "all"]
 
 FullName = tuple[str, str]
 """An app, and a job's name in it."""
@@ -106,7 +111,8 @@ class JobSpec(BaseModel):
     at: Moment | None = None
     """One due time."""
     timezone: Zone | None = None
-    """An IANA name. If absent, the admin's setting is stored."""
+    """An IANA name. A job with parents and no schedule has its root's unless it names one. Any
+    other is given the admin's setting."""
     starts_at: Moment | None = None
     ends_at: Moment | None = None
     exclude_dates: Annotated[list[date], Field(max_length=5000), AfterValidator(_distinct)] = []
@@ -117,6 +123,8 @@ class JobSpec(BaseModel):
     params: Annotated[str, AfterValidator(clean_params)] = ""
     route: Annotated[Route, BeforeValidator(_any_case)] = "round"
     shards: Annotated[int, Field(ge=1, le=1000), NUMBER] = 1
+    priority: Annotated[int, Field(ge=-100, le=100), NUMBER] = 0
+    """When work waits for a slot, that of a higher priority starts first."""
     overlap: Annotated[Overlap, BeforeValidator(_any_case)] = "queue"
     """What a fire does when an earlier run of the same shard has not ended."""
     misfire: Annotated[Misfire, BeforeValidator(_any_case)] = "once"
@@ -129,6 +137,8 @@ class JobSpec(BaseModel):
     """Seconds before the first retry."""
     retry_backoff: Annotated[float, Field(ge=1, le=100), NUMBER] = 1
     """What each further retry multiplies the delay by."""
+    retry_lost: Annotated[int, Field(ge=0, le=MOST_RETRIES), NUMBER] = 0
+    """How often a lost run is tried again without spending `retries`."""
 
     after: Parents = []
     """Fire when all of these have succeeded: ids, names in this app, or `app/name`."""
@@ -168,6 +178,11 @@ class JobSpec(BaseModel):
         return self.after or self.after_any
 
     @property
+    def inherits_zone(self) -> bool:
+        """Whether it may do without a time zone of its own."""
+        return bool(self.parents) and not any(getattr(self, kind) for kind in SCHEDULE_KINDS)
+
+    @property
     def parents_field(self) -> str:
         return "after" if self.after else "after_any"
 
@@ -192,13 +207,20 @@ def parse_spec(fields: Mapping[str, Any]) -> JobSpec:
         raise Invalid(explain(error, known)) from None
 
 
-def patch_spec(spec: JobSpec, fields: Mapping[str, Any]) -> JobSpec:
-    """Naming one kind of schedule replaces the other, as naming one kind of parents does."""
+def patch_spec(spec: JobSpec, fields: Mapping[str, Any], default_zone: str = "") -> JobSpec:
+    """Naming one kind of schedule replaces the other, as naming one kind of parents does.
+
+    A job that becomes a child gives up the `default_zone`, which nobody chose for it.
+    """
     kept = spec.model_dump()
     for rivals in (SCHEDULE_KINDS, PARENT_FIELDS):
         if any(fields.get(name) for name in rivals):
             kept |= dict.fromkeys(rivals)
-    return parse_spec({**kept, **fields})
+    new = parse_spec({**kept, **fields})
+    became_child = new.inherits_zone and not spec.inherits_zone
+    if became_child and "timezone" not in fields and new.timezone == default_zone:
+        return new.model_copy(update={"timezone": None})
+    return new
 
 
 def differences(old: JobSpec, new: JobSpec) -> dict[str, tuple[Any, Any]]:

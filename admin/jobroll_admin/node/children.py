@@ -30,11 +30,8 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     links.attach(stopping.set)
     threading.excepthook = _exit_with_thread
     from jobroll_admin.context import Context
-    from jobroll_admin.delivery.xxl_client import XxlCourier
-    from jobroll_admin.engine.post_office import PostOffice
     from jobroll_admin.node.engine import Engine
     from jobroll_admin.startup import prepare
-    from jobroll_admin.xxl.log_copier import copy_logs
 
     try:
         ctx = Context(links.settings, woken.set)
@@ -48,8 +45,7 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
     # Some executors never retry a result, so nothing is sent until one could be received.
     if not wait_until_serving(links.settings, stopping):
         return
-    office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=links.wake_other)
-    engine = Engine(ctx, office, woken, {"log copier": partial(copy_logs, ctx)})
+    engine = Engine(ctx, ctx.start_sending(wake_pulls=links.wake_other), woken)
     try:
         engine.start()
     except Unavailable as error:
@@ -57,9 +53,8 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
         sys.exit(1)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     links.listen(woken.set)
-    _settle()
-    stopping.wait()
-    engine.stop()
+    _tune_garbage_collector()
+    engine.run_until(stopping)
 
 
 def load_web(links: Links, prepared: Connection) -> Any:
@@ -67,25 +62,21 @@ def load_web(links: Links, prepared: Connection) -> Any:
     threading.excepthook = _exit_with_thread
     from jobroll_admin.app import create_server
     from jobroll_admin.context import Context
-    from jobroll_admin.delivery.xxl_client import XxlCourier
-    from jobroll_admin.engine.express import start_at_once
-    from jobroll_admin.engine.post_office import PostOffice
     from jobroll_admin.intake import Intake
     from jobroll_admin.loop import first_problem
 
     prepared.poll(None)
     ctx = Context(links.settings, links.wake_other)
     intake = Intake(ctx)
-    office = PostOffice(ctx, partial(XxlCourier, ctx), wake_pulls=intake.wake)
-    ctx.express = partial(start_at_once, office.sender)
-    intake.health.own_problem = partial(first_problem, office.loops)
-    # After the server's last request. Every public hook comes once thread pools take no more work.
-    threading._register_atexit(office.close)  # type: ignore[attr-defined]
+    sender = ctx.start_sending(wake_pulls=intake.wake).sender
+    intake.health.own_problem = partial(first_problem, sender.loops)
+    # `atexit` is too late: by then thread pools refuse work, and the sender still needs one.
+    threading._register_atexit(sender.close)  # type: ignore[attr-defined]
     server = create_server(intake)
     links.listen(intake.wake)
-    # The server waits for every request in hand, long polls included.
+    # The server waits for every open request, long polls included.
     links.when_stopping(intake.end_polls)
-    _settle()
+    _tune_garbage_collector()
     return server
 
 
@@ -96,6 +87,6 @@ def _exit_with_thread(death: threading.ExceptHookArgs) -> None:
     os._exit(1)
 
 
-def _settle() -> None:
+def _tune_garbage_collector() -> None:
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD)

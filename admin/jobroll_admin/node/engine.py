@@ -1,15 +1,15 @@
-"""The engine's threads, started and stopped together."""
+"""The engine process: the dispatcher and the periodic chores, started and stopped together."""
 
 import threading
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
 from jobroll_admin.context import Context
 from jobroll_admin.dispatch.dispatcher import Dispatcher
-from jobroll_admin.engine.post_office import PostOffice
+from jobroll_admin.dispatch.fair_queue import FairQueue
 from jobroll_admin.errors import Unavailable
 from jobroll_admin.loop import Loop, first_problem
+from jobroll_admin.maintenance.chores import Chores
 from jobroll_admin.maintenance.pruner import Pruner
 from jobroll_admin.maintenance.rescuer import Rescuer
 from jobroll_admin.registry.sweep import sweep
@@ -17,45 +17,42 @@ from jobroll_admin.services.alerts.collector import collect
 from jobroll_admin.services.alerts.notifier import Notifier
 from jobroll_admin.services.alerts.watcher import watch
 from jobroll_admin.services.nodes import CheckIn
+from jobroll_admin.xxl.log_copier import copy_logs
+
+CLOCK_CHECK_SECONDS = 0.5
 
 
 class Engine:
-    def __init__(
-        self,
-        ctx: Context,
-        office: PostOffice,
-        woken: threading.Event,
-        chores: Mapping[str, Callable[[], float]],
-    ) -> None:
-        """The chores are what the edges add: the engine does not import them."""
-        self._office = office
+    def __init__(self, ctx: Context, fair_queue: FairQueue, woken: threading.Event) -> None:
+        self._sender = fair_queue.sender
         self._check_in = CheckIn(ctx)
-        dispatcher = Dispatcher(ctx, office.sender)
-        self._loops = [
-            Loop("dispatcher", dispatcher.run_once, stuck_after=10, woken=woken),
-            Loop("rescuer", Rescuer(ctx, office.sender).run_once),
-            Loop("sweeper", partial(sweep, ctx), stuck_after=30),
-            Loop("pruner", Pruner(ctx).run_once),
-            *(Loop(name, chore) for name, chore in chores.items()),
-            Loop("alert collector", partial(collect, ctx)),
-            Loop("alert watcher", partial(watch, ctx)),
-            Loop("notifier", Notifier(ctx).run_once),
-            Loop("check-in", lambda: self._check_in.run_once(self._problem())),
-        ]
+        dispatcher = Dispatcher(ctx.runs, ctx.mirror, ctx.tokens, fair_queue)
+        self._dispatcher = Loop("dispatcher", dispatcher.run_once, stuck_after=10, woken=woken)
+        self._chores = chores = Chores()
+        chores.add("sweeper", partial(sweep, ctx.db, ctx.settings), stuck_after=30)
+        chores.add("rescuer", Rescuer(ctx, self._sender).run_once)
+        chores.add("pruner", Pruner(ctx).run_once)
+        chores.add("log copier", partial(copy_logs, ctx))
+        chores.add("alert collector", partial(collect, ctx))
+        chores.add("alert watcher", partial(watch, ctx))
+        chores.add("notifier", Notifier(ctx).run_once)
+        chores.add("check-in", lambda: self._check_in.run_once(self._problem()))
 
     def start(self) -> None:
         # First of all, so that any grace is in place before the sweeper and the rescuer look.
         self._check_in.run_once(None)
-        for loop in self._loops:
-            loop.start()
+        self._dispatcher.start()
+        self._chores.start()
 
-    def stop(self) -> None:
-        for loop in self._loops:
-            loop.stop()
-        self._office.close()
+    def run_until(self, stopping: threading.Event) -> None:
+        while not stopping.wait(CLOCK_CHECK_SECONDS):
+            self._chores.follow_clock()
+        self._dispatcher.stop()
+        self._chores.stop()
+        self._sender.close()
         # Without the database it stays listed, as a node that has fallen silent.
         with suppress(Unavailable):
             self._check_in.check_out()
 
     def _problem(self) -> str | None:
-        return first_problem(self._loops + self._office.loops)
+        return first_problem([self._dispatcher, *self._sender.loops]) or self._chores.problem

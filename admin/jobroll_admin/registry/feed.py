@@ -8,11 +8,11 @@ from operator import xor
 from msgspec import json
 from sqlalchemy import select
 
-from jobroll_admin.context import Context
+from jobroll_admin.db.database import Database
 from jobroll_admin.db.tables.registry import registry_events
 from jobroll_admin.errors import Gone
 from jobroll_admin.registry.members import Member
-from jobroll_admin.registry.mirror import AppMembers, Membership
+from jobroll_admin.registry.mirror import AppMembers, Membership, Mirror
 from jobroll_admin.watch import Watch
 from jobroll_executor.digest import format_digest
 from jobroll_executor.replies import Change, Delta, Entry, Listing
@@ -27,15 +27,16 @@ LOOK_SECONDS = 0.04
 
 
 class Feed:
-    def __init__(self, ctx: Context, places: int) -> None:
-        self._ctx = ctx
-        self.watch = Watch("registry-watch", ctx.mirror.current, LOOK_SECONDS, places)
+    def __init__(self, db: Database, mirror: Mirror, places: int) -> None:
+        self._db = db
+        self._mirror = mirror
+        self.watch = Watch("registry-watch", mirror.current, LOOK_SECONDS, places)
         # Watchers woken by one change all ask the same question; the first asks the database.
         self._asking = threading.Lock()
         self._events = lru_cache(maxsize=16)(self._load_events)
 
     def listing(self, wanted: Wanted) -> Listing:
-        membership = self._ctx.mirror.current()
+        membership = self._mirror.current()
         apps = {
             app: [Entry(m.address, m.details.metadata) for m in members.in_order if m.discoverable]
             for app, members in sorted(_wanted_apps(membership, wanted).items())
@@ -45,7 +46,7 @@ class Feed:
 
     def delta(self, since: int, wanted: Wanted, wait: float = 0) -> tuple[Delta, bool]:
         """Also returns whether the wait was refused for lack of a place."""
-        mirror = self._ctx.mirror
+        mirror = self._mirror
         first = mirror.current()
         delta = self._delta(since, first, wanted, self._load_events)
         if delta.events or not wait:
@@ -73,7 +74,7 @@ class Feed:
         if 0 < until - since <= LONGEST_DELTA:
             revision = registry_events.c.revision
             query = select(registry_events).where(revision > since, revision <= until)
-            with self._ctx.db.read() as conn:
+            with self._db.read() as conn:
                 rows = list(conn.execute(query.order_by(revision)))
         if len(rows) != until - since:
             raise Gone(f"Revision {since} is too old or unknown. Fetch the whole registry again.")

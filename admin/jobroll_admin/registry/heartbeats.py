@@ -7,27 +7,27 @@ from typing import Any, Literal
 from msgspec import Struct, json
 from sqlalchemy import Connection, select, update
 
-from jobroll_admin.context import Context
+from jobroll_admin.db.database import Database
 from jobroll_admin.db.sets import among, update_rows, upsert
 from jobroll_admin.db.tables.registry import departures, job_registry
 from jobroll_admin.errors import Invalid
 from jobroll_admin.registry.addresses import Networks, clean_address
 from jobroll_admin.registry.changes import changing
 from jobroll_admin.registry.leases import Departure, delete_leases, load_leases, record_departures
-from jobroll_admin.registry.members import Details, Key
-from jobroll_admin.services.apps import ensure_apps
+from jobroll_admin.registry.members import Details, Key, ensure_apps
 from jobroll_admin.text import UNSTORABLE, clean_name
 from jobroll_executor.wire import PULL_SCHEME, Presence, Registration
 
 GROUP = "EXECUTOR"
-# A heartbeat from a replaced boot is a straggler if it comes this soon, and a rival after that.
-STRAGGLER_MS = 10_000
+# For this long, a heartbeat from a replaced boot is taken for a delayed one, and ignored.
+DELAYED_MS = 10_000
 
 KNOWN = among(job_registry.c.fingerprint, name="marks")
 RENEW = update(job_registry).where(KNOWN)
 RENEWED = select(job_registry.c.id, job_registry.c.fingerprint, job_registry.c.runs).where(KNOWN)
 BOOT_LIMIT = 64
 NAMES_LIMIT = 2000
+SLOTS_LIMIT = 1_000_000
 METADATA_LIMIT = 64
 METADATA_VALUE_LIMIT = 1024
 
@@ -52,20 +52,19 @@ def make_beat(
     return Beat(kind, key, details, held, fingerprint)
 
 
-def store_beats(ctx: Context, beats: Sequence[Beat]) -> bool:
+def store_beats(db: Database, beats: Sequence[Beat]) -> bool:
     """Returns whether membership may have changed.
 
     Plain renewals go first, in a transaction that takes no cluster-wide lock. They cannot share
     one with the rest, which must lock the revision before any row.
     """
     # Everything from an executor that is leaving goes the slow way, which keeps its order.
-    unsettled = {beat.key for beat in beats if beat.kind != "alive"}
-    plain = {beat.fingerprint: beat for beat in beats if beat.key not in unsettled}
-    renewed = ctx.db.write(lambda conn: _renew(conn, ctx.db.now(), plain)) if plain else set()
+    leaving = {beat.key for beat in beats if beat.kind != "alive"}
+    plain = {beat.fingerprint: beat for beat in beats if beat.key not in leaving}
+    renewed = db.write(lambda conn: _renew(conn, db.now(), plain)) if plain else set()
     rest = [beat for beat in beats if beat.fingerprint not in renewed]
     if rest:
-        ctx.db.write(lambda conn: _change(conn, ctx.db.now(), rest))
-        ctx.wake()
+        db.write(lambda conn: _change(conn, db.now(), rest))
     return bool(rest)
 
 
@@ -86,19 +85,19 @@ def _change(conn: Connection, now: int, beats: Sequence[Beat]) -> None:
     with changing(conn, now, keys):
         stored = load_leases(conn, keys)
         boots = {key: lease.boot for key, lease in stored.items()}
-        silenced = _silenced_boots(conn, now, keys)
+        ended = _ended_boots(conn, now, keys)
         alive: dict[Key, Beat] = {}
         departed: list[Departure] = []
         for beat in beats:
             key, boot = beat.key, beat.details.boot
             if beat.kind == "alive":
-                if (*key, boot) in silenced:
+                if (*key, boot) in ended:
                     continue
                 if (old := boots.get(key)) and old != boot:
                     departed.append(Departure(key, old, "replaced", now))
                 boots[key], alive[key] = boot, beat
             elif boot:
-                silenced.add((*key, boot))
+                ended.add((*key, boot))
                 departed.append(Departure(key, boot, "left", now, beat.runs))
             elif key in boots:
                 departed.append(Departure(key, boots[key], "removed", now))
@@ -117,14 +116,14 @@ def _change(conn: Connection, now: int, beats: Sequence[Beat]) -> None:
         )
 
 
-def _silenced_boots(conn: Connection, now: int, keys: set[Key]) -> set[tuple[Any, ...]]:
-    """Boots whose heartbeats are late ones, not joins."""
+def _ended_boots(conn: Connection, now: int, keys: set[Key]) -> set[tuple[Any, ...]]:
+    """Boots that have left or been replaced, whose heartbeats must not count as joins."""
     gone = departures.c
     query = select(gone.app, gone.address, gone.boot).where(
         among(gone.app, {app for app, _ in keys}),
         among(gone.address, {address for _, address in keys}),
         (gone.reason == "left")
-        | ((gone.reason == "replaced") & (gone.last_seen > now - STRAGGLER_MS)),
+        | ((gone.reason == "replaced") & (gone.last_seen > now - DELAYED_MS)),
     )
     return set(map(tuple, conn.execute(query)))
 
@@ -179,5 +178,6 @@ def _details(presence: Presence, token_id: str) -> Details:
         jobs=tuple(sorted(clean_name(name, "A job's name") for name in presence.jobs)),
         metadata={clean_name(key, "A metadata key"): v for key, v in presence.metadata.items()},
         scripts=presence.scripts,
+        slots=min(max(presence.slots, 0), SLOTS_LIMIT),
         token_id=token_id,
     )

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct, json
 from sqlalchemy import ColumnElement, Connection, Row, select
 
-from jobroll_admin.db.sets import among
-from jobroll_admin.db.tables.registry import drains, job_registry, manual_addresses
-from jobroll_executor.wire import PULL_SCHEME
+from jobroll_admin.db.sets import among, upsert
+from jobroll_admin.db.tables.registry import apps, drains, job_registry, manual_addresses
+from jobroll_admin.model.protocols import Protocol, protocol_of
 
 Key = tuple[str, str]
 """An app and an address."""
@@ -19,11 +19,13 @@ class Details(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a heartbeat tells about its executor."""
 
     boot: str | None = None
-    """Only Jobroll's own executors have one, or say what follows it."""
+    """Random for each start. Only Jobroll's own executors send it, and the five fields below."""
     handlers: tuple[str, ...] | None = None
     jobs: tuple[str, ...] = ()
     metadata: dict[str, str] = {}
     scripts: bool = False
+    slots: int = 0
+    """How many runs it can execute at once. 0 if it does not say."""
     names_app: bool = False
     """It sends its app's name in a header, as only XXL-JOB's newest dialect does."""
     token_id: str | None = None
@@ -45,8 +47,8 @@ class Member(Struct, frozen=True, omit_defaults=True, gc=False):
         return blake2b(f"{self.app}\0{self.address}".encode(), digest_size=8).hexdigest()
 
     @property
-    def pulls(self) -> bool:
-        return self.address.startswith(PULL_SCHEME)
+    def protocol(self) -> Protocol:
+        return protocol_of(self.address, self.details.boot)
 
     @property
     def takes_work(self) -> bool:
@@ -54,7 +56,7 @@ class Member(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def discoverable(self) -> bool:
-        return self.takes_work and not self.pulls
+        return self.takes_work and not self.protocol.pulls
 
     def can_run(self, handler: str | None) -> bool:
         """None stands for a script. An executor that does not say what it has is given a try."""
@@ -98,3 +100,10 @@ def load_members(conn: Connection, keys: Collection[Key] | None = None) -> dict[
         for key, (at, details) in found.items()
         if keys is None or key in keys
     }
+
+
+def ensure_apps(conn: Connection, now: int, names: Collection[str]) -> None:
+    # Asking first keeps each repeat from using up an id.
+    known = set(conn.scalars(select(apps.c.name).where(among(apps.c.name, names))))
+    rows = [{"name": name, "created_at": now} for name in names if name not in known]
+    upsert(conn, apps, rows, key=["name"])

@@ -29,6 +29,11 @@ class AppMembers:
     def in_order(self) -> tuple[Member, ...]:
         return tuple(member for _, member in sorted(self.by_address.items()))
 
+    @cached_property
+    def has_native(self) -> bool:
+        """Whether any is one of Jobroll's own executors, whose runs are counted."""
+        return any(member.details.boot for member in self.by_address.values())
+
     def able_to_run(self, handler: str | None) -> tuple[Member, ...]:
         """None stands for a script."""
         if handler not in self._able:

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, func, select, update
 
 from jobroll_admin.config import Settings
-from jobroll_admin.context import Context
+from jobroll_admin.db.database import Database
 from jobroll_admin.db.tables.registry import job_registry, registry_state
 from jobroll_admin.registry.changes import State, changing, lock_state
 from jobroll_admin.registry.leases import Departure, delete_leases, load_leases, record_departures
@@ -21,24 +21,26 @@ def in_grace(settings: Settings, state: State, now: int) -> bool:
     return now < state.grace_until or now - state.awake_at > outage_ms(settings)
 
 
-def mark_awake(conn: Connection, ctx: Context, *, after_outage: bool = False) -> None:
+def mark_awake(
+    conn: Connection, db: Database, settings: Settings, *, after_outage: bool = False
+) -> None:
     state = lock_state(conn)
-    now = ctx.db.now()
-    if after_outage or now - state.awake_at > outage_ms(ctx.settings):
-        state = state._replace(grace_until=now + ctx.settings.lease_ms)
+    now = db.now()
+    if after_outage or now - state.awake_at > outage_ms(settings):
+        state = state._replace(grace_until=now + settings.lease_ms)
     conn.execute(update(registry_state).values(awake_at=now, grace_until=state.grace_until))
 
 
-def sweep(ctx: Context) -> float:
+def sweep(db: Database, settings: Settings) -> float:
     """Returns the seconds until the next sweep: the usual pause, or less if a lease ends sooner."""
-    next_at = ctx.db.write(lambda conn: _sweep(conn, ctx))
-    return min(max(next_at - ctx.db.now(), SHORTEST_PAUSE_MS), ctx.settings.sweep_ms) / 1000
+    next_at = db.write(lambda conn: _sweep(conn, db, settings))
+    return min(max(next_at - db.now(), SHORTEST_PAUSE_MS), settings.sweep_ms) / 1000
 
 
-def _sweep(conn: Connection, ctx: Context) -> int:
-    settings, registry = ctx.settings, job_registry.c
+def _sweep(conn: Connection, db: Database, settings: Settings) -> int:
+    registry = job_registry.c
     state = lock_state(conn)
-    now = ctx.db.now()
+    now = db.now()
     if in_grace(settings, state, now):
         return state.grace_until
     # A locked row is being renewed this instant. Not waiting for it rules out a deadlock.

@@ -1,1 +1,1 @@
-"""Runs: how they begin, every change of state, their logs, and queries over them."""
+"""Fires and runs in the database: how they begin, how they wait, and every change of state."""

@@ -1,140 +1,167 @@
 """Firing jobs after their parents.
 
-A parent's success locks its children too, so of two parents that finish at once, the second
-always sees the first, and the child fires exactly once.
+A child with one parent fires each time that a fire of the parent first succeeds, so a redo always
+reaches the end of a chain. Several parents are matched by the time that their fires are for, or,
+after a trigger that named no time, by that trigger.
+
+A parent's result locks its children too. Of two parents that finish at once, the second therefore
+sees the first, and the child fires exactly once.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import json
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, bindparam, case, delete, exists, func, select
 
+from jobroll_admin.db.planning import force_index, unindexed
 from jobroll_admin.db.sets import among, upsert
-from jobroll_admin.db.tables.jobs import job_parents, job_waits
-from jobroll_admin.model.records import INHERITED, LockedJob, Run
-from jobroll_admin.runs.fires import new_fire, skip_if_overfull
-from jobroll_admin.runs.meetings import Repeats, load_fires, repeat_key
-from jobroll_admin.runs.state_machine import end
-from jobroll_admin.runs.unit_of_work import Ledger
+from jobroll_admin.db.tables.jobs import job_waits
+from jobroll_admin.db.tables.runs import fires, runs
+from jobroll_admin.model.reasons import because
+from jobroll_admin.model.records import Fire, FireKind, LockedJob, Run
+from jobroll_admin.runs import state_machine
+from jobroll_admin.runs.fires import add_fire, skip_if_overfull
+from jobroll_admin.runs.job_graph import Graph, load_ancestors, reachable
+from jobroll_admin.runs.unit_of_work import UnitOfWork
 
-Key = tuple[int, str]
-"""A job's id and a fire key."""
+# In place of a root fire's id, for fires that are matched by their time alone.
+BY_TIME = 0
 
-LINKS = select(job_parents).where(among(job_parents.c.parent_id, name="ids"))
+ANY_SUCCESS = exists().where(runs.c.fire_id == fires.c.id, unindexed(runs.c.state) == "succeeded")
+SUMMARIES = (
+    select(
+        fires.c.id,
+        fires.c.job_id,
+        fires.c.kind,
+        fires.c.root_id,
+        fires.c.scheduled_at,
+        func.coalesce(fires.c.shards_left, case((ANY_SUCCESS, 0), else_=1)),
+    )
+    .where(among(fires.c.scheduled_at, name="times"), among(fires.c.job_id, name="ids"))
+    .with_hint(*force_index(fires, "ix_fires_scheduled_at_job_id"))
+)
+FORGET_WAIT = delete(job_waits).where(*(c == bindparam(c.name) for c in job_waits.primary_key))
 
 
-def children_of(conn: Connection, job_ids: Collection[int]) -> dict[int, list[int]]:
-    children = defaultdict(list)
-    for parent_id, job_id in conn.execute(LINKS, {"ids": job_ids}):
-        children[parent_id].append(job_id)
-    return dict(children)
+class Match(NamedTuple):
+    """What the fires of a job's parents must have in common."""
+
+    scheduled_at: int
+    root_id: int
 
 
-def fire_children(
-    ledger: Ledger, successes: Collection[Run], children: Mapping[int, Collection[int]]
-) -> None:
-    """`children` must be locked."""
-    candidates = {
-        (child, run.root_key): run.scheduled_at
-        for run in successes
-        for child in children.get(run.job_id, ())
-        if child in ledger.jobs and _parents(ledger.jobs[child])
-    }
-    if not candidates:
-        return
-    ledger.flush()
-    fired, succeeded = _load_fires(ledger, candidates)
-    met, settled, waits, repeated = set(), [], [], {}
-    for (child, root), time in candidates.items():
-        job = ledger.jobs[child]
-        missing = [parent for parent in _parents(job) if (parent, root) not in succeeded]
-        is_due = len(missing) < len(job.rules.after_any) or not missing
-        is_new = (child, INHERITED + root) not in fired
-        if is_due and is_new:
-            _fire(ledger, job, root, time)
-            met.add((child, time))
-        if _is_repeated(job, root, time, fired):
-            repeated[child, time] = root
-        elif is_new and not is_due:
-            waits.append((child, root, time, missing))
+class Summary(NamedTuple):
+    id: int
+    job_id: int
+    kind: FireKind
+    root_id: int | None
+    scheduled_at: int
+    shards_left: int
+
+
+History = Mapping[tuple[int, Match], list[Summary]]
+"""By job and match, its fires, oldest first."""
+
+
+def match_of(fire: Fire | Summary) -> Match:
+    return Match(fire.scheduled_at, (fire.root_id or fire.id) if fire.kind == "adhoc" else BY_TIME)
+
+
+def load_history(conn: Connection, job_ids: Collection[int], times: Collection[int]) -> History:
+    history = defaultdict(list)
+    for row in sorted(conn.execute(SUMMARIES, {"ids": job_ids, "times": times})):
+        fire = Summary(*row)
+        history[fire.job_id, match_of(fire)].append(fire)
+    return history
+
+
+def fire_children(work: UnitOfWork, successes: Sequence[Run], failed_shards: Sequence[Run]) -> None:
+    """Each of the `successes` has just completed its fire.
+
+    The `failed_shards` keep theirs from completing, and the children show that they wait for it.
+    """
+    fan_ins: defaultdict[tuple[int, Match], list[Run]] = defaultdict(list)
+    settled = []
+    for run in (*failed_shards, *successes):
+        for child in (work.jobs[id] for id in work.children.get(run.job_id, ())):
+            parents, match = child.rules.parent_ids, match_of(run.fire)
+            is_success = run.state == "succeeded"
+            if is_success and parents == [run.job_id]:
+                _fire(work, child, run)
+                if run.shard_total > 1:
+                    settled.append({"job_id": child.id, **match._asdict()})
+            elif run.job_id in parents and (is_success or child.rules.after):
+                fan_ins[child.id, match].append(run)
+    if fan_ins:
+        settled += _fan_in(work, fan_ins)
+    if settled:
+        work.conn.execute(FORGET_WAIT, settled)
+
+
+def _fan_in(
+    work: UnitOfWork, fan_ins: Mapping[tuple[int, Match], list[Run]]
+) -> list[dict[str, int]]:
+    """Fire each child whose parents are all done, and return the keys of the waits that ends."""
+    work.flush()
+    children = {child_id for child_id, _ in fan_ins}
+    parents_of = load_ancestors(work.conn, children)
+    times = {match.scheduled_at for _, match in fan_ins}
+    history = load_history(work.conn, reachable(parents_of, children), times)
+    waits, settled = [], []
+    for (child_id, match), ended in fan_ins.items():
+        child, key = work.jobs[child_id], {"job_id": child_id, **match._asdict()}
+        if child.rules.after_any:
+            if run := _first_success(ended, history[child_id, match]):
+                _fire(work, child, run)
+            continue
+        # A fire that has since been redone no longer speaks for its job.
+        current = [run for run in ended if run.fire_id == history[run.job_id, match][-1].id]
+        if not current:
+            continue
+        parents = child.rules.parent_ids
+        if missing := [id for id in parents if not _is_done(id, match, history, parents_of)]:
+            waits.append(key | {"since": work.now, "parents": json.encode(missing).decode()})
         else:
-            settled.append((child, root))
-    _forget_waits(ledger, settled)
-    _store_waits(ledger, waits)
-    run_ids = {run.id for run in successes}
-    for (child, time), root in repeated.items():
-        if (child, time) in met:
-            _forget_time(ledger, child, time)
-        else:
-            _meet_again(ledger, ledger.jobs[child], root, time, run_ids)
+            settled.append(key)
+            _fire(work, child, max(current, key=lambda run: run.fire_id))
+    upsert(work.conn, job_waits, waits, replace=["parents"])
+    return settled
 
 
-def _parents(job: LockedJob) -> tuple[int, ...]:
-    return () if job.rules.deleted else job.rules.after or job.rules.after_any
+def _first_success(successes: Sequence[Run], own_fires: Sequence[Summary]) -> Run | None:
+    """For `after_any`: one that the child has not already followed, or been fired since."""
+    last = max((fire.id for fire in own_fires if fire.root_id), default=0)
+    redos = (run for run in successes if run.fire.kind == "redo" and run.fire.root > last)
+    return next(redos, None if last else successes[0])
 
 
-def _load_fires(ledger: Ledger, candidates: Mapping[Key, int]) -> tuple[set[Key], set[Key]]:
-    """Which of the jobs concerned have fired, and which have succeeded in every shard, by root."""
-    jobs = [ledger.jobs[child] for child, _ in candidates]
-    job_ids = {id for job in jobs for id in (job.id, *_parents(job))}
-    roots = {root for _, root in candidates}
-    if any(len(job.rules.after) > 1 for job in jobs):
-        roots |= {repeat_key(time, 1) for time in candidates.values()}
-    fires = load_fires(ledger.conn, job_ids, roots)
-    return set(fires), {(id, fire.root) for (id, _), fire in fires.items() if fire.has_succeeded()}
-
-
-def _is_repeated(job: LockedJob, root: str, time: int, fired: Collection[Key]) -> bool:
-    """Whether it needs several parents, and one of them has been fired again for this time."""
-    if len(job.rules.after) < 2:
+def _is_done(job_id: int, match: Match, history: History, parents_of: Graph) -> bool:
+    """Whether the job's newest fire has succeeded, and no redo above it has yet to reach it."""
+    own = history[job_id, match]
+    if not own or own[-1].shards_left:
         return False
-    if root != repeat_key(time, 0):
-        return root.startswith(f"{time}.")
-    again = repeat_key(time, 1)
-    return any((id, key) in fired for id in job.rules.after for key in (again, INHERITED + again))
+    return not any(
+        fire.kind == "redo" and fire.root_id is None and fire.id > own[-1].id
+        for ancestor in reachable(parents_of, [job_id])
+        for fire in history[ancestor, match]
+    )
 
 
-def _meet_again(
-    ledger: Ledger, job: LockedJob, root: str, time: int, run_ids: Collection[int]
-) -> None:
-    ledger.flush()
-    repeats = Repeats(ledger.conn, job.id, time, root)
-    if not repeats.is_news(run_ids):
-        return
-    missing = defaultdict(list)
-    for parent in job.rules.after:
-        if awaited := repeats.awaited(parent, otherwise=root):
-            missing[awaited].append(parent)
-    _forget_time(ledger, job.id, time)
-    _store_waits(ledger, [(job.id, key, time, parents) for key, parents in missing.items()])
-    if not missing:
-        _fire(ledger, job, repeats.unused_root(root), time)
-
-
-def _fire(ledger: Ledger, job: LockedJob, root: str, scheduled_at: int) -> None:
-    run = new_fire(ledger, job, INHERITED + root, "parents", scheduled_at)
-    if job.rules.enabled:
-        skip_if_overfull(ledger, run)
+def _fire(work: UnitOfWork, child: LockedJob, parent: Run) -> None:
+    source = parent.fire
+    run = add_fire(
+        work,
+        child,
+        source.kind,
+        "parents",
+        source.scheduled_at,
+        timezone=source.timezone,
+        origin=parent.origin,
+    )
+    run.fire.root_id, run.fire.trace = source.root, source.trace
+    if child.rules.enabled:
+        skip_if_overfull(work, run)
     else:
-        end(ledger, run, "skipped", "Its parents succeeded, but the job is paused.")
-
-
-def _store_waits(ledger: Ledger, waits: Iterable[tuple[int, str, int, list[int]]]) -> None:
-    values = ((*wait, ledger.now, json.encode(missing).decode()) for *wait, missing in waits)
-    rows = [dict(zip(job_waits.c.keys(), each, strict=True)) for each in values]
-    upsert(ledger.conn, job_waits, rows, replace=["parents"])
-
-
-def _forget_time(ledger: Ledger, job_id: int, time: int) -> None:
-    waiting = job_waits.c.job_id == job_id, job_waits.c.scheduled_at == time
-    ledger.conn.execute(delete(job_waits).where(*waiting))
-
-
-def _forget_waits(ledger: Ledger, settled: Iterable[Key]) -> None:
-    by_root = defaultdict(list)
-    for child, root in settled:
-        by_root[root].append(child)
-    for root, job_ids in by_root.items():
-        waiting = among(job_waits.c.job_id, job_ids)
-        ledger.conn.execute(delete(job_waits).where(waiting, job_waits.c.root_key == root))
+        state_machine.drop(work, run, "skipped", because("child_paused"))

@@ -1,33 +1,35 @@
 """Storing what executors report: results, logs and progress, many reports to a transaction.
 
-The first result wins. A repeat, an unknown id or another app's run is dropped without fuss, since
-an executor would resend a refused batch for ever.
+The first result wins. A repeat, an unknown id or another app's run is dropped without an error,
+since an executor would resend a refused batch for ever.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+from msgspec import DecodeError, Raw, json
 from sqlalchemy import select
 
 from jobroll_admin.access.executor_tokens import Scope
-from jobroll_admin.context import Context
 from jobroll_admin.db.planning import force_index
-from jobroll_admin.db.sets import among, fetch_rows
+from jobroll_admin.db.sets import among, fetch_rows, update_rows
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.model.records import ACTIVE, RETRIED, Run, State
-from jobroll_admin.runs import state_machine as transitions
-from jobroll_admin.runs.fan_in import children_of, fire_children
+from jobroll_admin.model.records import Run
+from jobroll_admin.runs import state_machine
+from jobroll_admin.runs.job_graph import load_children
 from jobroll_admin.runs.logs import store_logs, store_progress
-from jobroll_admin.runs.unit_of_work import Ledger, in_ledger
+from jobroll_admin.runs.store import RunStore
+from jobroll_admin.runs.unit_of_work import Demand, Finished, UnitOfWork
 from jobroll_admin.text import LARGEST_INTEGER, storable
-from jobroll_executor.wire import MESSAGE_LIMIT, LogChunk, Progress, Report, Result
+from jobroll_executor.wire import MESSAGE_LIMIT, RESULT_LIMIT, LogChunk, Progress, Report, Result
 
 Item = TypeVar("Item", Result, LogChunk, Progress)
 
-# A returned run waits this long, or it would bounce between executors that are all full.
-RETURN_PAUSE_MS = 100
+MOST_AHEAD = 1000
+# An executor that hands a run back gets no more for this long, unless it finishes one first.
+FULL_MS = 500
 OWNERS = (
-    select(runs.c.id, runs.c.job_id, runs.c.app)
+    select(runs.c.id, runs.c.job_id, runs.c.app, runs.c.created_at)
     .where(among(runs.c.id, name="ids"))
     .with_hint(*force_index(runs))
 )
@@ -36,16 +38,15 @@ OWNERS = (
 class Submission(NamedTuple):
     scope: Scope
     report: Report
-    uncritical: bool = False
-    """Its executor calls every return a success, even one that a kill or a timeout forced."""
+    trusted: bool = True
+    """False if its executor calls every return a success, even one that a kill forced."""
 
 
-def store_reports(ctx: Context, submissions: Sequence[Submission]) -> None:
-    in_ledger(ctx, lambda ledger: _store(ledger, submissions))
+def store_reports(store: RunStore, submissions: Sequence[Submission]) -> None:
+    store.transact(lambda work: _store(work, submissions))
 
 
-def _store(ledger: Ledger, submissions: Sequence[Submission]) -> None:
-    conn = ledger.conn
+def _store(work: UnitOfWork, submissions: Sequence[Submission]) -> None:
     ids = {
         item.id
         for _, report, _ in submissions
@@ -53,75 +54,71 @@ def _store(ledger: Ledger, submissions: Sequence[Submission]) -> None:
         for item in items
         if 0 < item.id <= LARGEST_INTEGER
     }
-    owners = {id: (job_id, app) for id, job_id, app in fetch_rows(conn, OWNERS, ids=ids)}
+    owners = {row[0]: row for row in fetch_rows(work.conn, OWNERS, ids=ids)}
 
     def own(scope: Scope, items: list[Item]) -> list[Item]:
-        return [item for item in items if item.id in owners and scope.covers(owners[item.id][1])]
+        # A claim from before the run was recorded is about another run, which had this id in a
+        # database that has since been restored or has failed over.
+        return [
+            item
+            for item in items
+            if (owner := owners.get(item.id))
+            and scope.covers(owner[2])
+            and not 0 < item.claim < owner[3]
+        ]
 
-    results, logs, progress = [], [], []
-    for scope, report, uncritical in submissions:
-        results += [(result, uncritical) for result in own(scope, report.results)]
-        logs += own(scope, report.logs)
-        progress += own(scope, report.progress)
+    results = [(r, each) for each in submissions for r in own(each.scope, each.report.results)]
     if results:
-        _store_results(ledger, results, {owners[result.id][0] for result, _ in results})
-    store_logs(conn, logs)
-    store_progress(conn, progress)
+        _store_results(work, results, {owners[result.id][1] for result, _ in results})
+    store_logs(work.conn, [c for each in submissions for c in own(each.scope, each.report.logs)])
+    progress = [p for each in submissions for p in own(each.scope, each.report.progress)]
+    store_progress(work.conn, progress)
 
 
-def _store_results(ledger: Ledger, results: list[tuple[Result, bool]], job_ids: set[int]) -> None:
-    children = children_of(ledger.conn, job_ids)
-    ledger.lock(job_ids.union(*children.values()))
-    found = ledger.get({result.id for result, _ in results})
-    successes = []
-    for result, uncritical in results:
-        run = found.get(result.id)
-        if run and _apply(ledger, run, result, uncritical) and run.state == "succeeded":
-            successes.append(run)
-    fire_children(ledger, successes, children)
+def _store_results(
+    work: UnitOfWork, results: list[tuple[Result, Submission]], job_ids: set[int]
+) -> None:
+    work.children = load_children(work.conn, job_ids)
+    work.lock(job_ids.union(*work.children.values()))
+    found = work.get_runs({result.id for result, _ in results})
+    values = []
+    for result, submission in results:
+        if (run := found.get(result.id)) is None:
+            continue
+        if run.boot and result.outcome == "returned":
+            work.demand[run.boot] = Demand(full_until=work.now + FULL_MS)
+        elif run.boot and run.policy.retry_lost:
+            # Only such runs are sent ahead, so an app without them is spared looking for any.
+            work.demand[run.boot] = Demand(min(max(submission.report.ahead, 0), MOST_AHEAD))
+        elif run.boot:
+            work.demand.setdefault(run.boot, Demand())
+        if _apply(work, run, result, submission.trusted) and _is_storable(result.value):
+            values.append((run.id, result.value))
+    update_rows(work.conn, runs, ["result"], values)
 
 
-def _apply(ledger: Ledger, run: Run, result: Result, uncritical: bool) -> bool:
-    # It is about an earlier run with this id, in a database since replaced or restored.
-    if 0 < result.claim < run.created_at:
+def _is_storable(value: str | None) -> bool:
+    """The API copies a result into its replies as it is, so it must be whole JSON."""
+    if value is None or len(value) > RESULT_LIMIT:
         return False
-    if result.outcome == "returned":
-        if run.state in ACTIVE and run.claim == result.claim:
-            reason = f"{run.address} handed it back"
-            transitions.requeue(ledger, run, reason, RETURN_PAUSE_MS)
-        return False
-    state: State = result.outcome
-    message = storable(result.message, MESSAGE_LIMIT)
-    if run.state == "lost":
-        _replace_lost(ledger, run, state, message, result.retry)
-    elif run.state in ACTIVE:
-        if state != "succeeded" or uncritical:
-            state, message = _true_end(ledger, run, state, message)
-        transitions.end(
-            ledger, run, state, message, retry=result.retry, retry_after=result.retry_after
-        )
-    else:
+    try:
+        json.decode(value, type=Raw)
+    except (DecodeError, RecursionError):
         return False
     return True
 
 
-def _true_end(ledger: Ledger, run: Run, state: State, message: str) -> tuple[State, str]:
-    """Other people's executors report a run that was stopped or timed out like any other."""
-    if run.stopping:
-        return run.stopping, run.message
-    timeout = ledger.jobs[run.job_id].rules.timeout
-    if timeout and not run.boot and ledger.now >= (run.started_at or 0) + timeout * 1000:
-        return "timed_out", f"Timed out after {timeout} s. Its executor said: {message}"
-    return state, message
-
-
-def _replace_lost(ledger: Ledger, run: Run, state: State, message: str, retry: bool) -> None:
-    """Being lost has already started any retry. A real failure keeps it; anything else does not."""
-    run.state, run.message, run.finished_at = state, message, ledger.now
-    if retry and state in RETRIED:
-        return
-    ledger.verdicts.append(run)
-    for later in ledger.find_fire(run):
-        if (later.shard, later.state, later.triggered_by) == (run.shard, "queued", "retry"):
-            why = f"Not needed: the result of run {run.id} arrived after all."
-            transitions.end(ledger, later, "skipped", why)
+def _apply(work: UnitOfWork, run: Run, result: Result, trusted: bool) -> bool:
+    """Returns whether this is the result that ends the run."""
+    if result.outcome == "returned":
+        if run.claim == result.claim:
+            state_machine.returned(work, run)
+        return False
+    before = run.state
+    ending = Finished(run, False, result.retry, result.retry_after)
+    message = storable(result.message, MESSAGE_LIMIT)
+    if before == "lost":
+        state_machine.finish_late(work, run, result.outcome, message, ending)
+    else:
+        state_machine.finish(work, run, result.outcome, message, ending, trusted=trusted)
+    return run.state != before

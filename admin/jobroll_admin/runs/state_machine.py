@@ -1,145 +1,282 @@
-"""The changes of an open run's state, and what follows from each."""
+"""Every change of a run's state.
 
-from msgspec.structs import replace
+    queued -> sending -> running -> succeeded, failed, timed_out, killed or lost
+       |         `-> queued again, if it surely did not start
+       `-> skipped, missed or killed
 
-from jobroll_admin.model.records import RETRIED, Cause, Run, State, Stopping
+Each event is a function here, and EVENTS says in which phases it applies. In any other phase it is
+ignored, which is what makes repeated, late and reordered messages harmless. A request to stop is
+no phase: the run keeps its phase and its slot until its executor confirms, or it is lost.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, Literal, ParamSpec
+
+from jobroll_admin.model.protocols import Protocol
+from jobroll_admin.model.reasons import Reason, because
+from jobroll_admin.model.records import Doubt, Run, State, Stopping
 from jobroll_admin.registry.members import Member
-from jobroll_admin.runs.unit_of_work import Ledger
+from jobroll_admin.runs.queue import lane_for
+from jobroll_admin.runs.unit_of_work import Finished, UnitOfWork
 
-# Our executors ignore a repeat, so an overdue acknowledgement is soon chased with one.
-RESEND_AFTER_MS = 1000
-# For others it only marks the doubt, so it waits until the sender has surely given up.
-DOUBT_AFTER_MS = 8000
-# A pull executor that found no place to wait asks again each second.
-FETCH_WITHIN_MS = 2000
+Details = ParamSpec("Details")
+Event = Callable[Concatenate[UnitOfWork, Run, Details], None]
+
+Phase = Literal["queued", "sending", "resending", "unconfirmed", "running", "lost", "ended"]
+"""
+sending      claimed, and no answer has come yet
+resending    it may have arrived, and is sent again until its executor says so
+unconfirmed  it may have arrived, but a repeat would run twice, so it is never sent again
+lost         ended, but a real result still replaces that
+Users see `resending` and `unconfirmed` as `running`.
+"""
+
+UNANSWERED: set[Phase] = {"sending", "resending", "unconfirmed"}
+ACTIVE: set[Phase] = {*UNANSWERED, "running"}
+
+EVENTS: dict[str, set[Phase]] = {
+    # From the dispatcher.
+    "claim": {"queued"},
+    "drop": {"queued"},
+    "catch_up": {"queued"},
+    "deadline_passed": ACTIVE,
+    # From the sender. One resend's failure says nothing of the sends before it.
+    "accepted": UNANSWERED,
+    "unanswered": {"sending"},
+    "not_sent": {"sending", "unconfirmed"},
+    "refused": {"sending", "unconfirmed"},
+    "declined": UNANSWERED,
+    "stopped": ACTIVE,
+    # From the executor's reports. A result may overtake the answer to the send.
+    "returned": ACTIVE,
+    "finish": ACTIVE,
+    "finish_late": {"lost"},
+    # From people, and from the overlap rule.
+    "request_stop": {"queued", *ACTIVE},
+    # From the rescuer.
+    "suspect": ACTIVE,
+    "lose": ACTIVE,
+}
+
 # A run that has not stopped is asked again this often.
 STOP_AGAIN_MS = 2000
-# The executor's own timeout should be the one that fires; the admin's is a backstop.
+RESEND_MS = 1000
+# The executor's own timeout should be the one that fires. The admin's is a fallback.
 TIMEOUT_MARGIN_MS = 3000
-LONGEST_RETRY_DELAY_SECONDS = 7 * 86400
-JOB_DELETED = "The job was deleted before this run started."
 
 
-def claim(ledger: Ledger, run: Run, member: Member) -> None:
-    _leave_queue(ledger, run)
-    run.state, run.message = "sending", ""
+def phase_of(run: Run) -> Phase:
+    if run.unconfirmed:
+        return "resending" if run.protocol.ignores_repeats else "unconfirmed"
+    return run.state if run.state in ("queued", "sending", "running", "lost") else "ended"
+
+
+def event(change: Event[Details]) -> Event[Details]:
+    phases = EVENTS[change.__name__]
+
+    @wraps(change)
+    def guarded(
+        work: UnitOfWork, run: Run, /, *details: Details.args, **named: Details.kwargs
+    ) -> None:
+        if phase_of(run) in phases:
+            change(work, run, *details, **named)
+
+    return guarded
+
+
+def add(work: UnitOfWork, run: Run) -> Run:
+    """A new run begins queued. Admission may still start it in the same transaction."""
+    work.add_run(run)
+    job = work.jobs[run.job_id]
+    job.queued += 1
+    job.wake(run.due_at)
+    work.place(run, "pending" if run.is_scheduled else lane_for(job, run, work.now))
+    return run
+
+
+@event
+def claim(work: UnitOfWork, run: Run, member: Member) -> None:
+    job = work.jobs[run.job_id]
+    job.queued -= 1
+    run.state, run.reason, run.message = "sending", None, ""
     run.app, run.address, run.boot = member.app, member.address, member.details.boot
-    run.claim = max(ledger.now, run.created_at, run.claim + 1)
-    run.started_at = ledger.now
-    patience = RESEND_AFTER_MS if run.boot else DOUBT_AFTER_MS
-    run.deadline = ledger.now + (FETCH_WITHIN_MS if member.pulls else patience)
+    # Executors repeat these two in their results, where one before `created_at` marks another run.
+    run.started_at = max(work.now, run.created_at)
+    run.claim = max(run.started_at, run.claim + 1)
+    run.stored_policy = job.rules.stored_policy
+    run.deadline = work.now + member.protocol.acknowledge_ms
 
 
-def confirm(ledger: Ledger, run: Run) -> None:
-    """Its executor has it."""
-    _set_running(ledger, run, unconfirmed=False, message="")
+@event
+def drop(work: UnitOfWork, run: Run, state: Literal["skipped", "missed"], why: Reason) -> None:
+    _end(work, Finished(run), state, why.dump())
 
 
-def doubt(ledger: Ledger, run: Run, reason: str) -> None:
+@event
+def catch_up(work: UnitOfWork, run: Run) -> None:
+    """It is past its grace, and its job's misfire policy lets it go on waiting."""
+    run.origin = "catch-up"
+    if run.triggered_by == "schedule":
+        run.triggered_by = "catch-up"
+
+
+@event
+def deadline_passed(work: UnitOfWork, run: Run) -> None:
+    """The caller then sends a stop request if it is stopping, or the run if it is resending."""
+    if run.state == "sending" and run.protocol.pulls:
+        _requeue(work, run, because("not_fetched", address=run.address))
+        return
+    unanswered(work, run, because("not_acknowledged", address=run.address))
+    if not run.stopping and (limit := _timeout_at(run)) and limit <= work.now:
+        run.stopping, run.reason = "timed_out", because("timed_out", n=run.policy.timeout).dump()
+        # A handler that never returns would otherwise block its job without anyone being told.
+        work.in_trouble.append(run)
+    run.deadline = work.now + STOP_AGAIN_MS if run.stopping else _next_deadline(work, run)
+
+
+@event
+def accepted(work: UnitOfWork, run: Run) -> None:
+    _set_running(work, run, None)
+
+
+@event
+def unanswered(work: UnitOfWork, run: Run, cause: Reason) -> None:
     """It may have arrived, so it counts as running until there is word of it."""
-    _set_running(ledger, run, unconfirmed=True, message=f"Delivery is unconfirmed: {reason}.")
+    _set_running(work, run, because("unconfirmed", cause=cause))
 
 
-def requeue(ledger: Ledger, run: Run, reason: str, after_ms: int = 0) -> None:
-    """It surely has not started, and never will where it was sent."""
+@event
+def not_sent(work: UnitOfWork, run: Run, cause: Reason) -> None:
+    _requeue(work, run, cause)
+
+
+@event
+def refused(work: UnitOfWork, run: Run, why: Reason) -> None:
+    _end(work, Finished(run), run.stopping or "failed", why.dump())
+
+
+@event
+def declined(work: UnitOfWork, run: Run, cause: Reason) -> None:
+    """Its executor has not started it, and never will under this claim."""
+    _requeue(work, run, cause)
+
+
+@event
+def stopped(work: UnitOfWork, run: Run) -> None:
     if run.stopping:
-        end(ledger, run, run.stopping, run.message)
-        return
-    job = ledger.jobs[run.job_id]
-    if job.rules.deleted:
-        end(ledger, run, "skipped", JOB_DELETED)
-        return
-    job.count_queued(run, +1)
-    job.wake(ledger.now + after_ms)
-    run.state, run.message = "queued", f"Waiting to be sent again: {reason}."
-    run.boot = run.started_at = None
-    _clear_watches(run)
+        _end(work, Finished(run), run.stopping, run.reason)
 
 
-def request_stop(ledger: Ledger, run: Run, outcome: Stopping, message: str) -> None:
-    """An active run keeps its overlap slot until its executor confirms, or it is lost."""
-    if run.state == "queued":
-        end(ledger, run, outcome, f"{message} It had not started.")
-    elif run.stopping != "killed":
-        run.stopping, run.message = outcome, message
-        if run.state == "running":
-            _look_at(ledger, run, ledger.now)
+@event
+def returned(work: UnitOfWork, run: Run) -> None:
+    """Its executor accepted it, but found no slot for it in time."""
+    _requeue(work, run, because("returned", address=run.address))
 
 
-def end(
-    ledger: Ledger,
-    run: Run,
-    state: State,
-    message: str,
-    *,
-    retry: bool = True,
-    retry_after: float | None = None,
+@event
+def finish(
+    work: UnitOfWork, run: Run, state: State, message: str, ending: Finished, *, trusted: bool
 ) -> None:
-    job = ledger.jobs[run.job_id]
-    retry = retry and run.stopping != "killed"
-    if run.state == "queued":
-        _leave_queue(ledger, run)
-        run.address = None
-    run.state, run.message, run.finished_at = state, message, ledger.now
-    run.stopping = None
-    _clear_watches(run)
-    if job.queued:
-        job.wake(ledger.now)
-    rules = job.rules
-    if retry and state in RETRIED and run.attempt <= rules.retries and not rules.deleted:
-        if retry_after is None:
-            retry_after = rules.retry_delay * rules.retry_backoff ** (run.attempt - 1)
-        delay = round(min(retry_after, LONGEST_RETRY_DELAY_SECONDS) * 1000)
-        again = add_attempt(ledger, run, "retry", run.attempt + 1, delay)
-        again.message = f"Waiting to retry run {run.id}."
-    else:
-        ledger.verdicts.append(run)
-
-
-def add_attempt(ledger: Ledger, run: Run, cause: Cause, attempt: int, delay: int = 0) -> Run:
-    """The same fire, scheduled time, params and shard, once more."""
-    fresh = Run(
-        0, run.job_id, run.app, run.fire_key, cause, run.scheduled_at, ledger.now, 0, run.params
-    )
-    return ledger.add(
-        replace(
-            fresh,
-            due_at=ledger.now + delay,
-            shard=run.shard,
-            shard_total=run.shard_total,
-            attempt=attempt,
-            target=run.target,
-        )
-    )
-
-
-def timeout_at(ledger: Ledger, run: Run) -> int | None:
-    timeout = ledger.jobs[run.job_id].rules.timeout
-    return (
-        run.started_at + timeout * 1000 + TIMEOUT_MARGIN_MS if timeout and run.started_at else None
-    )
-
-
-def _set_running(ledger: Ledger, run: Run, *, unconfirmed: bool, message: str) -> None:
-    run.state, run.unconfirmed = "running", unconfirmed
-    if run.stopping:
-        _look_at(ledger, run, ledger.now)
-        return
+    """A success is not `trusted` from an executor that reports every return as one."""
+    reason = None
+    if state != "succeeded" or not trusted:
+        timeout = run.policy.timeout
+        if run.stopping:
+            state, reason = run.stopping, run.reason
+        elif timeout and _hides_timeouts(run.protocol) and _has_run_for(work, run, timeout):
+            state = "timed_out"
+            reason = because("timed_out_with_message", n=timeout, message=message).dump()
     run.message = message
-    resend = unconfirmed and run.boot
-    run.deadline = ledger.now + RESEND_AFTER_MS if resend else timeout_at(ledger, run)
+    _end(work, ending, state, reason)
 
 
-def _look_at(ledger: Ledger, run: Run, at: int) -> None:
-    run.deadline = at
-    ledger.jobs[run.job_id].wake(at)
+@event
+def finish_late(work: UnitOfWork, run: Run, state: State, message: str, ending: Finished) -> None:
+    run.state, run.reason, run.message, run.finished_at = state, None, message, work.now
+    work.finished.append(ending._replace(was_lost=True))
 
 
-def _leave_queue(ledger: Ledger, run: Run) -> None:
-    assert run.state == "queued"
-    ledger.jobs[run.job_id].count_queued(run, -1)
+@event
+def request_stop(work: UnitOfWork, run: Run, outcome: Stopping, why: Reason) -> None:
+    if run.state == "queued":
+        _end(work, Finished(run), outcome, because("stopped_before_start", cause=why).dump())
+    elif run.stopping != "killed":
+        run.stopping, run.reason = outcome, why.dump()
+        # A run that is still being sent is asked to stop once its executor has answered.
+        if run.state == "running":
+            _set_deadline_now(work, run)
 
 
-def _clear_watches(run: Run) -> None:
+@event
+def suspect(work: UnitOfWork, run: Run, doubt: Doubt | None, since: int | None) -> None:
+    run.doubt, run.doubted_at = doubt, since
+
+
+@event
+def lose(work: UnitOfWork, run: Run, why: Reason) -> None:
+    _end(work, Finished(run), "lost", why.dump())
+
+
+def _end(work: UnitOfWork, ending: Finished, state: State, reason: str | None) -> None:
+    run, job = ending.run, work.jobs[ending.run.job_id]
+    if run.state == "queued":
+        job.queued -= 1
+        job.wake(work.now)
+        run.address = None
+    elif job.queued:
+        job.wake(work.now)
+    work.finished.append(ending._replace(retry=False) if run.stopping == "killed" else ending)
+    run.state, run.reason, run.finished_at, run.stopping = state, reason, work.now, None
+    _forget_delivery(run)
+
+
+def _requeue(work: UnitOfWork, run: Run, cause: Reason) -> None:
+    """It keeps its due time, and so its place in the queue."""
+    if run.stopping:
+        _end(work, Finished(run), run.stopping, run.reason)
+        return
+    job = work.jobs[run.job_id]
+    job.queued += 1
+    job.wake(work.now)
+    run.state, run.reason = "queued", because("waiting_to_resend", cause=cause).dump()
+    run.boot = run.started_at = None
+    _forget_delivery(run)
+    work.place(run, lane_for(job, run, work.now))
+
+
+def _set_running(work: UnitOfWork, run: Run, doubt: Reason | None) -> None:
+    run.state, run.unconfirmed = "running", doubt is not None
+    if run.stopping:
+        _set_deadline_now(work, run)
+    else:
+        run.reason, run.message = doubt.dump() if doubt else None, ""
+        run.deadline = _next_deadline(work, run)
+
+
+def _set_deadline_now(work: UnitOfWork, run: Run) -> None:
+    run.deadline = work.now
+    work.jobs[run.job_id].wake(work.now)
+
+
+def _next_deadline(work: UnitOfWork, run: Run) -> int | None:
+    return work.now + RESEND_MS if phase_of(run) == "resending" else _timeout_at(run)
+
+
+def _timeout_at(run: Run) -> int | None:
+    timeout = run.policy.timeout
+    return (run.started_at or 0) + timeout * 1000 + TIMEOUT_MARGIN_MS if timeout else None
+
+
+def _hides_timeouts(protocol: Protocol) -> bool:
+    """An executor that stops by job reports a run that timed out like any other failure."""
+    return not protocol.stops_by_run
+
+
+def _has_run_for(work: UnitOfWork, run: Run, seconds: int) -> bool:
+    return work.now >= (run.started_at or 0) + seconds * 1000
+
+
+def _forget_delivery(run: Run) -> None:
     run.unconfirmed = False
     run.deadline = run.doubt = run.doubted_at = None

@@ -8,8 +8,7 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, Table, delete, func, select
 
-from jobroll_admin.context import Context
-from jobroll_admin.db.database import CommitInDoubt, take_lock
+from jobroll_admin.db.database import CommitInDoubt, Database, take_lock
 from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.alerts import metric_marks, metric_totals
 from jobroll_admin.db.tables.runs import run_counts
@@ -33,7 +32,7 @@ class Lateness:
         self._apps: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(LABELS))
 
     def observe(self, sent: Iterable[Run], now: int) -> None:
-        """The dispatcher calls this for each batch, so it touches nothing but memory."""
+        """The sender calls this for each batch, so it touches nothing but memory."""
         with self._lock:
             for run in sent:
                 # Any other is being sent again or stopped, and has been counted.
@@ -57,20 +56,17 @@ class Lateness:
         )
 
 
-# Like the registry of a Prometheus client, there is one for the process.
-LATENESS = Lateness()
-
-
 class Totals:
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
+    def __init__(self, db: Database) -> None:
+        self.unstored = Lateness()
+        self._db = db
         self._lateness: Counts = Counter()
 
     def run_once(self) -> float:
-        self._lateness += LATENESS.take()
+        self._lateness += self.unstored.take()
         # Writing it again after a commit in doubt could count it twice.
         with suppress(CommitInDoubt):
-            self._ctx.db.write(self._store)
+            self._db.write(self._store)
         self._lateness = Counter()
         return PASS_SECONDS
 

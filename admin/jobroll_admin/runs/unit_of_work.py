@@ -1,248 +1,280 @@
-"""One transaction's view of some jobs and their runs.
+"""One transaction's view of some jobs, with their fires and runs.
 
-A run changes only while its job's row is locked, and is read only after that lock is held. So
-what a ledger holds is the truth, the rules can be plain code on plain records, and whoever sees
-a run open is the only one to end it. `flush` then writes whatever differs, a set at a time.
+A run changes only while its job's row is locked, and is read only after that lock is held. So the
+records here are current, the rules can be plain Python on plain records, and two nodes cannot both
+start or end the same run. `flush` writes whatever differs, a statement for each set of columns.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import compress
 from operator import ne
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import astuple
-from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, select
+from sqlalchemy import Connection, Select, Table, bindparam, select
 
-from jobroll_admin.context import Context
-from jobroll_admin.db.database import CommitInDoubt
-from jobroll_admin.db.planning import force_index, on_postgresql
+from jobroll_admin.db.database import Database
+from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.db.tables.runs import incidents, run_counts, runs
-from jobroll_admin.db.tables.xxl import log_copies
-from jobroll_admin.model.records import FAILURES, OPEN, RETRIED, LockedJob, Run, State
-from jobroll_admin.model.rules import RulesCache
+from jobroll_admin.db.tables.runs import fires, run_counts, runs, slot_counts
+from jobroll_admin.model.records import ACTIVE, OPEN, Fire, LockedJob, Run
+from jobroll_admin.model.rules import Rules, parse_rules
+from jobroll_admin.runs.queue import Lane, QueueChanges
 from jobroll_admin.times import HOUR
 
-T = TypeVar("T")
+Record = TypeVar("Record", Fire, Run, LockedJob)
 Values = tuple[Any, ...]
 
+RULES_CACHED = 200_000
+# These keep a transaction small, whatever the size of the jobs that fall due together.
+NEW_RUNS_LIMIT = 2000
+NEW_PARAMS_LIMIT = 2_000_000
+
 JOB_COLUMNS = LockedJob.__struct_fields__[:-1]
+RUN_COLUMNS = Run.__struct_fields__[:-1]
+FIRE_COLUMNS = Fire.__struct_fields__
 WAKE_AT = JOB_COLUMNS.index("wake_at")
-RUN_COLUMNS = Run.__struct_fields__
-JOBS = select(*(jobs.c[name] for name in JOB_COLUMNS))
-RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
-# Built once, because building a statement costs more than running it.
+
+# Statements are built once, because building one costs more than running it.
 JOBS_BY_ID = (
-    JOBS.where(among(jobs.c.id, name="ids")).order_by(jobs.c.id).with_hint(*force_index(jobs))
+    select(*(jobs.c[name] for name in JOB_COLUMNS))
+    .where(among(jobs.c.id, name="ids"))
+    .order_by(jobs.c.id)
+    .with_hint(*force_index(jobs))
 )
 LOCK_JOBS = JOBS_BY_ID.with_for_update()
-LOCK_FREE = JOBS_BY_ID.with_for_update(skip_locked=True)
-LOCK_AWAKE = LOCK_FREE.where(jobs.c.wake_at <= bindparam("now"))
+TRY_LOCK_JOBS = JOBS_BY_ID.with_for_update(skip_locked=True)
+TRY_LOCK_DUE_JOBS = TRY_LOCK_JOBS.where(jobs.c.wake_at <= bindparam("now"))
+DEFINITIONS = select(
+    jobs.c.id, jobs.c.spec, jobs.c.version, jobs.c.script_id, jobs.c.deleted
+).where(among(jobs.c.id, name="ids"))
+RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
 RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids")).with_hint(*force_index(runs))
-RUNS_BY_JOB = RUNS.with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
-# No other state sorts between the open ones, so this takes one look into an index for each job.
-IS_OPEN = on_postgresql(
-    runs.c.finished_at.is_(None), otherwise=runs.c.state.between(min(OPEN), max(OPEN))
+RUNS_BY_FIRE = RUNS.where(among(runs.c.fire_id, name="ids")).with_hint(
+    *force_index(runs, "uq_runs_fire")
 )
-OPEN_RUNS = RUNS_BY_JOB.where(among(runs.c.job_id, name="ids"), IS_OPEN)
-ANY_OPEN = OPEN_RUNS.with_only_columns(runs.c.id).limit(1)
+ATTEMPTS = RUNS_BY_FIRE.where(among(runs.c.shard, name="shards"))
+FIRES = select(*(fires.c[name] for name in FIRE_COLUMNS))
+FIRES_BY_ID = FIRES.where(among(fires.c.id, name="ids")).with_hint(*force_index(fires))
 
 
-class Sequel(NamedTuple):
-    """What must follow a transaction, outside it."""
+class Finished(NamedTuple):
+    """A run that has just ended, and what its handler asked for."""
 
-    if_committed: Callable[[], None] = lambda: None
-    if_in_doubt: Callable[[], None] = lambda: None
-
-
-def in_ledger(ctx: Context, work: Callable[["Ledger"], T], *, wake: bool = True) -> T:
-    """Run `work` in a transaction, commit what it changed, and `wake` if that woke a job."""
-    attempts: list[Ledger] = []
-
-    def transact(conn: Connection) -> T:
-        attempts.append(ledger := Ledger(conn, ctx))
-        result = work(ledger)
-        ledger.flush()
-        return result
-
-    try:
-        result = ctx.db.write(transact)
-    except CommitInDoubt:
-        attempts[-1].sequel.if_in_doubt()
-        raise
-    attempts[-1].sequel.if_committed()
-    if wake and attempts[-1].woke_a_job:
-        ctx.wake()
-    return result
+    run: Run
+    was_lost: bool = False
+    retry: bool = True
+    retry_after: float | None = None
 
 
-class Ledger:
-    def __init__(self, conn: Connection, ctx: Context, rules: RulesCache | None = None) -> None:
-        self.conn = conn
-        self.ctx = ctx
-        self.now = ctx.db.now()
-        self.jobs: dict[int, LockedJob] = {}
-        self.verdicts: list[Run] = []
-        """Runs that ended with no retry to follow, since the last flush."""
-        self.woke_a_job = False
-        self.sequel = Sequel()
-        self._rules = rules or ctx.rules
-        self._jobs_as_stored: dict[int, Values] = {}
-        self._runs: dict[int, Run] = {}
-        self._runs_as_stored: dict[int, Values] = {}
-        self._new: list[Run] = []
+class Demand(NamedTuple):
+    """What an executor's latest report says about how much more it can take."""
 
-    def lock(self, ids: Collection[int]) -> list[LockedJob]:
-        """Call it once: taking all the locks in id order is what rules out deadlocks."""
-        return self._lock(LOCK_JOBS, ids=ids) if ids else []
+    ahead: int = 0
+    """How many runs it wants beyond its slots."""
+    full_until: int = 0
 
-    def lock_free(self, ids: Collection[int], *, if_awake: bool) -> list[LockedJob]:
-        """Only those that nobody else has in hand and, with `if_awake`, has already seen to."""
-        if if_awake:
-            return self._lock(LOCK_AWAKE, ids=ids, now=self.now)
-        return self._lock(LOCK_FREE, ids=ids)
 
-    def find(
-        self,
-        job: LockedJob,
-        states: Collection[State],
-        *where: ColumnElement[bool],
-        limit: int | None = None,
-        from_back: bool = False,
-    ) -> list[Run]:
-        """Like all these: stored runs of locked jobs, oldest first, with any changes made here."""
-        query = RUNS_BY_JOB.where(runs.c.job_id == job.id, runs.c.state.in_(states), *where)
-        if limit is not None:
-            query = query.order_by(runs.c.id.desc() if from_back else runs.c.id).limit(limit)
-        return self._load(query)
+class RulesCache:
+    """Each job's definition, parsed once for each version."""
 
-    def find_fire(self, run: Run) -> list[Run]:
-        """Every shard and attempt of the same fire."""
-        query = RUNS.where(runs.c.fire_key == run.fire_key, runs.c.job_id == run.job_id)
-        return self._load(query.with_hint(*force_index(runs, "uq_runs_fire")))
+    def __init__(self) -> None:
+        self._known: dict[int, Rules] = {}
 
-    def find_open(self, job_ids: Collection[int]) -> list[Run]:
-        return self._load(OPEN_RUNS, ids=job_ids) if job_ids else []
-
-    def has_open(self, job: LockedJob) -> bool:
-        """As stored, before anything added here."""
-        return self.conn.scalar(ANY_OPEN, {"ids": [job.id]}) is not None
-
-    def get(self, ids: Collection[int]) -> dict[int, Run]:
-        found = self._load(RUNS_BY_ID, ids=ids) if ids else []
-        return {run.id: run for run in found if run.job_id in self.jobs}
-
-    def add(self, run: Run) -> Run:
-        self._new.append(run)
-        if run.state == "queued":
-            job = self.jobs[run.job_id]
-            job.count_queued(run, +1)
-            job.wake(run.due_at)
-        return run
-
-    def let_sleep(self, job: LockedJob) -> None:
-        """What woke it has been seen to in this same transaction."""
-        job.wake_at = self._jobs_as_stored[job.id][WAKE_AT]
-
-    def flush(self) -> None:
-        self._write_runs()
-        self._judge_jobs()
-        changed = _write_changes(self.conn, jobs, JOB_COLUMNS, self.jobs, self._jobs_as_stored)
-        self.woke_a_job |= any(old[WAKE_AT] != job.wake_at for old, job in changed)
-
-    def _load(self, query: Select[*Values], **values: Any) -> list[Run]:
-        found = []
-        for row in sorted(fetch_rows(self.conn, query, **values)):
-            if (run := self._runs.get(row[0])) is None:
-                run = self._runs[row[0]] = Run(*row)
-                self._runs_as_stored[run.id] = row
-            found.append(run)
+    def load(self, conn: Connection, versions: Mapping[int, int]) -> dict[int, Rules]:
+        """The rules of jobs that are locked at these versions."""
+        if len(self._known) > RULES_CACHED:
+            self._known = {}
+        known = self._known
+        found = {
+            id: rules
+            for id, version in versions.items()
+            if (rules := known.get(id)) and rules.version == version
+        }
+        if missing := versions.keys() - found.keys():
+            for id, spec, *columns in conn.execute(DEFINITIONS, {"ids": missing}):
+                rules = parse_rules(spec)
+                rules.version, rules.script_id, rules.deleted = columns
+                found[id] = known[id] = rules
         return found
 
-    def _lock(self, query: Select[*Values], **values: Any) -> list[LockedJob]:
-        rows = fetch_rows(self.conn, query, **values)
-        self.now = self.ctx.db.now()
-        rules = self._rules.load(self.conn, {row[0]: row[1] for row in rows})
-        locked = [LockedJob(*row, rules[row[0]]) for row in rows]  # type: ignore[call-arg]
-        self.jobs |= {job.id: job for job in locked}
-        self._jobs_as_stored |= {row[0]: row for row in rows}
+
+class UnitOfWork:
+    def __init__(self, conn: Connection, db: Database, rules: RulesCache) -> None:
+        self.conn = conn
+        self.now = db.now()
+        self.finished: list[Finished] = []
+        """Runs whose retries, failures and children have yet to be seen to."""
+        self.in_trouble: list[Run] = []
+        """Runs that count against their job although they have not ended."""
+        self.children: Mapping[int, list[int]] = {}
+        """The children of each job whose runs may succeed here. They must be locked too."""
+        self.asked_for: set[int] = set()
+        """The jobs that it has tried to lock."""
+        self.demand: dict[str, Demand] = {}
+        """By boot, for the executors that have reported here."""
+        self.needs_dispatcher = False
+        self.after_commit: Callable[[], None] = lambda: None
+        self.after_commit_in_doubt: Callable[[], None] = lambda: None
+        self._db = db
+        self._rules = rules
+        self._jobs = _Tracked[LockedJob](jobs, JOB_COLUMNS)
+        self._fires = _Tracked[Fire](fires, FIRE_COLUMNS)
+        self._runs = _Tracked[Run](runs, RUN_COLUMNS)
+        self._queue = QueueChanges()
+        self._new_params = 0
+        self._ended: Counter[tuple[int, str, str]] = Counter()
+        self._slots_taken: Counter[tuple[str, str]] = Counter()
+        self.jobs = self._jobs.records
+
+    @property
+    def is_full(self) -> bool:
+        """Whether further work should be left to another transaction."""
+        return len(self._runs.new) >= NEW_RUNS_LIMIT or self._new_params >= NEW_PARAMS_LIMIT
+
+    def lock(self, ids: Collection[int]) -> list[LockedJob]:
+        """Call this once. Taking all the locks in id order is what rules out deadlocks."""
+        locked = self._lock(LOCK_JOBS, ids)
+        self.now = self._db.now()
         return locked
 
-    def _write_runs(self) -> None:
-        changed = _write_changes(self.conn, runs, RUN_COLUMNS, self._runs, self._runs_as_stored)
-        new, self._new = self._new, []
-        ids = insert_rows(self.conn, runs, RUN_COLUMNS[1:], [astuple(run)[1:] for run in new])
-        for run, id in zip(new, ids, strict=True):
-            run.id = id
-            self._runs[id], self._runs_as_stored[id] = run, astuple(run)
-        counts = _count_ended([*new, *(run for _, run in changed)])
-        counts.subtract(_count_ended(Run(*old) for old, _ in changed))
-        rows = [
+    def try_lock(self, ids: Collection[int], *, if_due: bool = False) -> list[LockedJob]:
+        """Lock these jobs, skipping any that another transaction holds.
+
+        With `if_due`, also skip those that no longer need the dispatcher.
+        """
+        if if_due:
+            return self._lock(TRY_LOCK_DUE_JOBS, ids, now=self.now)
+        return self._lock(TRY_LOCK_JOBS, ids)
+
+    def load_runs(self, query: Select[*Values], **values: Any) -> list[Run]:
+        """Runs of locked jobs, oldest first, with any changes that have been made here."""
+        return [self._runs.load(Run, row) for row in sorted(fetch_rows(self.conn, query, **values))]
+
+    def get_runs(self, ids: Collection[int]) -> dict[int, Run]:
+        found = self.load_runs(RUNS_BY_ID, ids=ids) if ids else []
+        return {run.id: run for run in found if run.job_id in self.jobs}
+
+    def other_attempts(self, some: Collection[Run]) -> list[Run]:
+        """Every attempt at the shards of these runs, and possibly some more."""
+        fire_ids, shards = {run.fire_id for run in some}, {run.shard for run in some}
+        return self.load_runs(ATTEMPTS, ids=fire_ids, shards=shards) if some else []
+
+    def load_fires(self, some: Iterable[Run]) -> None:
+        """Make `fire` available on each of these runs."""
+        lacking = [run for run in some if run.loaded_fire is None]
+        if ids := {run.fire_id for run in lacking} - self._fires.records.keys():
+            for row in fetch_rows(self.conn, FIRES_BY_ID, ids=ids):
+                self._fires.load(Fire, row)
+        for run in lacking:
+            run.loaded_fire = self._fires.records[run.fire_id]
+
+    def add_fire(self, fire: Fire) -> None:
+        self._fires.new.append(fire)
+        self._new_params += len(fire.params)
+
+    def add_run(self, run: Run) -> None:
+        self._runs.new.append(run)
+
+    def place(self, run: Run, lane: Lane) -> None:
+        """Put a queued run in this lane of the queue, unless it starts or ends before the flush."""
+        self._queue.place(run, lane)
+
+    def flush(self) -> None:
+        """Write fires, runs and the queue. New records get their ids."""
+        self._fires.update(self.conn)
+        self._fires.insert(self.conn)
+        for run in self._runs.new:
+            run.fire_id = run.fire_id or run.fire.id
+        for before, run in self._runs.update(self.conn):
+            old = Run(*before)
+            self._count(old, -1)
+            self._count(run, +1)
+            if old.state == "queued" and run.state != "queued":
+                self._queue.remove(run)
+        for run in self._runs.insert(self.conn):
+            self._count(run, +1)
+        self._queue.write(self.conn)
+
+    def close(self) -> None:
+        """Write everything. The counters go last, since all transactions share their rows."""
+        self.flush()
+        for before, job in self._jobs.update(self.conn):
+            self.needs_dispatcher |= before[WAKE_AT] != job.wake_at or job.ready_app is not None
+        ended = [
             {"hour": hour, "app": app, "state": state, "count": count}
-            for (hour, app, state), count in counts.items()
+            for (hour, app, state), count in self._ended.items()
             if count
         ]
-        upsert(self.conn, run_counts, rows, add=["count"])
-        copies = [
-            {"run_id": run.id, "due_at": self.now}
-            for _, run in changed
-            if run.state in RETRIED and not run.boot
+        upsert(self.conn, run_counts, ended, add=["count"])
+        taken = [
+            {"app": app, "boot": boot, "taken": count, **self.demand.get(boot, Demand())._asdict()}
+            for (app, boot), count in self._slots_taken.items()
+            if count
         ]
-        upsert(self.conn, log_copies, copies, replace=["due_at"])
+        replaced = Demand._fields if self.demand else ()
+        upsert(self.conn, slot_counts, taken, add=["taken"], replace=replaced)
+        self.needs_dispatcher |= any(count < 0 for count in self._slots_taken.values())
 
-    def _judge_jobs(self) -> None:
-        """Mark jobs as failing or recovered, which needs the ids of new runs."""
-        news = []
-        for run in self.verdicts:
-            job = self.jobs[run.job_id]
-            if run.state in FAILURES:
-                job.failing_run, job.failing_shard = run.id, run.shard
-            elif run.state == "succeeded" and job.failing_run and _mends(job, run):
-                job.failing_run = None
-            else:
-                continue
-            if job.rules.notify:
-                news.append((job.id, run.id, run.state, self.now))
-        self.verdicts.clear()
-        insert_rows(self.conn, incidents, ["job_id", "run_id", "state", "at"], news)
+    def _lock(self, query: Select[*Values], ids: Collection[int], **values: Any) -> list[LockedJob]:
+        if not ids:
+            return []
+        self.asked_for.update(ids)
+        rows = fetch_rows(self.conn, query, ids=ids, **values)
+        rules = self._rules.load(self.conn, {row[0]: row[1] for row in rows})
+        return [self._jobs.load(LockedJob, row, rules[row[0]]) for row in rows]
 
-
-def _mends(job: LockedJob, run: Run) -> bool:
-    """Another shard's success says nothing about the one that failed."""
-    return run.shard == job.failing_shard or job.failing_shard >= run.shard_total
+    def _count(self, run: Run, sign: int) -> None:
+        """Deriving the counters from what is written means that no transition can forget them."""
+        if run.state not in OPEN:
+            hour = (run.finished_at or 0) // HOUR * HOUR
+            self._ended[hour, run.app, run.state] += sign * run.count
+        elif run.boot and run.state in ACTIVE:
+            self._slots_taken[run.app, run.boot] += sign
 
 
-def _count_ended(some: Iterable[Run]) -> Counter[tuple[int, str, str]]:
-    counts: Counter[tuple[int, str, str]] = Counter()
-    for run in some:
-        if run.state not in OPEN and run.finished_at:
-            counts[run.finished_at // HOUR * HOUR, run.app, run.state] += run.count
-    return counts
+class _Tracked(Generic[Record]):
+    """The records of one table, each beside its values as they are stored."""
 
+    def __init__(self, table: Table, columns: Sequence[str]) -> None:
+        self.records: dict[int, Record] = {}
+        self.new: list[Record] = []
+        self._stored: dict[int, Values] = {}
+        self._table = table
+        self._columns = columns
 
-Record = TypeVar("Record", Run, LockedJob)
+    def load(self, kind: type[Record], row: Values, *linked: Any) -> Record:
+        if (record := self.records.get(row[0])) is None:
+            record = self.records[row[0]] = kind(*row, *linked)
+            self._stored[row[0]] = row
+        return record
 
+    def insert(self, conn: Connection) -> list[Record]:
+        new, self.new = self.new, []
+        width = len(self._columns)
+        rows: list[Values] = [astuple(record)[1:width] for record in new]
+        ids = insert_rows(conn, self._table, self._columns[1:], rows)
+        row: Values
+        for record, row, id in zip(new, rows, ids, strict=True):
+            record.id = id
+            self.records[id] = record
+            self._stored[id] = (id, *row)
+        return new
 
-def _write_changes(
-    conn: Connection,
-    table: Table,
-    columns: Sequence[str],
-    records: dict[int, Record],
-    as_stored: dict[int, Values],
-) -> list[tuple[Values, Record]]:
-    """One statement for each set of changed columns. Returns what changed, with its old values."""
-    groups: defaultdict[tuple[bool, ...], list[Values]] = defaultdict(list)
-    changed = []
-    for id, record in records.items():
-        old = as_stored[id]
-        new: Values = astuple(record)[: len(columns)]
-        if old != new:
-            differs: tuple[bool, ...] = tuple(map(ne, old, new))
-            groups[differs].append((id, *compress(new, differs)))
-            changed.append((old, record))
-            as_stored[id] = new
-    for differs, rows in groups.items():
-        update_rows(conn, table, list(compress(columns, differs)), rows)
-    return changed
+    def update(self, conn: Connection) -> list[tuple[Values, Record]]:
+        """Returns each record that had changed, after its old values."""
+        by_columns: defaultdict[tuple[bool, ...], list[Values]] = defaultdict(list)
+        changed, width = [], len(self._columns)
+        for id, record in self.records.items():
+            old = self._stored[id]
+            new: Values = astuple(record)[:width]
+            if old != new:
+                differs: tuple[bool, ...] = tuple(map(ne, old, new))
+                by_columns[differs].append((id, *compress(new, differs)))
+                changed.append((old, record))
+                self._stored[id] = new
+        for differs, rows in by_columns.items():
+            update_rows(conn, self._table, list(compress(self._columns, differs)), rows)
+        return changed

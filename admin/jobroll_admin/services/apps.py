@@ -1,7 +1,7 @@
 """Apps: their titles, their own tokens and their hand-entered addresses."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 from sqlalchemy import Connection, delete, select, update
@@ -15,7 +15,7 @@ from jobroll_admin.db.tables.registry import apps, job_registry, manual_addresse
 from jobroll_admin.errors import Conflict, Invalid, NotFound
 from jobroll_admin.registry.addresses import clean_address
 from jobroll_admin.registry.changes import changing, lock_state
-from jobroll_admin.registry.members import Key
+from jobroll_admin.registry.members import Key, ensure_apps
 from jobroll_admin.text import clean_name
 
 ADDRESS_LIMIT = 1000
@@ -28,13 +28,6 @@ class App(Struct):
     addresses: list[str]
     """Hand-entered. If there are any, only they get work."""
     has_own_token: bool
-
-
-def ensure_apps(conn: Connection, now: int, names: Collection[str]) -> None:
-    # Asking first keeps each repeat from using up an id.
-    known = set(conn.scalars(select(apps.c.name).where(among(apps.c.name, names))))
-    rows = [{"name": name, "created_at": now} for name in names if name not in known]
-    upsert(conn, apps, rows, key=["name"])
 
 
 def list_apps(ctx: Context, who: Principal) -> list[App]:
@@ -75,7 +68,7 @@ def save_app(
         audit.record(conn, now, who, [audit.Action("app.save", name, name, detail=detail)])
 
     ctx.db.write(save)
-    ctx.wake()
+    ctx.runs.wake_dispatcher()
 
 
 def set_app_token(ctx: Context, who: Principal, name: str, token: str | None) -> None:

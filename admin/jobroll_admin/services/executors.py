@@ -77,7 +77,7 @@ def set_draining(ctx: Context, who: Principal, executor_id: str, draining: bool)
         audit.record(conn, now, who, [audit.Action(action, address, app)])
 
     ctx.db.write(change)
-    ctx.wake()
+    ctx.runs.wake_dispatcher()
     return describe(ctx, [ctx.mirror.current().of(app).by_address.get(address, member)])[0]
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, product
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -25,19 +25,36 @@ from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.records import ACTIVE, ENDED
 from jobroll_admin.runs.totals import BUCKETS, SUM
 from jobroll_admin.services.alerts.channels import list_stuck
+from jobroll_admin.services.jobs.queries import HAS_WAITING_RUNS
 from jobroll_admin.services.nodes import list_nodes
 
-# Gauges that count rows, each through an index that holds little else.
-COUNTED: list[tuple[str, str, ColumnElement[Any], ColumnElement[bool]]] = [
-    ("runs_queued", "Runs waiting to start.", runs.c.app, runs.c.state == "queued"),
-    ("runs_running", "Runs sent and not yet ended.", runs.c.app, runs.c.state.in_(ACTIVE)),
-    (
-        "jobs_failing",
-        "Jobs with a failure and no success since.",
+
+class Counted(NamedTuple):
+    """A gauge that the database adds up, by app."""
+
+    name: str
+    meaning: str
+    app: ColumnElement[str]
+    condition: ColumnElement[bool]
+    total: ColumnElement[Any] = func.count()
+
+
+COUNTED = [
+    Counted(
+        "runs_queued",
+        "Runs waiting to start.",
         jobs.c.app,
-        jobs.c.failing_run > 0,
+        HAS_WAITING_RUNS,
+        func.sum(jobs.c.queued),
     ),
-    ("jobs_starved", "Jobs with a run waiting for an executor.", jobs.c.app, jobs.c.starved_at > 0),
+    Counted("runs_running", "Runs sent and not yet ended.", runs.c.app, runs.c.state.in_(ACTIVE)),
+    Counted("jobs_failing", "Jobs with an unmended failure.", jobs.c.app, jobs.c.failing_run > 0),
+    Counted(
+        "jobs_starved",
+        "Jobs with a run waiting for an executor.",
+        jobs.c.app,
+        jobs.c.starved_at > 0,
+    ),
 ]
 
 
@@ -72,10 +89,10 @@ class Scrape(Collector):
         yield lateness
 
     def _gauges(self, conn: Connection, names: list[str]) -> Iterator[Metric]:
-        for name, meaning, app, condition in COUNTED:
+        for name, meaning, app, condition, total in COUNTED:
             key = unindexed(app)
-            query = select(key, func.count()).where(condition).group_by(key)
-            counts = Counter({of: count for of, count in conn.execute(query)})  # noqa: C416
+            query = select(key, total).where(condition).group_by(key)
+            counts = Counter({of: int(count) for of, count in conn.execute(query)})
             yield _gauge(name, meaning, ["app"], {(each,): counts[each] for each in names})
 
     def _executors(self, names: list[str]) -> Metric:

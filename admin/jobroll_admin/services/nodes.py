@@ -1,4 +1,4 @@
-"""Each node's word that its engine is working, which /healthz and the other nodes read."""
+"""Each node's regular report on its engine, which /healthz and the other nodes read."""
 
 import re
 import socket
@@ -15,11 +15,10 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import upsert
-from jobroll_admin.db.tables.cluster import nodes
+from jobroll_admin.db.tables.cluster import SILENT_MS, nodes
 from jobroll_admin.errors import Unavailable
 from jobroll_admin.registry.sweep import mark_awake, outage_ms
 
-SILENT_MS = 5000
 ANSWER_SECONDS = 3
 
 
@@ -54,7 +53,12 @@ class CheckIn:
             others = select(nodes).where(
                 nodes.c.node_id != self._id, nodes.c.seen_at > now - SILENT_MS
             )
-            mark_awake(conn, ctx, after_outage=not self._started_at and not conn.scalar(others))
+            mark_awake(
+                conn,
+                ctx.db,
+                ctx.settings,
+                after_outage=not self._started_at and not conn.scalar(others),
+            )
             host, listen = socket.gethostname(), ctx.settings.listen
             row = asdict(Node(self._id, host, listen, self._version, started_at, now, problem))
             upsert(conn, nodes, [row], replace=["version", "started_at", "seen_at", "problem"])

@@ -104,9 +104,10 @@ class Gateway:
         )
 
     def _call_back(self, environ: WSGIEnvironment, scope: Scope) -> None:
-        from_go = environ.get("HTTP_USER_AGENT", "").startswith(GO_USER_AGENT)
-        for results in read_callback(read_body(environ, CALLBACK_LIMIT)):
-            self._intake.reports.submit(Submission(scope, Report(results), uncritical=from_go))
+        agent = environ.get("HTTP_USER_AGENT", "")
+        trusted = not agent.startswith(GO_USER_AGENT)
+        for results in read_callback(read_body(environ, CALLBACK_LIMIT), agent):
+            self._intake.reports.submit(Submission(scope, Report(results), trusted))
 
 
 def _failure(path: str, error: Exception) -> bytes:

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.channel_urls import is_email
-from jobroll_admin.model.rules import Misfire, Overlap, Route
+from jobroll_admin.model.spec import Misfire, Overlap, Route
 from jobroll_admin.services.jobs.queries import Job
 from jobroll_admin.services.jobs.scripts import HANDLER, LANGUAGES, Script, clean_script
 from jobroll_admin.text import CONTROL, NAME_LIMIT

@@ -26,7 +26,7 @@ class LiveLogs:
         line, skipped = (bookmark, offset) if bookmark else (1, 0)
         member = self._ctx.mirror.current().contact(*run.executor)
         fetch = partial(fetch_log, member=member, run=run, line=line, skipped=skipped)
-        fetched = with_transport(self._ctx, fetch)
+        fetched = with_transport(self._ctx.tokens, self._ctx.settings.executor_networks, fetch)
         text = fetched.log.text()
         if len(text) < LOG_HEAD:
             self._bookmarks[run.id, run.claim, len(text)] = fetched.next_line

@@ -52,7 +52,9 @@ def copy_logs(ctx: Context) -> float:
 
     ids = ctx.db.write(take)
     runs = get_runs(ctx, SYSTEM, ids)
-    fetched = with_transport(ctx, partial(_fetch_all, ctx.mirror.current(), runs))
+    fetched = with_transport(
+        ctx.tokens, ctx.settings.executor_networks, partial(_fetch_all, ctx.mirror.current(), runs)
+    )
     copies = [chunk for each in fetched for chunk in each.log.unsent()]
     unfinished = {
         run.id

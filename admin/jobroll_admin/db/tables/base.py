@@ -35,11 +35,12 @@ def required(name: str, kind: Any, **options: Any) -> Column[Any]:
 
 def table(name: str, *items: SchemaItem) -> Table:
     """Names are compared exactly, and a deleted row's id is never given out again."""
+    has_serial = any(isinstance(c, Column) and c.name == "id" and c.autoincrement for c in items)
     return Table(
         name,
         metadata,
         *items,
         mysql_charset="utf8mb4",
         mysql_collate="utf8mb4_bin",
-        sqlite_autoincrement=any(isinstance(item, Column) and item.name == "id" for item in items),
+        sqlite_autoincrement=has_serial,
     )

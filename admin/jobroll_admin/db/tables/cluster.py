@@ -4,6 +4,9 @@ from sqlalchemy import BigInteger, Column, Index, String
 
 from jobroll_admin.db.tables.base import LongText, Millis, Name, required, serial, table
 
+# A node that has not checked in for this long counts as stopped.
+SILENT_MS = 5000
+
 nodes = table(
     "nodes",
     required("node_id", String(32), primary_key=True),

@@ -26,22 +26,31 @@ jobs = table(
     Column("moved", Boolean),
     # 0, or the job's own id once deleted, which frees its name while its history is kept.
     required("deleted", BigInteger),
-    # The engine's state, described in runs.records.LockedJob.
+    # The engine's state, described in model.records.LockedJob.
     Column("next_at", Millis),
     required("last_due", Millis),
     Column("wake_at", Millis, index=True),
-    Column("starved_at", Millis),
     required("queued", Integer),
-    required("retrying", Integer),
+    Column("waiting_for", LongText),
+    Column("starved_at", Millis),
+    Column("ready_app", Name),
+    Column("ready_rank", Integer),
+    Column("ready_turn", BigInteger),
     required("turn", BigInteger),
     Column("failing_run", BigInteger),
-    required("failing_shard", Integer),
     UniqueConstraint("app", "name", "deleted"),
     Index(None, "app", "id"),
     # Each fire makes PostgreSQL write the job anew to every index that holds it.
     *(
         Index(None, name, postgresql_where=text(f"{name} IS NOT NULL"))
         for name in ("expect_success_within", "starved_at", "failing_run")
+    ),
+    Index(
+        "ix_jobs_line",
+        "ready_app",
+        "ready_rank",
+        "ready_turn",
+        postgresql_where=text("ready_app IS NOT NULL"),
     ),
 )
 
@@ -55,8 +64,9 @@ job_parents = table(
 job_waits = table(
     "job_waits",
     required("job_id", BigInteger, primary_key=True),
-    required("root_key", String(40), primary_key=True),
-    required("scheduled_at", Millis),
+    required("scheduled_at", Millis, primary_key=True),
+    # The trigger that the parents' fires descend from, or 0 if they are matched by time alone.
+    required("root_id", BigInteger, primary_key=True),
     required("since", Millis),
     # Ids of the parents that are still missing, as JSON.
     required("parents", LongText),

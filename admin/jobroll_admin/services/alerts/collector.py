@@ -1,4 +1,4 @@
-"""Moving the failures and recoveries that the work recorded into the outbox."""
+"""Moving the failures and recoveries that were recorded with runs into the outbox."""
 
 from collections import Counter
 
@@ -7,9 +7,10 @@ from sqlalchemy import Connection, delete, func, select
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.db.tables.runs import incidents, runs
+from jobroll_admin.db.tables.runs import incidents
 from jobroll_admin.services.alerts.audience import load_audiences
 from jobroll_admin.services.alerts.outbox import Event, add_events, with_alerts_lock
+from jobroll_admin.services.runs.queries import load_runs
 from jobroll_admin.text import storable
 
 BATCH = 2000
@@ -22,8 +23,12 @@ OUTCOMES = {
     "timed_out": "timed out",
     "lost": "was lost",
     "missed": "was missed",
+    "queued": "is late",
+    "running": "timed out",
     "succeeded": "succeeded",
+    "dismissed": "no longer counts as a failure",
 }
+RECOVERIES = ("succeeded", "dismissed")
 
 
 def collect(ctx: Context) -> float:
@@ -38,18 +43,18 @@ def collect(ctx: Context) -> float:
 def _collect(conn: Connection, now: int) -> int:
     # A job's incidents are written under its lock, so their ids are in the order of events.
     rows = conn.execute(select(incidents).order_by(incidents.c.id).limit(BATCH)).all()
-    failures = [row for row in rows if row.state != "succeeded"]
+    failures = [row for row in rows if row.state not in RECOVERIES]
     counts = Counter(row.job_id for row in failures)
     latest = {row.job_id: row for row in rows}
     shown = latest | {row.job_id: row for row in failures}
-    of_runs = select(runs.c.id, func.substr(runs.c.message, 1, MESSAGE_LIMIT + 1)).where(
-        among(runs.c.id, [row.run_id for row in shown.values()])
-    )
-    messages = {id: storable(text, MESSAGE_LIMIT) for id, text in conn.execute(of_runs)}
+    found = load_runs(conn, now, [row.run_id for row in shown.values()])
+    messages = {run.id: storable(run.text, MESSAGE_LIMIT) for run in found}
     events = []
     for job_id, job in load_audiences(conn, among(jobs.c.id, list(latest))).items():
         run_id, state = shown[job_id].run_id, shown[job_id].state
-        said = f": {messages[run_id]}" if counts[job_id] and messages.get(run_id) else "."
+        said = "."
+        if counts[job_id] and (message := messages.get(run_id)):
+            said = f". {message}" if state == "queued" else f": {message}"
         events.append(
             Event(
                 channels=job.notify,
@@ -60,7 +65,7 @@ def _collect(conn: Connection, now: int) -> int:
                 detail=job.with_owner(f"Run {run_id} {OUTCOMES[state]}{said}"),
                 path=f"/runs/{run_id}",
                 count=counts[job_id],
-                over=latest[job_id].state == "succeeded",
+                over=latest[job_id].state in RECOVERIES,
             )
         )
     add_events(conn, now, events)

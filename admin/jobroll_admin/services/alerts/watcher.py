@@ -43,7 +43,7 @@ class Watch:
 class Findings:
     watches: dict[str, Watch] = field(default_factory=dict)
     """Everything that should now be watched, by subject."""
-    news: list[Event] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
 
 
 Look = Callable[[Context, Connection, dict[str, Watch], Collection[str] | None], Findings]
@@ -74,7 +74,7 @@ def _update(
         for s, w in found.watches.items()
     ]
     upsert(conn, watches, rows)
-    add_events(conn, ctx.db.now(), found.news)
+    add_events(conn, ctx.db.now(), found.events)
 
 
 def _load(conn: Connection, kind: Kind, subjects: Collection[str] | None) -> dict[str, Watch]:
@@ -112,7 +112,7 @@ def _look_at_jobs(
         found.watches[subject] = Watch(watched.since, alerted)
         about = job.app, job.name, job.with_owner(details[id]), f"/jobs/{id}"
         channels = watched.alerted ^ alerted
-        found.news.append(Event(channels, "overdue", subject, *about, int(not over), over))
+        found.events.append(Event(channels, "overdue", subject, *about, int(not over), over))
     return found
 
 
@@ -128,7 +128,7 @@ def _look_at_apps(
         if not any(member.takes_work for member in membership.of(app).by_address.values()):
             found.watches[app] = old.get(app, Watch(now))
         elif app in old:
-            found.news.append(_app_news(app, old[app].alerted, "Its jobs can run.", over=True))
+            found.events.append(_app_event(app, old[app].alerted, "Its jobs can run.", over=True))
     if _in_grace(ctx, conn):
         return found
     empty = [app for app, w in found.watches.items() if now - w.since >= ctx.settings.lease_ms]
@@ -139,11 +139,11 @@ def _look_at_apps(
         watched = found.watches[app]
         found.watches[app] = Watch(watched.since, watched.alerted | channels)
         detail = f"None has taken work since {time_text(watched.since)}, so its jobs cannot run."
-        found.news.append(_app_news(app, channels - watched.alerted, detail, over=False))
+        found.events.append(_app_event(app, channels - watched.alerted, detail, over=False))
     return found
 
 
-def _app_news(app: str, channels: Collection[str], detail: str, *, over: bool) -> Event:
+def _app_event(app: str, channels: Collection[str], detail: str, *, over: bool) -> Event:
     path = f"/executors?{urlencode({'app': app})}"
     return Event(channels, "executors", app, app, "", detail, path, int(not over), over)
 

@@ -23,7 +23,7 @@ def declare_jobs(ctx: Context, declaration: Declaration) -> None:
     if len(declaration.jobs) > DECLARED_LIMIT:
         raise Invalid(f"A worker may declare at most {DECLARED_LIMIT:,} jobs.")
     app = declaration.app
-    declared = [(_spec(app, None, fields), fields) for fields in declaration.jobs]
+    declared = [(_spec(ctx, app, None, fields), fields) for fields in declaration.jobs]
     started_at = ctx.db.now() - round(min(max(declaration.age, 0), LONGEST_AGE_SECONDS) * 1000)
 
     def declare(editor: Editor) -> None:
@@ -34,7 +34,7 @@ def declare_jobs(ctx: Context, declaration: Declaration) -> None:
             # A worker that started before the job's last author has older code.
             if job and (job.code_started_at or 0) > started_at:
                 continue
-            edits.append((job, _spec(app, job, fields)))
+            edits.append((job, _spec(ctx, app, job, fields)))
             owned.append(json.encode(sorted({"app", *fields} - {"enabled"})).decode())
         saved = editor.save(edits)
         rows = [(each.id, names, started_at) for each, names in zip(saved, owned, strict=True)]
@@ -43,7 +43,7 @@ def declare_jobs(ctx: Context, declaration: Declaration) -> None:
     edit_jobs(ctx, Principal("code", grants={app: "editor"}), declare)
 
 
-def _spec(app: str, job: Job | None, fields: Mapping[str, Any]) -> JobSpec:
+def _spec(ctx: Context, app: str, job: Job | None, fields: Mapping[str, Any]) -> JobSpec:
     try:
         if job is None:
             return parse_spec({**fields, "app": app})
@@ -51,6 +51,7 @@ def _spec(app: str, job: Job | None, fields: Mapping[str, Any]) -> JobSpec:
             raise Invalid("a script job already has this name.")
         # What the code no longer names goes back to its default; a pause is the operator's.
         dropped = dict.fromkeys(job.code_fields)
-        return patch_spec(job.spec, {**dropped, **fields, "app": app, "enabled": job.spec.enabled})
+        changes = {**dropped, **fields, "app": app, "enabled": job.spec.enabled}
+        return patch_spec(job.spec, changes, ctx.settings.timezone)
     except Invalid as error:
         raise Invalid(f"Job {fields.get('name')!r}: {error}") from None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from msgspec import json
 from sqlalchemy import Connection, delete, select
 
 from jobroll_admin.access import audit
@@ -16,9 +17,10 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.database import take_lock
 from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
+from jobroll_admin.db.tables.runs import failures, runs
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.model.records import LockedJob
-from jobroll_admin.model.rules import Rules, RulesCache, parse_rules
+from jobroll_admin.model.rules import Rules, parse_rules
 from jobroll_admin.model.spec import (
     PARENT_FIELDS,
     SCHEDULE_FIELDS,
@@ -27,10 +29,10 @@ from jobroll_admin.model.spec import (
     differences,
     patch_spec,
 )
-from jobroll_admin.runs.planner import plan_all
-from jobroll_admin.runs.state_machine import JOB_DELETED, end
-from jobroll_admin.runs.unit_of_work import Ledger
-from jobroll_admin.services.apps import ensure_apps
+from jobroll_admin.registry.members import ensure_apps
+from jobroll_admin.runs.fires import WAITING_LIMIT, plan_all, skip_if_stopped
+from jobroll_admin.runs.outcomes import complete
+from jobroll_admin.runs.unit_of_work import RUNS, RulesCache, UnitOfWork
 from jobroll_admin.services.jobs.parents import check_graph, ids_by_name, with_parent_ids
 from jobroll_admin.services.jobs.queries import Job, load_jobs
 from jobroll_admin.times import time_text
@@ -39,22 +41,14 @@ T = TypeVar("T")
 
 # The columns that repeat parts of the definition.
 REPEATED = ("app", "name", "handler", "enabled", "retention_days", "expect_success_within")
-NEW_JOB = {
-    "version": 1,
-    "deleted": 0,
-    "last_due": 0,
-    "queued": 0,
-    "retrying": 0,
-    "turn": 0,
-    "failing_shard": 0,
-}
+NEW_JOB = {"version": 1, "deleted": 0, "last_due": 0, "queued": 0, "turn": 0}
 
 
 @dataclass(frozen=True)
 class Saved:
     id: int
     spec: JobSpec
-    """As stored: with its time zone filled in, and its parents as ids."""
+    """As stored: with its parents as ids, and a time zone unless it inherits one."""
     created: bool
     changes: dict[str, tuple[Any, Any]]
 
@@ -72,7 +66,7 @@ def edit_jobs(
         return result
 
     result = ctx.db.write(transact)
-    ctx.wake()
+    ctx.runs.wake_dispatcher()
     return result
 
 
@@ -105,7 +99,7 @@ class Editor:
             self._authorize(job, spec)
         self._check_names(edits)
         now, zone = self.ctx.db.now(), self.ctx.settings.timezone
-        specs = [s if s.timezone else s.model_copy(update={"timezone": zone}) for _, s in edits]
+        specs = [_with_zone(spec, zone) for _, spec in edits]
         olds = [job for job, _ in edits]
         ensure_apps(self.conn, now, {spec.app for spec in specs})
         new = [spec for job, spec in zip(olds, specs, strict=True) if not job]
@@ -135,16 +129,14 @@ class Editor:
         for parent, child in self.conn.execute(links):
             if child not in ids:
                 raise Conflict(f"Job {child} runs after job {parent}. Change or delete it first.")
-        ledger = self._ledger()
-        for locked in ledger.lock(ids):
-            retime(ledger, locked, None)
-        ledger.flush()
+        now = self._advance(dict.fromkeys(ids))
+        self.conn.execute(delete(failures).where(among(failures.c.job_id, ids)))
         rows = [(job.id, job.id, False, None, None) for job in doomed]
         columns = ["deleted", "enabled", "failing_run", "expect_success_within"]
         update_rows(self.conn, jobs, columns, rows)
         self._unlink(ids)
         actions = [audit.Action("job.delete", j.spec.name, j.spec.app, j.id) for j in doomed]
-        audit.record(self.conn, ledger.now, self.who, actions)
+        audit.record(self.conn, now, self.who, actions)
 
     def _authorize(self, job: Job | None, spec: JobSpec) -> None:
         changed = differences(job.spec, spec).keys() if job else None
@@ -178,12 +170,10 @@ class Editor:
         return ids
 
     def _update(self, changed: Sequence[Saved], now: int) -> None:
-        ledger = self._ledger()
         specs = {each.id: each.spec for each in changed}
-        for locked in ledger.lock(specs):
-            retime(ledger, locked, specs[locked.id])
-        ledger.flush()
-        rows = [(id, *_definition(spec), now) for id, spec in specs.items()]
+        self._advance(specs)
+        stored = self.conn.execute(select(jobs.c.id, jobs.c.spec).where(among(jobs.c.id, specs)))
+        rows = [(id, *_definition(specs[id], over=old), now) for id, old in stored]
         update_rows(self.conn, jobs, ["spec", *REPEATED, "updated_at"], rows)
         moved = [(each.id, True) for each in changed if "app" in each.changes]
         update_rows(self.conn, jobs, ["moved"], moved)
@@ -203,13 +193,26 @@ class Editor:
         for table in (job_parents, job_waits) if ids else ():
             self.conn.execute(delete(table).where(among(table.c.job_id, ids)))
 
-    def _ledger(self) -> Ledger:
+    def _advance(self, specs: Mapping[int, JobSpec | None]) -> int:
+        """Move jobs on to their next versions, where None is deleted. Returns the time."""
         # The shared cache must never learn a version that may yet be rolled back.
-        return Ledger(self.conn, self.ctx, RulesCache())
+        work = UnitOfWork(self.conn, self.ctx.db, RulesCache())
+        for locked in work.lock(specs):
+            _advance(work, locked, specs[locked.id])
+        complete(work)
+        return work.now
 
 
-def _definition(spec: JobSpec) -> tuple[Any, ...]:
-    return spec.model_dump_json(), *(getattr(spec, name) for name in REPEATED)
+def _with_zone(spec: JobSpec, default: str) -> JobSpec:
+    if spec.timezone or spec.inherits_zone:
+        return spec
+    return spec.model_copy(update={"timezone": default})
+
+
+def _definition(spec: JobSpec, over: str = "{}") -> tuple[Any, ...]:
+    """Written `over` the stored one, it keeps any field that only a newer node knows."""
+    fields = json.decode(over) | spec.model_dump(mode="json")
+    return json.encode(fields).decode(), *(getattr(spec, name) for name in REPEATED)
 
 
 def _audit_action(saved: Saved) -> audit.Action:
@@ -237,7 +240,7 @@ def patch_job(
                 f"version: someone has changed this job since version {version}. "
                 f"Read version {job.version} and make your change again."
             )
-        [saved] = editor.save([(job, patch_spec(job.spec, fields))])
+        [saved] = editor.save([(job, patch_spec(job.spec, fields, ctx.settings.timezone))])
         respect_code(editor, job, saved.changes)
         return editor.get([job_id])[0]
 
@@ -275,43 +278,43 @@ def first_times(spec: JobSpec, now: int) -> tuple[int | None, int | None]:
     """A new job's first due time, and when the engine should wake for it."""
     rules = _rules(spec)
     next_at = _next_at(rules, now, last_due=0, new_at=True)
-    return next_at, None if next_at is None else next_at + rules.delay
+    return next_at, None if next_at is None else next_at + rules.jitter_ms
 
 
-def retime(ledger: Ledger, job: LockedJob, spec: JobSpec | None) -> None:
-    """Move a job on to its next version: `spec`, or None if it is being deleted."""
-    plan_all(ledger, job)
-    old, new = job.rules, _rules(spec) if spec else None
+def _advance(work: UnitOfWork, job: LockedJob, spec: JobSpec | None) -> None:
+    plan_all(work, job)
+    old = job.rules
     job.version += 1
-    job.wake(ledger.now)
-    if new is None:
-        job.next_at = None
-        _skip_waiting(ledger, job, JOB_DELETED, all_causes=True)
-    elif any(getattr(old, name) != getattr(new, name) for name in (*SCHEDULE_FIELDS, "enabled")):
-        job.next_at = _next_at(new, ledger.now, job.last_due, new_at=new.at != old.at)
-        if old.enabled and not new.enabled:
-            _skip_waiting(ledger, job, "The job was paused before this run started.")
+    job.wake(work.now)
+    if spec is None:
+        job.rules.deleted, job.next_at = job.id, None
+    else:
+        job.rules = new = _rules(spec)
+        if any(getattr(old, name) != getattr(new, name) for name in (*SCHEDULE_FIELDS, "enabled")):
+            job.next_at = _next_at(new, work.now, job.last_due, new_at=new.at != old.at)
+    if spec is None or (old.enabled and not spec.enabled):
+        _skip_waiting(work, job)
 
 
 def _next_at(rules: Rules, now: int, last_due: int, *, new_at: bool) -> int | None:
-    if not (rules.enabled and rules.schedule):
+    if not (rules.enabled and rules.due_times):
         return None
     if not (rules.at and new_at):
-        return rules.schedule.next_after(max(now, last_due))
+        return rules.due_times.next_after(max(now, last_due))
     # A one-off time that has just passed is late, not void: the misfire policy decides.
-    next_at = rules.schedule.next_after(last_due)
+    next_at = rules.due_times.next_after(last_due)
     if next_at is None and last_due:
         raise Invalid(f"at must be after the job's last due time, {time_text(last_due)}.")
     return next_at
 
 
-def _skip_waiting(ledger: Ledger, job: LockedJob, why: str, *, all_causes: bool = False) -> None:
-    """A pause stops what the schedule and the parents began, but not what a person asked for."""
+def _skip_waiting(work: UnitOfWork, job: LockedJob) -> None:
+    """The limit keeps the edit quick. The dispatcher skips any others when it comes to them."""
     if job.queued:
-        ledger.flush()
-        for run in ledger.find(job, ["queued"]):
-            if all_causes or run.triggered_by in ("schedule", "catch-up", "parents"):
-                end(ledger, run, "skipped", why)
+        work.flush()
+        waiting = RUNS.where(runs.c.job_id == job.id, runs.c.state == "queued")
+        for run in work.load_runs(waiting.order_by(runs.c.id).limit(WAITING_LIMIT)):
+            skip_if_stopped(work, job, run)
 
 
 def _rules(spec: JobSpec) -> Rules:

@@ -1,22 +1,20 @@
 """A job's parents: finding them by name, and refusing cycles and parents that could never meet."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations, product
 
-from sqlalchemy import Column, Connection, select
+from sqlalchemy import Connection, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.db.sets import among
-from jobroll_admin.db.tables.jobs import job_parents, jobs
+from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.spec import SCHEDULE_FIELDS, FullName, JobSpec
+from jobroll_admin.runs.job_graph import load_ancestors, load_descendants, reachable
 from jobroll_admin.services.jobs.queries import LIVE, Job, load_jobs
-
-Graph = Mapping[int, Collection[int]]
 
 
 def ids_by_name(
@@ -70,11 +68,10 @@ def _readings(app: str, reference: str, app_names: Collection[str]) -> list[Full
 
 def check_graph(conn: Connection, who: Principal, now: int, changed: Collection[int]) -> None:
     """Check the stored graph, wherever the parents or schedules of these jobs bear on it."""
-    parent_id, child_id = job_parents.c.parent_id, job_parents.c.job_id
-    downstream = _reach(_load_links(conn, parent_id, child_id, changed), changed)
-    parents = _load_links(conn, child_id, parent_id, downstream)
+    downstream = reachable(load_descendants(conn, changed), changed)
+    parents = load_ancestors(conn, downstream)
     affected = downstream & parents.keys()
-    involved = _reach(parents, affected)
+    involved = reachable(parents, affected)
     specs = {job.id: job.spec for job in load_jobs(conn, among(jobs.c.id, involved))}
 
     def name(job_id: int) -> str:
@@ -90,7 +87,7 @@ def check_graph(conn: Connection, who: Principal, now: int, changed: Collection[
     for job_id in sorted(affected):
         if len(specs[job_id].after) < 2:
             continue
-        origins = {parent: _reach(parents, [parent]) for parent in parents[job_id]}
+        origins = {parent: reachable(parents, [parent]) for parent in parents[job_id]}
         for one, other in combinations(sorted(origins), 2):
             if not _could_meet(specs, origins[one], origins[other], now):
                 raise Invalid(
@@ -99,21 +96,6 @@ def check_graph(conn: Connection, who: Principal, now: int, changed: Collection[
                     "a common due time (`jobroll apply` changes several jobs at once), or use "
                     "after_any."
                 )
-
-
-def _load_links(
-    conn: Connection, near: Column[int], far: Column[int], start: Collection[int]
-) -> Graph:
-    """Every link that can be reached from `start`, in one direction."""
-    graph: defaultdict[int, list[int]] = defaultdict(list)
-    asked, edge = set(start), set(start)
-    while edge:
-        links = conn.execute(select(near, far).where(among(near, edge))).all()
-        for one, other in links:
-            graph[one].append(other)
-        edge = {other for _, other in links} - asked
-        asked |= edge
-    return graph
 
 
 def _could_meet(specs: Mapping[int, JobSpec], one: set[int], other: set[int], now: int) -> bool:
@@ -126,12 +108,3 @@ def _could_meet(specs: Mapping[int, JobSpec], one: set[int], other: set[int], no
         if a and b and (same or a.can_meet(b, now)):
             return True
     return False
-
-
-def _reach(graph: Graph, start: Collection[int]) -> set[int]:
-    reached, frontier = set(start), list(start)
-    while frontier:
-        new = set(graph.get(frontier.pop(), ())) - reached
-        reached |= new
-        frontier += new
-    return reached

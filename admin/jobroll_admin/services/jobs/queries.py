@@ -13,8 +13,10 @@ from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.planning import unforeseen
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_waits, jobs
+from jobroll_admin.model.reasons import Reason, load_reason
 from jobroll_admin.model.spec import JobSpec
 from jobroll_admin.registry.mirror import Membership
+from jobroll_admin.runs.job_graph import inherited_zones
 
 Status = Literal["enabled", "paused", "failing", "starved"]
 
@@ -22,6 +24,7 @@ Status = Literal["enabled", "paused", "failing", "starved"]
 MANY_APPS = 50
 
 LIVE = jobs.c.deleted == 0
+HAS_WAITING_RUNS = jobs.c.queued > 0
 STATUSES: dict[Status, ColumnElement[bool]] = {
     "enabled": jobs.c.enabled.is_(True),
     "paused": jobs.c.enabled.is_(False),
@@ -34,12 +37,14 @@ STATUSES: dict[Status, ColumnElement[bool]] = {
 class Job:
     id: int
     spec: JobSpec
-    """With its time zone filled in, and its parents as ids."""
+    """With its parents as ids, and a time zone unless it inherits one."""
     version: int
     created_at: int
     updated_at: int
     next_at: int | None
     queued: int
+    waiting_for: Reason | None
+    """Why its runs that are due have not started."""
     starved_at: int | None
     failing_run: int | None
     script_id: int | None
@@ -60,7 +65,7 @@ class Wait(Struct):
 
     scheduled_at: int
     since: int
-    root_key: str
+    root_id: int
     parents: list[int]
     """Those that are still missing."""
 
@@ -110,11 +115,20 @@ def list_jobs(
     return read_page(ctx.db, select(jobs).where(who.sees(jobs.c.app), *where), _job, cursor, limit)
 
 
+def zones_of(ctx: Context, some: Collection[Job]) -> dict[int, str]:
+    """The time zone of each job, whether it is its own or inherited."""
+    zones = {job.id: job.spec.timezone for job in some if job.spec.timezone}
+    if inheriting := [job.id for job in some if job.id not in zones]:
+        with ctx.db.read() as conn:
+            zones |= inherited_zones(conn, inheriting)
+    return zones
+
+
 def list_waits(ctx: Context, job: Job, limit: int = 20) -> list[Wait]:
     query = select(job_waits).where(job_waits.c.job_id == job.id)
     with ctx.db.read() as conn:
         rows = conn.execute(query.order_by(job_waits.c.since.desc()).limit(limit))
-        return [Wait(r.scheduled_at, r.since, r.root_key, json.decode(r.parents)) for r in rows]
+        return [Wait(r.scheduled_at, r.since, r.root_id, json.decode(r.parents)) for r in rows]
 
 
 def _newest_of_apps(
@@ -137,12 +151,14 @@ def _newest_of_apps(
 def _job(row: Row[*tuple[Any, ...]]) -> Job:
     return Job(
         id=row.id,
-        spec=JobSpec.model_validate_json(row.spec),
+        # A newer node may have stored fields that this one does not know.
+        spec=JobSpec.model_validate_json(row.spec, extra="ignore"),
         version=row.version,
         created_at=row.created_at,
         updated_at=row.updated_at,
         next_at=row.next_at,
         queued=row.queued,
+        waiting_for=load_reason(row.waiting_for) if row.waiting_for else None,
         starved_at=row.starved_at,
         failing_run=row.failing_run,
         script_id=row.script_id,

@@ -1,8 +1,8 @@
-"""What people ask of runs: trigger, backfill, rerun and kill."""
+"""What people ask of runs: trigger, backfill, rerun, kill, abandon and dismiss."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable
 from hashlib import sha256
-from secrets import token_hex
 
 from msgspec import Struct, json
 from sqlalchemy import insert, select
@@ -10,20 +10,25 @@ from sqlalchemy import insert, select
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.planning import force_index
-from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.runs import runs, trigger_keys
 from jobroll_admin.errors import Conflict, Invalid, NotFound, TooMany
-from jobroll_admin.model.records import OPEN, UNSPLIT, LockedJob, Run
+from jobroll_admin.model.reasons import because
+from jobroll_admin.model.records import OPEN, UNSPLIT, FireKind, LockedJob, Run
 from jobroll_admin.model.spec import clean_params
 from jobroll_admin.registry.mirror import AppMembers
-from jobroll_admin.runs import state_machine as transitions
-from jobroll_admin.runs.fires import WAITING_LIMIT, has_room, new_fire, split
-from jobroll_admin.runs.meetings import repeat_key
-from jobroll_admin.runs.unit_of_work import Ledger, in_ledger
+from jobroll_admin.runs import state_machine
+from jobroll_admin.runs.failures import FailureChanges
+from jobroll_admin.runs.fires import WAITING_LIMIT, add_attempt, add_fire, has_room, split
+from jobroll_admin.runs.job_graph import inherited_zones
+from jobroll_admin.runs.unit_of_work import RUNS_BY_FIRE, UnitOfWork
+from jobroll_admin.services.runs.queries import get_run
 
 # The years 1970 to 9998, which every executor's date type can hold in any zone.
 TIMES = range(253_370_764_800_000)
+# A backfill is one transaction, and these keep it to a second or two.
+BACKFILL_RUNS = 30_000
+BACKFILL_PARAMS = 20_000_000
+TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Backfill(Struct):
@@ -41,40 +46,49 @@ def trigger(
     scheduled_at: int | None = None,
     address: str | None = None,
     idempotency_key: str | None = None,
+    traceparent: str | None = None,
 ) -> list[int]:
     params = params and clean_params(params)
     if scheduled_at is not None and scheduled_at not in TIMES:
         raise Invalid("scheduled_at must be between the years 1970 and 9998.")
     digest = idempotency_key and sha256(idempotency_key.encode(errors="replace")).hexdigest()
+    kind: FireKind = "adhoc" if scheduled_at is None else "redo"
 
-    def fire(ledger: Ledger) -> list[int]:
-        job = _lock_job(ledger, who, job_id)
+    def fire(work: UnitOfWork) -> list[int]:
+        job = _lock_job(work, who, job_id)
         if digest:
             keys = trigger_keys.c
             earlier = select(keys.runs).where(keys.job_id == job_id, keys.digest == digest)
-            if found := ledger.conn.scalar(earlier):
+            if found := work.conn.scalar(earlier):
                 return json.decode(found, type=list[int])
         _require_room(job, 1)
-        if scheduled_at is None:
-            key = f"{ledger.now}-{token_hex(8)}"
-        else:
-            [key] = _unused_keys(ledger, job, [scheduled_at], first=1)
-        at = ledger.now if scheduled_at is None else scheduled_at
-        run = new_fire(ledger, job, key, "trigger", at)
+        run = add_fire(
+            work,
+            job,
+            kind,
+            "trigger",
+            work.now if scheduled_at is None else scheduled_at,
+            timezone=job.rules.timezone or inherited_zones(work.conn, [job_id])[job_id],
+            address=None
+            if address is None
+            else _own_address(_members(ctx, work, job), job, address),
+        )
         if params is not None:
-            run.params = params
-        if address is not None:
-            run.target = _own_address(_pool(ledger, job), job, address)
-        new = _split(ledger, job, [run])
-        ctx.express(ledger, run)
-        ids = _store(ledger, who, job, "job.trigger", new)
+            run.fire.params = params
+        # As the standard asks, a header that is not valid is ignored.
+        if traceparent and TRACEPARENT.fullmatch(traceparent):
+            run.fire.trace = traceparent
+        new = _split(ctx, work, job, [run])
+        if ctx.fair_queue:
+            ctx.fair_queue.serve_new(work, job, new)
+        ids = _store(work, who, job, "job.trigger", new)
         if digest:
-            row = (job_id, digest, json.encode(ids).decode(), ledger.now)
-            ledger.conn.execute(insert(trigger_keys).values(row))
+            row = (job_id, digest, json.encode(ids).decode(), work.now)
+            work.conn.execute(insert(trigger_keys).values(row))
         return ids
 
     ctx.tokens.refresh()  # This process may be the one to send it.
-    return in_ledger(ctx, fire)
+    return ctx.runs.transact(fire)
 
 
 def backfill(
@@ -84,71 +98,115 @@ def backfill(
     if start > end or start not in TIMES:
         raise Invalid("start must not be after end, nor before 1970.")
 
-    def fire(ledger: Ledger) -> Backfill:
-        job = _lock_job(ledger, who, job_id)
-        if job.rules.schedule is None:
+    def fire(work: UnitOfWork) -> Backfill:
+        job = _lock_job(work, who, job_id)
+        if job.rules.due_times is None:
             raise Invalid(f"The job {job.rules.name} has no schedule, so it has no due times.")
-        # Times from `next_at` on are the planner's.
-        until = min(end, ledger.now, ledger.now if job.next_at is None else job.next_at - 1)
-        count, times = job.rules.schedule.tally(start, until, WAITING_LIMIT)
+        # The times from `next_at` on will be fired by the schedule itself.
+        until = min(end, work.now, work.now if job.next_at is None else job.next_at - 1)
+        count, times = job.rules.due_times.tally(start, until, WAITING_LIMIT)
         if dry_run or not count:
             return Backfill(count, [])
         _require_room(job, count)
+        _require_small_backfill(_members(ctx, work, job), job, count)
         job.last_due = max(job.last_due, times[-1])
-        keys = _unused_keys(ledger, job, times, first=0)
-        fires = [new_fire(ledger, job, k, "backfill", t) for k, t in zip(keys, times, strict=True)]
-        return Backfill(count, _store(ledger, who, job, "job.backfill", _split(ledger, job, fires)))
+        new = _split(ctx, work, job, [add_fire(work, job, "redo", "backfill", t) for t in times])
+        return Backfill(count, _store(work, who, job, "job.backfill", new))
 
-    return in_ledger(ctx, fire)
+    return ctx.runs.transact(fire)
 
 
 def rerun(ctx: Context, who: Principal, run_id: int) -> list[int]:
-    def again(ledger: Ledger) -> list[int]:
-        job, run = _lock_run(ledger, who, run_id)
+    def again(work: UnitOfWork) -> list[int]:
+        job, run = _lock_run(work, who, run_id)
         if job.rules.deleted:
             raise Conflict(f"The job of run {run_id} has been deleted.")
         who.require("operator", job.rules.app)
         # An attempt that has not been split stands for every shard.
         attempts = [
             each
-            for each in ledger.find_fire(run)
+            for each in work.load_runs(RUNS_BY_FIRE, ids=[run.fire_id])
             if each.shard == run.shard or UNSPLIT in (each.shard_total, run.shard_total)
         ]
         if busy := next((each for each in attempts if each.state in OPEN), None):
             raise Conflict(f"Run {busy.id} of the same fire and shard has not ended yet.")
         _require_room(job, 1)
+        # The fire keeps the shards that it was once divided into.
+        shards = {each.shard: each for each in attempts if each.shard_total != UNSPLIT}
         attempt = max(each.attempt for each in attempts) + 1
-        new = transitions.add_attempt(ledger, run, "rerun", attempt)
-        return _store(ledger, who, job, "run.rerun", _split(ledger, job, [new]))
+        new = [add_attempt(work, each, "rerun", attempt) for each in shards.values() or [run]]
+        return _store(work, who, job, "run.rerun", _split(ctx, work, job, new))
 
-    return in_ledger(ctx, again)
+    return ctx.runs.transact(again)
 
 
 def kill(ctx: Context, who: Principal, run_id: int) -> Run:
     """Killing a run that has ended changes nothing."""
 
-    def stop(ledger: Ledger) -> Run:
-        job, run = _lock_run(ledger, who, run_id)
-        if run.state in OPEN and run.stopping != "killed":
-            transitions.request_stop(ledger, run, "killed", f"Killed by {who.name}.")
-            _audit(ledger, who, job, "run.kill", [run.id])
-        return run
+    def stop(work: UnitOfWork, run: Run) -> bool:
+        is_new = run.state in OPEN and run.stopping != "killed"
+        state_machine.request_stop(work, run, "killed", because("killed", name=who.name))
+        return is_new
 
-    return in_ledger(ctx, stop)
+    return _change_run(ctx, who, run_id, "run.kill", stop)
 
 
-def _lock_job(ledger: Ledger, who: Principal, job_id: int) -> LockedJob:
-    locked = [job for job in ledger.lock([job_id]) if not job.rules.deleted]
+def abandon(ctx: Context, who: Principal, run_id: int) -> Run:
+    """Stop waiting for a run that will not stop. It ends `lost`, and its job goes on."""
+
+    def give_up(work: UnitOfWork, run: Run) -> bool:
+        is_open = run.state in OPEN
+        if is_open and not run.stopping:
+            raise Conflict(f"Run {run_id} has not been asked to stop. Kill it first.")
+        state_machine.lose(work, run, because("abandoned", name=who.name))
+        return is_open
+
+    return _change_run(ctx, who, run_id, "run.abandon", give_up)
+
+
+def dismiss(ctx: Context, who: Principal, run_id: int) -> Run:
+    """Stop counting this run's fire against its job."""
+
+    def forget(work: UnitOfWork, run: Run) -> bool:
+        was_failing = work.jobs[run.job_id].failing_run is not None
+        failures = FailureChanges(work)
+        failures.dismiss(run)
+        failures.write()
+        return was_failing
+
+    return _change_run(ctx, who, run_id, "run.dismiss", forget)
+
+
+def _change_run(
+    ctx: Context,
+    who: Principal,
+    run_id: int,
+    action: str,
+    change: Callable[[UnitOfWork, Run], bool],
+) -> Run:
+    """`change` returns whether there was anything to do, and so to audit."""
+
+    def apply(work: UnitOfWork) -> None:
+        job, run = _lock_run(work, who, run_id)
+        if change(work, run):
+            _audit(work, who, job, action, [run_id])
+
+    ctx.runs.transact(apply)
+    return get_run(ctx, who, run_id)
+
+
+def _lock_job(work: UnitOfWork, who: Principal, job_id: int) -> LockedJob:
+    locked = [job for job in work.lock([job_id]) if not job.rules.deleted]
     who.require_on("operator", locked[0].rules.app if locked else None, f"job {job_id}")
     return locked[0]
 
 
-def _lock_run(ledger: Ledger, who: Principal, run_id: int) -> tuple[LockedJob, Run]:
-    ledger.lock(ledger.conn.scalars(select(runs.c.job_id).where(runs.c.id == run_id)).all())
-    if (run := ledger.get([run_id]).get(run_id)) is None:
+def _lock_run(work: UnitOfWork, who: Principal, run_id: int) -> tuple[LockedJob, Run]:
+    work.lock(work.conn.scalars(select(runs.c.job_id).where(runs.c.id == run_id)).all())
+    if (run := work.get_runs([run_id]).get(run_id)) is None:
         raise NotFound(f"There is no run {run_id}.")
     who.require_on("operator", run.app, f"run {run_id}")
-    return ledger.jobs[run.job_id], run
+    return work.jobs[run.job_id], run
 
 
 def _require_room(job: LockedJob, fires: int) -> None:
@@ -159,8 +217,20 @@ def _require_room(job: LockedJob, fires: int) -> None:
         )
 
 
-def _pool(ledger: Ledger, job: LockedJob) -> AppMembers:
-    return ledger.ctx.mirror.current(ledger.conn).of(job.rules.app)
+def _require_small_backfill(members: AppMembers, job: LockedJob, fires: int) -> None:
+    rules = job.rules
+    shards = len(members.able_to_run(rules.needs)) if rules.route == "broadcast" else rules.shards
+    most = min(BACKFILL_RUNS // max(shards, 1), BACKFILL_PARAMS // max(len(rules.params), 1))
+    if fires > most:
+        raise TooMany(
+            f"One backfill can make at most {BACKFILL_RUNS:,} runs, with {BACKFILL_PARAMS:,} "
+            f"characters of params. For {rules.name} that is {most:,} due times, and this range "
+            f"has {fires:,}. Backfill it in parts."
+        )
+
+
+def _members(ctx: Context, work: UnitOfWork, job: LockedJob) -> AppMembers:
+    return ctx.mirror.current(work.conn).of(job.rules.app)
 
 
 def _own_address(members: AppMembers, job: LockedJob, address: str) -> str:
@@ -170,43 +240,25 @@ def _own_address(members: AppMembers, job: LockedJob, address: str) -> str:
     raise Invalid(f"address must be one of the executors of {job.rules.app} that take work.")
 
 
-def _unused_keys(ledger: Ledger, job: LockedJob, times: Sequence[int], first: int) -> list[str]:
-    """For each time, the first of its keys that the job has not used: `T`, `T.1`, `T.2`...
-
-    Two roots that are each fired again for the same time so get the same key, and still meet.
-    """
-    keys: dict[int, str] = {}
-    repeats = range(first, first + 1)
-    while wanted := [time for time in times if time not in keys]:
-        offers = {time: [repeat_key(time, n) for n in repeats] for time in wanted}
-        asked = among(runs.c.fire_key, [key for some in offers.values() for key in some])
-        query = select(runs.c.fire_key).where(asked, runs.c.job_id == job.id)
-        query = query.with_hint(*force_index(runs, "uq_runs_fire"))
-        used = set(ledger.conn.scalars(query))
-        keys |= {
-            t: free[0] for t, some in offers.items() if (free := [k for k in some if k not in used])
-        }
-        repeats = range(repeats.stop, repeats.stop + 2 * len(repeats))
-    return [keys[time] for time in times]
-
-
-def _split(ledger: Ledger, job: LockedJob, fires: list[Run]) -> list[Run]:
-    if all(fire.shard_total != UNSPLIT for fire in fires):
-        return fires
-    members = _pool(ledger, job)
-    return [run for fire in fires for run in split(ledger, fire, members)]
+def _split(ctx: Context, work: UnitOfWork, job: LockedJob, whole: list[Run]) -> list[Run]:
+    if all(run.shard_total != UNSPLIT for run in whole):
+        return whole
+    members, new = _members(ctx, work, job), []
+    for run in whole:
+        new += split(work, run, members)
+    return new
 
 
 def _store(
-    ledger: Ledger, who: Principal, job: LockedJob, action: str, new: list[Run]
+    work: UnitOfWork, who: Principal, job: LockedJob, action: str, new: list[Run]
 ) -> list[int]:
-    ledger.flush()
+    work.flush()
     ids = [run.id for run in new]
-    _audit(ledger, who, job, action, ids)
+    _audit(work, who, job, action, ids)
     return ids
 
 
-def _audit(ledger: Ledger, who: Principal, job: LockedJob, action: str, ids: list[int]) -> None:
+def _audit(work: UnitOfWork, who: Principal, job: LockedJob, action: str, ids: list[int]) -> None:
     detail = {"run": ids[0], "runs": len(ids)}
     entry = audit.Action(action, job.rules.name, job.rules.app, job.id, detail)
-    audit.record(ledger.conn, ledger.now, who, [entry])
+    audit.record(work.conn, work.now, who, [entry])

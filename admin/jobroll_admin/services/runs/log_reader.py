@@ -1,6 +1,6 @@
 """A run's log, whichever kind of executor ran it.
 
-Ours send their logs to the admin. Other people's keep them, so those are read live, unless the run
+Jobroll's send their logs to the admin. XXL-JOB's keep them, so those are read live, unless the run
 went wrong and a copy has been made.
 """
 
@@ -30,12 +30,12 @@ class LogReader:
     def read(self, who: Principal, run_id: int, offset: int = 0) -> LogView:
         # The run is read first, so a log that is called done is whole.
         run = get_run(self.ctx, who, run_id)
-        foreign = run.started_at is not None and not run.boot
+        is_remote = run.started_at is not None and not run.protocol.sends_logs
         with self.ctx.db.read() as conn:
             log, problem = load_log(conn, run_id, offset), None
-            copied = foreign and bool(log.head or load_log(conn, run_id).head)
+            copied = is_remote and bool(log.head or load_log(conn, run_id).head)
         # A copy made while the run was lost is out of date if it has succeeded after all.
-        if foreign and (not copied or run.state == "succeeded"):
+        if is_remote and (not copied or run.state == "succeeded"):
             live, trouble = self.read_live(run, offset)
             if not (trouble and copied):
                 log, problem = live, trouble

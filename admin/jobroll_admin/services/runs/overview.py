@@ -9,9 +9,11 @@ from sqlalchemy import bindparam, func, select, union_all
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import run_counts, runs
-from jobroll_admin.model.records import OPEN, STATES, Run, State
-from jobroll_admin.services.runs.queries import get_runs, runs_of_fire
+from jobroll_admin.model.records import ACTIVE, STATES, Run, State
+from jobroll_admin.services.jobs.queries import HAS_WAITING_RUNS
+from jobroll_admin.services.runs.queries import get_runs, runs_of_fires
 from jobroll_admin.times import HOUR
 
 # Which of its shards speaks for a fire: the one that most needs a person.
@@ -54,9 +56,14 @@ def counts_by_hour(ctx: Context, who: Principal, hours: int) -> dict[int, Counte
 
 
 def count_open(ctx: Context, who: Principal) -> Counter[State]:
-    query = select(runs.c.state, func.count()).where(runs.c.state.in_(OPEN), who.sees(runs.c.app))
+    active = select(runs.c.state, func.count()).where(
+        runs.c.state.in_(ACTIVE), who.sees(runs.c.app)
+    )
+    queued = select(func.sum(jobs.c.queued)).where(HAS_WAITING_RUNS, who.sees(jobs.c.app))
     with ctx.db.read() as conn:
-        return Counter(dict(conn.execute(query.group_by(runs.c.state)).all()))
+        counts = Counter(dict(conn.execute(active.group_by(runs.c.state)).all()))
+        counts["queued"] = int(conn.scalar(queued) or 0)
+    return +counts
 
 
 def latest_marks(ctx: Context, job_ids: Iterable[int], count: int) -> dict[int, list[Mark]]:
@@ -72,14 +79,13 @@ def latest_marks(ctx: Context, job_ids: Iterable[int], count: int) -> dict[int, 
 def latest_fires(ctx: Context, who: Principal, job_ids: Collection[int]) -> dict[int, Run]:
     """For each job that has fired, the run that speaks for its latest fire."""
     newest = [mark.id for marks in latest_marks(ctx, job_ids, 1).values() for mark in marks]
-    keys = {run.job_id: run.fire_key for run in get_runs(ctx, who, newest)}
-    found = runs_of_fire(ctx, who, keys, set(keys.values()))
-    shards = last_attempts(run for run in found if run.fire_key == keys[run.job_id])
+    fire_ids = [run.fire_id for run in get_runs(ctx, who, newest)]
+    shards = last_attempts(runs_of_fires(ctx, who, fire_ids))
     return {run.job_id: run for run in reversed(shards)}
 
 
 def last_attempts(some: Iterable[Run]) -> list[Run]:
     """Each shard as it now stands, the most urgent first."""
     in_order = sorted(some, key=lambda run: run.attempt)
-    last = {(run.job_id, run.fire_key, run.shard): run for run in in_order}
+    last = {(run.fire_id, run.shard): run for run in in_order}
     return sorted(last.values(), key=lambda run: (URGENCY.index(run.state), run.shard))

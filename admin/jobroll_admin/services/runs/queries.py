@@ -1,7 +1,8 @@
 """Reading runs, in time that does not grow with the history."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
@@ -19,11 +20,13 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
 from jobroll_admin.db.planning import force_index, unforeseen
-from jobroll_admin.db.sets import among
+from jobroll_admin.db.sets import among, fetch_rows
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.db.tables.runs import run_progress, runs
-from jobroll_admin.model.records import OPEN, STATES, Run, State
-from jobroll_admin.runs.unit_of_work import RUNS
+from jobroll_admin.db.tables.runs import failures, run_progress, runs
+from jobroll_admin.model.records import OPEN, STATES, Fire, Run, State
+from jobroll_admin.runs.fan_in import Match, load_history
+from jobroll_admin.runs.unit_of_work import FIRES_BY_ID, RUNS_BY_FIRE, RUNS_BY_ID
+from jobroll_admin.services.jobs.queries import Wait
 from jobroll_executor.wire import Progress
 
 # Ids follow creation times, except that a transaction may take this long to insert its runs.
@@ -36,24 +39,45 @@ LOOK_BACK = 100
 
 def get_run(ctx: Context, who: Principal, run_id: int) -> Run:
     with ctx.db.read() as conn:
-        found = _load(conn, [run_id])
+        found = load_runs(conn, ctx.db.now(), [run_id])
     who.require_on("viewer", found[0].app if found else None, f"run {run_id}")
     return found[0]
 
 
 def get_runs(ctx: Context, who: Principal, ids: Collection[int]) -> list[Run]:
     with ctx.db.read() as conn:
-        return [run for run in _load(conn, ids) if who.can("viewer", run.app)]
+        return [run for run in load_runs(conn, ctx.db.now(), ids) if who.can("viewer", run.app)]
 
 
-def runs_of_fire(
-    ctx: Context, who: Principal, job_ids: Collection[int], keys: Collection[str]
-) -> list[Run]:
-    """Every shard and attempt that these jobs have under these fire keys."""
-    query = RUNS.where(among(runs.c.fire_key, keys), among(runs.c.job_id, job_ids))
+def result_of(ctx: Context, run: Run) -> str | None:
+    """What its handler returned, as JSON."""
     with ctx.db.read() as conn:
-        rows = conn.execute(query.where(who.sees(runs.c.app)))
-        return sorted((Run(*row) for row in rows), key=lambda run: (run.shard, run.attempt))
+        result: str | None = conn.scalar(select(runs.c.result).where(runs.c.id == run.id))
+    return result
+
+
+def counts_as_failure(ctx: Context, run: Run) -> bool:
+    """Whether its fire is one of those that make its job failing."""
+    query = select(failures.c.shard).where(failures.c.fire_id == run.fire_id).limit(1)
+    with ctx.db.read() as conn:
+        return conn.scalar(query) is not None
+
+
+def runs_of_fires(ctx: Context, who: Principal, fire_ids: Collection[int]) -> list[Run]:
+    """Every shard and attempt of these fires."""
+    with ctx.db.read() as conn:
+        found = _complete(conn, ctx.db.now(), fetch_rows(conn, RUNS_BY_FIRE, ids=fire_ids))
+    visible = (run for run in found if who.can("viewer", run.app))
+    return sorted(visible, key=lambda run: (run.shard, run.attempt))
+
+
+def runs_awaited(ctx: Context, who: Principal, wait: Wait) -> list[Run]:
+    """The runs of the newest fire that each missing parent has for this wait, if it has one."""
+    match = Match(wait.scheduled_at, wait.root_id)
+    with ctx.db.read() as conn:
+        history = load_history(conn, wait.parents, [wait.scheduled_at])
+    newest = [own[-1].id for parent in wait.parents if (own := history[parent, match])]
+    return runs_of_fires(ctx, who, newest)
 
 
 def list_runs(
@@ -82,7 +106,7 @@ def list_runs(
             end = min(end, first_id_at(conn, until + ID_DISORDER_MS))
         search = _Search(conn, states, where, start, end, limit + 1)
         ids = search.of_apps(apps) if job_id is None else search.of_job(job_id, apps)
-        found = _load(conn, sorted(ids, reverse=True)[: limit + 1])
+        found = load_runs(conn, ctx.db.now(), sorted(ids, reverse=True)[: limit + 1])
     page = page_of(found, limit, lambda run: run.id)
     # A run may have moved on between the two queries.
     return Page([run for run in page.items if not states or run.state in states], page.next)
@@ -166,21 +190,41 @@ class _Search:
         return ids.order_by(runs.c.id.desc()).limit(self.count)
 
 
-def _load(conn: Connection, ids: Collection[int]) -> list[Run]:
-    found = (Run(*row) for row in conn.execute(RUNS.where(among(runs.c.id, ids))))
-    return sorted(found, key=lambda run: -run.id)
+def load_runs(conn: Connection, now: int, ids: Collection[int]) -> list[Run]:
+    """Newest first, each with its fire."""
+    rows = fetch_rows(conn, RUNS_BY_ID, ids=ids)
+    return _complete(conn, now, sorted(rows, reverse=True))
 
 
-def deciding_runs(ctx: Context, who: Principal, run_id: int) -> list[Run]:
+def _complete(conn: Connection, now: int, rows: Iterable[tuple[Any, ...]]) -> list[Run]:
+    found = [Run(*row) for row in rows]
+    if not found:
+        return []
+    fire_rows = fetch_rows(conn, FIRES_BY_ID, ids={run.fire_id for run in found})
+    fires = {row[0]: Fire(*row) for row in fire_rows}
+    for run in found:
+        run.loaded_fire = fires.get(run.fire_id)
+    # A waiting run is never written, so the reason that it waits is kept on its job.
+    if due := [run for run in found if run.state == "queued" and run.due_at <= now]:
+        of_jobs = among(jobs.c.id, {run.job_id for run in due})
+        why = dict(conn.execute(select(jobs.c.id, jobs.c.waiting_for).where(of_jobs)).all())
+        for run in due:
+            run.reason = why.get(run.job_id) or run.reason
+    # The pruner may have deleted a fire between the two queries.
+    return [run for run in found if run.loaded_fire]
+
+
+def follow(ctx: Context, who: Principal, run_id: int) -> tuple[list[Run], list[int]]:
     """Of this run and the later ones of its fire, the attempt that speaks for each shard.
 
-    A retry is stored with the failure that caused it, so a shard never looks over too early.
+    Also returns the ids of the others. A retry is stored with the failure that caused it, so a
+    shard never looks over too early.
     """
     first = get_run(ctx, who, run_id)
-    fire = runs_of_fire(ctx, who, [first.job_id], [first.fire_key])
-    ranked = sorted((run for run in fire if run.id >= first.id), key=_weight)
-    by_shard = {run.shard: run for run in ranked or [first]}
-    return [run for _, run in sorted(by_shard.items())]
+    later = [run for run in runs_of_fires(ctx, who, [first.fire_id]) if run.id >= first.id]
+    by_shard = {run.shard: run for run in sorted(later, key=_weight) or [first]}
+    others = [run.id for run in later if run is not by_shard[run.shard]]
+    return [run for _, run in sorted(by_shard.items())], others
 
 
 def progress_of(ctx: Context, some: Collection[Run]) -> dict[int, Progress]:

@@ -2,28 +2,29 @@
 
 import pytest
 
-from jobroll_admin.dispatch.routing import Obstacles
+from jobroll_admin.delivery.health import Availability
+from jobroll_admin.model.reasons import because
 from jobroll_admin.registry.mirror import Membership
 from tests.support.world import address
 
 
 def trigger(world, job, **options):
-    with world.express():
+    with world.inline_dispatch():
         return world.trigger(job, **options)
 
 
 def test_an_idle_job_is_sent_with_no_help_from_the_dispatcher(world):
     world.join(1, 2)
     job, wakes = world.job(every=60, overlap="allow"), []
-    world.ctx.wake = lambda: wakes.append(1)
+    world.ctx.runs.wake_dispatcher = lambda: wakes.append(1)
     ids = trigger(world, job, params="x") + trigger(world, job, params="y")
-    assert [(p.assignment.id, p.assignment.params) for p in world.mail] == [
+    assert [(p.assignment().id, p.assignment().params) for p in world.sender.requests] == [
         (ids[0], "x"),
         (ids[1], "y"),
     ]
-    assert {p.member.address for p in world.mail} == {address(1), address(2)}
+    assert {p.member.address for p in world.sender.requests} == {address(1), address(2)}
     assert (world.states(job), wakes) == (["sending", "sending"], [])
-    world.deliver("taken", *world.runs(job))
+    world.deliver("accepted", *world.runs(job))
     assert [run.triggered_by for run in world.step(60)] == ["schedule"]
 
 
@@ -31,39 +32,41 @@ def test_a_repeated_key_sends_nothing_more(world):
     world.join()
     job = world.job(overlap="allow")
     assert trigger(world, job, idempotency_key="k") == trigger(world, job, idempotency_key="k")
-    assert len(world.mail) == 1
+    assert len(world.sender.requests) == 1
 
 
-@pytest.mark.parametrize("overlap", ["queue", "skip", "replace"])
-def test_a_busy_job_is_left_to_its_overlap_rule(world, overlap):
+@pytest.mark.parametrize(
+    ("overlap", "second"), [("queue", "queued"), ("skip", "skipped"), ("replace", "queued")]
+)
+def test_it_obeys_the_overlap_rule(world, overlap, second):
     world.join()
     job = world.job(overlap=overlap)
     trigger(world, job), trigger(world, job)
-    assert (world.states(job), len(world.mail)) == (["sending", "queued"], 1)
+    assert (world.states(job), len(world.sender.requests)) == (["sending", second], 1)
 
 
 def test_it_never_passes_a_run_that_is_waiting(world):
     world.join()
     job = world.job(overlap="allow")
     ids = world.trigger(job) + trigger(world, job)
-    assert world.mail == []
+    assert world.sender.requests == []
     assert [run.id for run in world.step()] == ids
 
 
-@pytest.mark.parametrize("fields", [{"shards": 2}, {"route": "lru"}, {"route": "lfu"}])
-def test_shards_and_routes_by_usage_are_the_dispatchers(world, fields):
+@pytest.mark.parametrize("fields", [{"route": "lru"}, {"route": "lfu"}])
+def test_routes_by_usage_are_left_to_the_dispatcher(world, fields):
     world.join(1, 2)
     ids = trigger(world, world.job(**fields))
-    assert world.mail == []
+    assert world.sender.requests == []
     assert [run.id for run in world.step()] == ids
 
 
 def test_an_executor_that_only_the_web_process_cannot_reach_is_tried_by_the_dispatcher(world):
     world.join()
-    world.blocked = Obstacles(down={address(1): "refused"})
+    world.sender.health = Availability(down={address(1): because("hung_up", address="there")})
     ids = trigger(world, world.job())
-    assert world.mail == []
-    world.blocked = Obstacles()
+    assert world.sender.requests == []
+    world.sender.health = Availability()
     assert [run.id for run in world.step()] == ids
 
 
@@ -74,4 +77,4 @@ def test_a_broadcast_is_not_sent_whole_to_an_executor_that_joins_mid_trigger(wor
         views = iter([Membership(), mirror.current()])
         patch.setattr(mirror, "current", lambda conn: next(views))
         trigger(world, job)
-    assert [(run.shard, run.shard_total) for run in world.step()] == [(0, 2), (1, 2)]
+    assert [(run.shard, run.shard_total) for run in world.runs(job)] == [(0, 2), (1, 2)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobroll_admin.maintenance.lost_runs import Evidence, judge
+from jobroll_admin.maintenance.lost_runs import Evidence, Suspect, judge
 from jobroll_admin.model.records import Run
 from jobroll_admin.registry.leases import Departure, Lease
 
@@ -11,9 +11,9 @@ SWEEP, LEASE, CLAIM = 30_000, 90_000, 1_000_000
 NOW = CLAIM + 10 * LEASE
 
 
-def verdict(*, lease=None, departure=None, answer=None, outage_ended=None, **fields):
+def finding_for(*, lease=None, departure=None, answer=None, outage_ended=None, **fields):
     usual = {"state": "running", "address": KEY[1], "claim": CLAIM}
-    run = Run(7, 1, KEY[0], "key", "schedule", 0, 0, 0, "", **usual | fields)
+    run = Run(7, 1, KEY[0], 1, "schedule", "schedule", 0, 0, 0, **usual | fields)
     evidence = Evidence(
         NOW,
         SWEEP,
@@ -25,7 +25,9 @@ def verdict(*, lease=None, departure=None, answer=None, outage_ended=None, **fie
         answers={(KEY, run.job_id): answer} if answer else {},
     )
     finding = judge(run, evidence)
-    return finding and finding.action
+    if isinstance(finding, Suspect):
+        return finding.doubt or "clear"
+    return finding and type(finding).__name__.lower()
 
 
 def beat(boot="a", runs="[]", at=NOW):
@@ -76,9 +78,9 @@ THEIRS = {
 
 @pytest.mark.parametrize(("facts", "action"), OURS.values(), ids=OURS)
 def test_our_executors_are_judged_by_their_heartbeats(facts, action):
-    assert verdict(boot="a", **facts) == action
+    assert finding_for(boot="a", **facts) == action
 
 
 @pytest.mark.parametrize(("facts", "action"), THEIRS.values(), ids=THEIRS)
 def test_other_executors_are_judged_by_their_answers(facts, action):
-    assert verdict(**facts) == action
+    assert finding_for(**facts) == action

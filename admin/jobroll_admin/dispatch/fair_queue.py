@@ -1,0 +1,257 @@
+"""Sharing an app's slots among its jobs: by priority, and in turn among equals.
+
+A job that has a run lacking only a slot stands in its app's line, which is an index on `jobs`. Each
+start sends the job to the back of those with its priority. A transaction locks only as many jobs
+from the front as there are free slots, so its cost does not depend on how much is waiting.
+"""
+
+import random
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, or_, select
+
+from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.db.tables.runs import IS_ACTIVE, runs
+from jobroll_admin.delivery.clients import Request, StartRequest, with_scripts
+from jobroll_admin.delivery.sender import Sender
+from jobroll_admin.dispatch.admission import Admission
+from jobroll_admin.dispatch.capacity import Capacity
+from jobroll_admin.dispatch.routing import BY_USAGE, Router, Usage
+from jobroll_admin.model.reasons import because
+from jobroll_admin.model.records import LockedJob, Run
+from jobroll_admin.registry.mirror import Mirror
+from jobroll_admin.runs import queue
+from jobroll_admin.runs.fires import plan
+from jobroll_admin.runs.unit_of_work import RUNS, UnitOfWork
+
+# The most jobs that one transaction takes from the lines, and the most runs that it reads for one.
+JOBS_LIMIT = 200
+RUNS_LIMIT = 1000
+# Where runs may pass or displace one another, this many more are read than there are slots.
+LOOKAHEAD = 100
+# Jobs that could start nothing are tried again when anything changes, or after this long.
+RETRY_SECONDS = 5
+FIRST_TURN, LAST_TURN = 0, 2**63
+
+READY_APPS = select(jobs.c.ready_app).where(jobs.c.ready_app.is_not(None)).distinct()
+LINE = (
+    select(jobs.c.id, jobs.c.ready_rank, jobs.c.ready_turn)
+    .where(jobs.c.ready_app == bindparam("app"))
+    .order_by(jobs.c.ready_rank, jobs.c.ready_turn)
+    .limit(bindparam("count"))
+    .with_hint(*force_index(jobs, "ix_jobs_line"))
+)
+ACTIVE_RUNS = RUNS.where(
+    among(runs.c.job_id, name="ids"),
+    IS_ACTIVE,
+    or_(runs.c.deadline <= bindparam("now"), ~among(runs.c.job_id, name="only_overdue")),
+).with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
+
+
+class Place(NamedTuple):
+    """In a line. The lower goes first."""
+
+    rank: int
+    turn: int
+
+
+class Served(NamedTuple):
+    jobs: int
+    """How many were taken from the lines."""
+    skipped_locked: bool
+
+
+class FairQueue:
+    """The one way in which runs start. Each process that can send has one."""
+
+    def __init__(self, mirror: Mirror, sender: Sender) -> None:
+        self.sender = sender
+        self._mirror = mirror
+        self._usage = Usage()
+        self._last_turn = 0
+        # By app: how many jobs at the front of its line could not use the room that it had, and
+        # how things stood when none of them could.
+        self._stuck: dict[str, int] = {}
+        self._fruitless: dict[str, object] = {}
+
+    def serve(self, work: UnitOfWork, locked: list[LockedJob], *, lines: bool) -> Served:
+        """Plan and admit these jobs and, with `lines`, the front of each line that has room."""
+        ready_apps = list(work.conn.scalars(READY_APPS)) if lines else []
+        router = self._router(work, {*ready_apps, *(job.rules.app for job in locked)})
+        fronts, barriers, states = self._read_lines(work, router, ready_apps)
+        taken = work.try_lock([id for id in fronts if id not in work.jobs])
+        # A job that another transaction holds still goes ahead of those with a lower priority.
+        skipped = [each for id, each in fronts.items() if id not in work.jobs]
+        for app, place in skipped:
+            _hold_back(barriers, app, Place(place.rank, LAST_TURN))
+        planned = {job.id: [] if work.is_full else plan(work, job) for job in (*locked, *taken)}
+        admissions = self._admit(work, router, planned, barriers)
+        for app, _ in skipped:
+            states.pop(app, None)
+        self._remember(router, states, admissions)
+        return Served(len(taken), bool(skipped))
+
+    def serve_new(self, work: UnitOfWork, job: LockedJob, new: list[Run]) -> None:
+        """Start a job's new runs in the transaction that stores them, if nothing is ahead of them.
+
+        Left to the dispatcher, they would wait for a second process and a second commit.
+        """
+        app = job.rules.app
+        # Only the dispatcher knows what it has sent where.
+        if job.queued > len(new) or job.rules.route in BY_USAGE:
+            return
+        first = work.conn.execute(LINE, {"app": app, "count": 1}).first()
+        barriers = {app: Place(first.ready_rank, FIRST_TURN)} if first else {}
+        self._admit(work, self._router(work, [app]), {job.id: new}, barriers)
+        if job.starved_at:
+            # The engine may be able to reach an executor that this process cannot.
+            job.wake(work.now)
+
+    def _router(self, work: UnitOfWork, apps: Collection[str]) -> Router:
+        # This is read after the time of the claims is fixed, so none is routed past a removal.
+        membership = self._mirror.current(work.conn)
+        capacity = Capacity(self.sender.availability(), self.sender.room_in_window, work.now)
+        capacity.load(work.conn, apps, [app for app in apps if membership.of(app).has_native])
+        return Router(membership, capacity, self._usage)
+
+    def _read_lines(
+        self, work: UnitOfWork, router: Router, apps: list[str]
+    ) -> tuple[dict[int, tuple[str, Place]], dict[str, Place], dict[str, object]]:
+        """Returns the jobs to take, the first place left in each line, and each app's state."""
+        fronts: dict[int, tuple[str, Place]] = {}
+        barriers: dict[str, Place] = {}
+        states: dict[str, object] = {}
+        for app in self._fruitless.keys() - apps:
+            del self._fruitless[app]
+            self._stuck.pop(app, None)
+        # In a new order each time, so that no app is always past the limit.
+        for app in random.sample(apps, len(apps)):
+            # With no executor at all, the jobs are taken in order to be marked as starved.
+            room = router.room(app) if router.reachable(app) else JOBS_LIMIT
+            if not room:
+                continue
+            count = min(room, max(JOBS_LIMIT - len(fronts), 0))
+            count += self._stuck.get(app, 0) if count else 0
+            query = LINE
+            if full := router.full_handlers(app):
+                query = query.where(~among(jobs.c.handler, full))
+            rows = list(work.conn.execute(query, {"app": app, "count": count + 1}))
+            if len(rows) > count:
+                barriers[app] = Place(*rows.pop()[1:])
+            state = router.state_of(app), rows, time.monotonic() // RETRY_SECONDS
+            if state != self._fruitless.get(app):
+                fronts |= {id: (app, Place(*place)) for id, *place in rows}
+                states[app] = state
+        return fronts, barriers, states
+
+    def _remember(
+        self, router: Router, states: Mapping[str, object], admissions: list[Admission]
+    ) -> None:
+        started = {each.job.rules.app for each in admissions if each.has_started}
+        stuck = Counter(each.job.rules.app for each in admissions if each.no_room)
+        for app, state in states.items():
+            if router.room(app):
+                self._stuck[app] = stuck[app]
+            self._fruitless[app] = None if app in started else state
+
+    def _admit(
+        self,
+        work: UnitOfWork,
+        router: Router,
+        new_runs: Mapping[int, list[Run]],
+        barriers: dict[str, Place],
+    ) -> list[Admission]:
+        """`new_runs` has an entry for each job to admit. No job starts a run past its barrier."""
+        admissions = _load_admissions(work, router, new_runs)
+        places = {each.job.id: self._place_of(work, each.job) for each in admissions}
+        admissions.sort(key=lambda each: places[each.job.id])
+        for rank, equals in groupby(admissions, lambda each: places[each.job.id].rank):
+            turns = deque(equals)
+            while turns:
+                admission = turns.popleft()
+                id, app = admission.job.id, admission.job.rules.app
+                if app in barriers and places[id] > barriers[app]:
+                    continue
+                if admission.start_next():
+                    places[id] = Place(rank, self._next_turn(work))
+                    turns.append(admission)
+                elif admission.has_more_unread:
+                    _hold_back(barriers, app, Place(rank, LAST_TURN))
+        for admission in admissions:
+            job = admission.job
+            in_line = (job.rules.app, *places[job.id]) if admission.finish() else (None, None, None)
+            job.ready_app, job.ready_rank, job.ready_turn = in_line
+        self._send_after_commit(work, [r for each in admissions for r in each.requests])
+        return admissions
+
+    def _place_of(self, work: UnitOfWork, job: LockedJob) -> Place:
+        return Place(-job.rules.priority, job.ready_turn or self._next_turn(work))
+
+    def _next_turn(self, work: UnitOfWork) -> int:
+        """Turns follow the database's clock, so that those of different nodes interleave."""
+        self._last_turn = turn = max(work.now * 1000, self._last_turn + 1)
+        return turn
+
+    def _send_after_commit(self, work: UnitOfWork, requests: list[Request]) -> None:
+        if not requests:
+            return
+        starts = [each for each in requests if isinstance(each, StartRequest)]
+        work.load_fires(each.run for each in starts)
+        stops = [each for each in requests if not isinstance(each, StartRequest)]
+        ready: list[Request] = [*stops, *with_scripts(work.conn, starts)]
+        claimed_at = time.monotonic()
+        work.after_commit = lambda: self.sender.send(ready, claimed_at)
+        work.after_commit_in_doubt = lambda: self.sender.return_unsent(
+            ready, because("database_failed")
+        )
+
+
+def _hold_back(barriers: dict[str, Place], app: str, place: Place) -> None:
+    barriers[app] = min(place, barriers.get(app, place))
+
+
+def _load_admissions(
+    work: UnitOfWork, router: Router, new_runs: Mapping[int, list[Run]]
+) -> list[Admission]:
+    locked = [work.jobs[id] for id in new_runs]
+    if not locked:
+        return []
+    only_overdue = [
+        job.id
+        for job in locked
+        if job.rules.overlap == "allow" and not router.needs_active_runs(job.rules)
+    ]
+    active = defaultdict(list)
+    # No job has the id 0. It is there because MySQL makes NOT IN of an empty list unknown.
+    ids = {"ids": new_runs.keys(), "only_overdue": [0, *only_overdue]}
+    for run in work.load_runs(ACTIVE_RUNS, now=work.now, **ids):
+        active[run.job_id].append(run)
+    stored = {job.id: n for job in locked if (n := job.queued - len(new_runs[job.id])) > 0}
+    fronts = queue.read_short_queues(
+        work.conn, [id for id, n in stored.items() if n <= queue.SHORT]
+    )
+    rivals = Counter((job.rules.app, job.rules.priority) for job in locked)
+    for job in (work.jobs[id] for id, n in stored.items() if n > queue.SHORT):
+        rules = job.rules
+        count = min(router.room(rules.app), RUNS_LIMIT) // rivals[rules.app, rules.priority] + 1
+        if rules.overlap == "queue" and not rules.has_shards:
+            count = 2
+        elif rules.overlap != "allow" or rules.route == "broadcast":
+            count += LOOKAHEAD + 2 * len(active[job.id])
+        count_scheduled = bool(job.starved_at or new_runs[job.id])
+        fronts[job.id] = queue.read_front(
+            work.conn, job.id, work.now, count, all_scheduled=count_scheduled
+        )
+    found = work.get_runs([id for front in fronts.values() for id in front.run_ids(work.now)])
+    admissions = []
+    for job in locked:
+        front = fronts.get(job.id, queue.EMPTY)
+        queued = [found[id] for id in front.run_ids(work.now)] + new_runs[job.id]
+        admissions.append(Admission(work, router, job, active.get(job.id, []), queued, front))
+    return admissions

@@ -1,0 +1,129 @@
+"""Why a run waits or ended as it did, as a code with arguments.
+
+The code is what is stored. Each edge words it, in its reader's language and time zone.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct, json
+
+from jobroll_admin.times import time_text
+
+
+def _(sentence: str) -> str:
+    """Marks a sentence for the console's translation catalogues."""
+    return sentence
+
+
+# An argument named `cause` is another reason, and one whose name ends in `_at` is a time.
+SENTENCES = {
+    # Why a run is waiting.
+    "waiting": _("Waiting: %(cause)s."),
+    "waiting_for_turn": _("Waiting for its turn at a free slot."),
+    "waiting_for_earlier_run": _("Waiting for an earlier run to end."),
+    "waiting_for_replaced_run": _("Waiting for the run that it replaces to stop."),
+    "waiting_to_retry": _("Waiting to retry run %(run)s."),
+    "waiting_to_resend": _("Waiting to be sent again: %(cause)s."),
+    "unconfirmed": _("Delivery is unconfirmed: %(cause)s."),
+    # Why it was skipped or missed.
+    "overlap_skip": _("An earlier run had not ended, and the job's overlap policy is skip."),
+    "replaced_before_start": _("A newer fire replaced it before it started."),
+    "too_many_scheduled": _("%(n)s scheduled fires were already waiting."),
+    "too_many_waiting": _("%(n)s fires were already waiting."),
+    "child_paused": _("Its parents succeeded, but the job is paused."),
+    "job_paused": _("The job was paused before this run started."),
+    "job_deleted": _("The job was deleted before this run started."),
+    "retry_not_needed": _("Not needed: the result of run %(run)s arrived after all."),
+    "grace_ended": _("It waited %(n)s s, but %(cause)s."),
+    "misfire": _(
+        "It was more than %(n)s s late when the scheduler got to this job, and its misfire "
+        "policy is %(policy)s."
+    ),
+    "misfires": _(
+        "%(count)s due times from %(first_at)s to %(last_at)s were more than %(n)s s late when "
+        "the scheduler got to this job, and its misfire policy is %(policy)s."
+    ),
+    # Why it was stopped or failed.
+    "killed": _("Killed by %(name)s."),
+    "replaced": _("Replaced by a newer fire."),
+    "timed_out": _("Timed out after %(n)s s."),
+    "timed_out_with_message": _("Timed out after %(n)s s. Its executor said: %(message)s"),
+    "stopped_before_start": _("%(cause)s It had not started."),
+    "refused": _("%(address)s refused it: %(message)s"),
+    # Why it is lost.
+    "executor_restarted": _("%(address)s restarted while it had this run."),
+    "executor_vanished": _("%(address)s vanished while it had this run."),
+    "executor_expired": _(
+        "%(address)s vanished while it had this run. Its last heartbeat was at %(seen_at)s."
+    ),
+    "executor_silent": _("%(address)s has not answered since %(since_at)s."),
+    "executor_forgot": _("%(address)s says that it does not have this run, and sent no result."),
+    "abandoned": _("%(name)s gave it up, because it did not stop."),
+    # Causes: why no executor can take it.
+    "no_executors": _("the app %(app)s has no executors"),
+    "all_drained": _("every executor of %(app)s is drained"),
+    "no_scripts": _("no executor of %(app)s was started with scripts=True"),
+    "no_handlers": _("no executor of %(app)s has any handler"),
+    "no_handler": _("no executor of %(app)s has the handler %(handler)s; they have %(handlers)s"),
+    "no_target": _("%(address)s is not an executor that takes this job"),
+    "none_reachable": _("no executor can be reached (%(cause)s)"),
+    "all_full": _("every executor is full"),
+    "all_busy": _("every executor is busy with this job"),
+    "dispatch_failed": _("the admin cannot dispatch this job, and its log has the cause"),
+    # Causes: what became of sending it.
+    "unreachable": _("%(address)s cannot be reached: %(error)s"),
+    "no_answer": _("%(address)s did not answer in %(n)s s"),
+    "hung_up": _("%(address)s broke off without a proper answer"),
+    "bad_answer": _("%(address)s gave an answer that makes no sense"),
+    "other_executor": _("%(address)s is no longer the executor that registered there"),
+    "unhealthy": _("%(address)s failed its health check"),
+    "too_slow": _("%(address)s is too slow"),
+    "full": _("%(address)s is full"),
+    "declined": _("%(address)s is full or leaving"),
+    "busy_with_job": _("%(address)s is still running this job"),
+    "busy_with_handler": _("%(address)s runs a handler only once at a time"),
+    "returned": _("%(address)s handed it back"),
+    "left": _("%(address)s left without taking it"),
+    "not_acknowledged": _("%(address)s did not acknowledge it in time"),
+    "not_fetched": _("%(address)s did not come for it"),
+    "fetched": _("%(address)s has only just fetched it"),
+    "database_failed": _("the database failed"),
+}
+
+
+class Reason(Struct, frozen=True, array_like=True):
+    code: str
+    arguments: dict[str, Any]
+
+    def __str__(self) -> str:
+        return self.word()
+
+    def word(
+        self, translate: Callable[[str], str] = _, show_time: Callable[[int], str] = time_text
+    ) -> str:
+        """By default in English and UTC. A code that only a newer node knows is shown as it is."""
+
+        def show(name: str, value: Any) -> str:
+            if name == "cause":
+                cause = value if isinstance(value, Reason) else Reason(*value)
+                return cause.word(translate, show_time)
+            if name.endswith("_at"):
+                return show_time(value)
+            return f"{value:,}" if name in ("n", "count") else str(value)
+
+        if self.code not in SENTENCES:
+            return self.code
+        shown = {name: show(name, value) for name, value in self.arguments.items()}
+        return translate(SENTENCES[self.code]) % shown
+
+    def dump(self) -> str:
+        return json.encode(self).decode()
+
+
+def because(code: str, **arguments: Any) -> Reason:
+    assert code in SENTENCES, code
+    return Reason(code, arguments)
+
+
+load_reason = json.Decoder(Reason).decode

@@ -1,0 +1,141 @@
+"""What follows when runs end: retries, a fire's success, and its job's failures.
+
+It happens in the transaction that ends them, so nobody sees a failure without its retry, or a
+parent's success without its child. Each fire has one outcome, whatever order its results come in.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from jobroll_admin.db.sets import upsert
+from jobroll_admin.db.tables.xxl import log_copies
+from jobroll_admin.model.reasons import because
+from jobroll_admin.model.records import FAILURES, RETRIED, Run
+from jobroll_admin.runs import state_machine
+from jobroll_admin.runs.failures import FailureChanges
+from jobroll_admin.runs.fan_in import fire_children
+from jobroll_admin.runs.fires import add_attempt
+from jobroll_admin.runs.unit_of_work import Finished, UnitOfWork
+
+
+def complete(work: UnitOfWork) -> None:
+    """The last step of every transaction that changes runs."""
+    failures = FailureChanges(work)
+    # Cancelling a retry or skipping a child ends more runs, hence the loop.
+    while work.finished:
+        finished, work.finished = work.finished, []
+        _Outcomes(work, failures, finished).apply()
+    for run in work.in_trouble:
+        if run.finished_at is None:
+            failures.add(run)
+    failures.write()
+    work.close()
+
+
+class _Outcomes:
+    def __init__(
+        self, work: UnitOfWork, failures: FailureChanges, finished: Sequence[Finished]
+    ) -> None:
+        self._work = work
+        self._failures = failures
+        self._finished = finished
+        self._unseen = {each.run.id for each in finished}
+        # A first attempt that ends in the usual way has no others, which saves most runs a query.
+        repeated = [each.run for each in finished if each.was_lost or each.run.attempt > 1]
+        self._attempts: defaultdict[tuple[int, int], list[Run]] = defaultdict(list)
+        for run in work.other_attempts(repeated):
+            self._attempts[run.fire_id, run.shard].append(run)
+
+    def apply(self) -> None:
+        work = self._work
+        work.load_fires(each.run for each in self._finished if self._needs_fire(each.run))
+        succeeded = []
+        for ending in self._finished:
+            run = ending.run
+            self._unseen.discard(run.id)
+            if run.state == "succeeded":
+                if self._succeed(run):
+                    succeeded.append(run)
+            elif ending.was_lost:
+                self._end_late(ending)
+            elif run.state in FAILURES:
+                self._fail(ending)
+            else:
+                self._failures.withdraw(run)
+        failed = (run for run, *_ in self._finished if run.state in FAILURES)
+        fire_children(
+            work, succeeded, [r for r in failed if r.shard_total > 1 and r.fire.shards_left]
+        )
+        copies = [
+            {"run_id": run.id, "due_at": work.now}
+            for run, *_ in self._finished
+            if run.state in RETRIED and not run.protocol.sends_logs
+        ]
+        upsert(work.conn, log_copies, copies, replace=["due_at"])
+
+    def _needs_fire(self, run: Run) -> bool:
+        """Loading them together saves a query for each. Most runs need none."""
+        job = self._work.jobs[run.job_id]
+        return bool(run.shard_total > 1 or job.failing_run or job.id in self._work.children)
+
+    def _succeed(self, run: Run) -> bool:
+        """Returns whether this makes its fire succeed for the first time."""
+        others = self._others(run)
+        self._cancel_retries(run, others)
+        is_first = not any(o.state == "succeeded" and o.id not in self._unseen for o in others)
+        is_whole = True
+        if run.shard_total > 1:
+            run.fire.shards_left = (run.fire.shards_left or 0) - is_first
+            is_whole = run.fire.shards_left == 0
+        self._failures.mend(run, whole_fire=is_whole)
+        return is_first and is_whole
+
+    def _fail(self, ending: Finished) -> None:
+        run = ending.run
+        if self._is_needless_retry(run):
+            self._failures.withdraw(run)
+        elif not (ending.retry and self._retry(run, ending.retry_after)):
+            self._failures.add(run)
+
+    def _end_late(self, ending: Finished) -> None:
+        """Being lost has already led to a retry or a failure, and a real failure keeps either."""
+        run = ending.run
+        if ending.retry and run.state in RETRIED:
+            return
+        if self._cancel_retries(run, self._others(run)) and run.state in FAILURES:
+            self._failures.add(run)
+
+    def _retry(self, run: Run, asked_seconds: float | None) -> bool:
+        policy = run.policy
+        if run.state not in RETRIED or self._work.jobs[run.job_id].rules.deleted:
+            return False
+        is_free = run.state == "lost" and run.free_attempts < policy.retry_lost
+        spent = run.attempt - run.free_attempts
+        if not is_free and spent > policy.retries:
+            return False
+        delay = 0 if is_free else policy.delay_ms(spent, asked_seconds)
+        again = add_attempt(self._work, run, "retry", run.attempt + 1, delay_ms=delay)
+        again.free_attempts += is_free
+        again.reason = because("waiting_to_retry", run=run.id).dump()
+        return True
+
+    def _is_needless_retry(self, run: Run) -> bool:
+        """Whether an attempt that it was retrying has succeeded after all."""
+        later = run
+        for earlier in reversed([o for o in self._others(run) if o.attempt < run.attempt]):
+            if later.triggered_by != "retry":
+                return False
+            if earlier.state == "succeeded":
+                return True
+            later = earlier
+        return False
+
+    def _cancel_retries(self, run: Run, others: list[Run]) -> bool:
+        waiting = [o for o in others if (o.state, o.triggered_by) == ("queued", "retry")]
+        for retry in waiting:
+            why = because("retry_not_needed", run=run.id)
+            state_machine.drop(self._work, retry, "skipped", why)
+        return bool(waiting)
+
+    def _others(self, run: Run) -> list[Run]:
+        return [o for o in self._attempts.get((run.fire_id, run.shard), ()) if o is not run]

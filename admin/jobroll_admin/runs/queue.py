@@ -1,0 +1,181 @@
+"""The queue: a narrow table with one row for each waiting run, in order of due time.
+
+A run that starts at once never enters it, and one that waits is not written again until it leaves.
+A job's rows are divided into lanes, so that reading the front of each lane finds every run that
+could start, however many wait behind it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Connection,
+    Select,
+    bindparam,
+    delete,
+    select,
+    union_all,
+)
+
+from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.sets import among, fetch_rows, insert_rows
+from jobroll_admin.db.tables.runs import queue
+from jobroll_admin.model.records import LockedJob, Run
+
+Lane = Literal["pending", "retries", "pinned", "scheduled", "accepted"]
+"""
+pending    not due yet, or a scheduled run that has yet to be counted against its job's limit
+retries    retries, due or not, that keep the job's next fire waiting: at most one for each shard
+pinned     runs for one executor, which may stay away for ever
+scheduled  runs that `overlap` and `misfire` may yet skip or miss
+accepted   all others
+"""
+
+# A job with no more waiting runs than this has them all read, in one query with other such jobs.
+SHORT = 12
+# How many runs one transaction takes from a job's pending lane.
+PENDING_LIMIT = 1000
+# Runs whose executor is away may fill the front of the pinned lane.
+PINNED_LOOKAHEAD = 100
+ALL = 2**31 - 1
+
+
+class Entry(NamedTuple):
+    run_id: int
+    job_id: int
+    lane: Lane
+    due_at: int
+
+    def order(self) -> tuple[int, int]:
+        return self.due_at, self.run_id
+
+
+class Front(NamedTuple):
+    """The part of a job's queue that has been read."""
+
+    entries: list[Entry]
+    is_partial: bool = False
+    """Some runs that are due were left unread."""
+    horizon: tuple[int, int] | None = None
+    """A run whose order is past this must not start, since an earlier one may be unread."""
+
+    def run_ids(self, now: int) -> list[int]:
+        """Of the runs that bear on what can start now, in order."""
+        return [
+            each.run_id for each in self.entries if each.due_at <= now or each.lane == "retries"
+        ]
+
+    def allows(self, run: Run) -> bool:
+        """Whether starting it would pass no run that is unread. A retry already has its place."""
+        if self.horizon is None or run.triggered_by == "retry" or run.pinned:
+            return True
+        # A new run has no id yet, and is the last of its due time.
+        return (run.due_at, run.id or math.inf) <= self.horizon
+
+    def wake_at(self, now: int) -> int | None:
+        """When the pending lane next has a run that is due."""
+        if not self.entries:
+            return None
+        if sum(each.lane == "pending" for each in self.entries) >= PENDING_LIMIT:
+            return now
+        return min((each.due_at for each in self.entries if each.due_at > now), default=None)
+
+
+EMPTY = Front([])
+
+
+ENTRIES = select(queue.c.id, queue.c.job_id, queue.c.lane, queue.c.due_at).with_hint(
+    *force_index(queue, "ix_queue_order")
+)
+OF_JOBS = ENTRIES.where(among(queue.c.job_id, name="ids"))
+REMOVE = delete(queue).where(among(queue.c.id, name="ids"))
+
+
+def lane_for(job: LockedJob, run: Run, now: int) -> Lane:
+    if holds_place(job, run):
+        return "retries"
+    if run.due_at > now:
+        return "pending"
+    if run.pinned:
+        return "pinned"
+    return "scheduled" if run.is_scheduled else "accepted"
+
+
+def holds_place(job: LockedJob, run: Run) -> bool:
+    """Whether this waiting run keeps later fires of its shard waiting, as an active one does."""
+    return run.triggered_by == "retry" and job.rules.overlap != "allow" and not run.pinned
+
+
+def read_short_queues(conn: Connection, job_ids: Collection[int]) -> dict[int, Front]:
+    found: defaultdict[int, Front] = defaultdict(lambda: Front([]))
+    rows = fetch_rows(conn, OF_JOBS, ids=job_ids) if job_ids else ()
+    for entry in sorted((Entry(*row) for row in rows), key=Entry.order):
+        found[entry.job_id].entries.append(entry)
+    return dict(found)
+
+
+def read_front(
+    conn: Connection, job_id: int, now: int, count: int, *, all_scheduled: bool
+) -> Front:
+    """The first `count` of each lane, and the next run to fall due."""
+    limits = {
+        "pending": PENDING_LIMIT,
+        "pinned": count + PINNED_LOOKAHEAD,
+        "scheduled": ALL if all_scheduled else count,
+        "accepted": count,
+    }
+    rows = conn.execute(_fronts(), {"job_id": job_id, "now": now, **limits})
+    entries = sorted((Entry(*row) for row in rows), key=Entry.order)
+    due = {lane: [e for e in entries if e.lane == lane and e.due_at <= now] for lane in limits}
+    if due["pending"] and len(due["scheduled"]) == limits["scheduled"]:
+        return read_front(conn, job_id, now, count, all_scheduled=True)
+    cut = {lane: some[-1].order() for lane, some in due.items() if len(some) == limits[lane]}
+    ordered = [cut[lane] for lane in ("scheduled", "accepted") if lane in cut]
+    return Front(entries, bool(cut), min(ordered, default=None))
+
+
+@cache
+def _fronts() -> CompoundSelect[*tuple[Any, ...]]:
+    def front(lane: Lane, *where: ColumnElement[bool], limit: Any) -> Select[*tuple[Any, ...]]:
+        query = ENTRIES.where(queue.c.job_id == bindparam("job_id"), queue.c.lane == lane, *where)
+        return select(query.order_by(queue.c.due_at, queue.c.id).limit(limit).subquery())
+
+    is_due = queue.c.due_at <= bindparam("now")
+    return union_all(
+        front("pending", is_due, limit=bindparam("pending")),
+        front("pending", ~is_due, limit=1),
+        front("retries", limit=ALL),
+        front("pinned", limit=bindparam("pinned")),
+        front("scheduled", limit=bindparam("scheduled")),
+        front("accepted", limit=bindparam("accepted")),
+    )
+
+
+class QueueChanges:
+    """What a transaction has to write, for the queue to hold exactly the runs that are queued."""
+
+    def __init__(self) -> None:
+        self._placed: dict[int, tuple[Run, Lane]] = {}
+        self._removed: set[int] = set()
+
+    def place(self, run: Run, lane: Lane) -> None:
+        # A new run has no id of its own yet.
+        self._placed[id(run)] = run, lane
+        if run.id:
+            self.remove(run)
+
+    def remove(self, run: Run) -> None:
+        self._removed.add(run.id)
+
+    def write(self, conn: Connection) -> None:
+        if self._removed:
+            conn.execute(REMOVE, {"ids": self._removed})
+        waiting = [(run, lane) for run, lane in self._placed.values() if run.state == "queued"]
+        rows = [Entry(run.id, run.job_id, lane, run.due_at) for run, lane in waiting]
+        insert_rows(conn, queue, queue.c.keys(), rows)
+        self._placed, self._removed = {}, set()

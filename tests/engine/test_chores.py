@@ -1,0 +1,55 @@
+import threading
+
+import pytest
+
+from jobroll_admin.maintenance import pruner
+from jobroll_admin.maintenance.chores import Chores
+from tests.support.waiting import wait_for
+from tests.support.world import World
+
+
+@pytest.fixture
+def chores():
+    made = Chores()
+    made.start()
+    yield made
+    made.stop()
+
+
+def test_a_chore_sets_its_own_pace_and_is_failing_until_a_pass_works(chores):
+    broken, passes = threading.Event(), []
+
+    def run_once():
+        passes.append(1 / (not broken.is_set()))
+        return 0.01
+
+    chores.add("sweeper", run_once)
+    wait_for(lambda: len(passes) > 5)
+    broken.set()
+    assert wait_for(lambda: chores.problem) == "The sweeper is failing: ZeroDivisionError"
+    broken.clear()
+    wait_for(lambda: chores.problem is None)
+
+
+def test_a_chore_that_overruns_is_stuck_and_holds_up_no_other(chores):
+    release, passes = threading.Event(), []
+    chores.add("notifier", lambda: release.wait() and 60, stuck_after=0.1)
+    assert wait_for(lambda: chores.problem) == "The notifier has been stuck for over 0.1 s."
+    chores.add("sweeper", lambda: passes.append(1) or 60)
+    wait_for(lambda: passes)
+    release.set()
+
+
+def test_the_pruner_fails_on_every_pass_while_its_deletes_do(make_ctx, monkeypatch):
+    world = World(make_ctx())
+    world.join()
+    job = world.job()
+    for _ in range(2):
+        world.finish(world.start(job))
+    world.time += 40 * 86_400_000
+    monkeypatch.setattr(pruner, "_expiries", lambda ctx: [])
+    monkeypatch.setattr(pruner, "_delete_runs", lambda *_: 1 / 0)
+    failing = pruner.Pruner(world.ctx)
+    for _ in range(3):
+        with pytest.raises(ZeroDivisionError):
+            failing.run_once()
