@@ -62,6 +62,16 @@ def test_results_and_logs_reach_the_admin(make_executor, on, pull):
     assert "INFO rates: looking up\nTraceback" in on.log(bad)
 
 
+def test_a_large_result_is_stored_whole_and_the_run_knows_its_jobs_name(make_executor, on):
+    executor, rows = make_executor(), ['中 \0 "quoted"'] * 40_000
+    executor.handler("export", name="export-eu")(lambda run: {run.job_name: rows})
+    executor.start()
+    wait_for(on.jobs)
+    on.ending(run := on.trigger("export-eu"))
+    is_whole = on.run(run)["result"] == {"export-eu": rows}
+    assert is_whole  # Kept out of the assertion, which would otherwise print a megabyte.
+
+
 def test_a_flood_of_output_keeps_its_start_and_its_end(make_executor, on):
     executor = make_executor()
 

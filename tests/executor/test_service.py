@@ -118,8 +118,14 @@ def test_sentry_gets_a_crash_and_a_timeout_but_not_a_kill(service):
     assert service.events_of(killed) == []
 
 
-def test_a_run_is_a_span_around_the_handlers_own(service):
-    span = service.span_of(service.trigger("count_orders"))
+def test_a_run_is_a_span_in_its_triggers_trace_around_the_handlers_own(service):
+    service.ending(service.trigger("count_orders"))
+    trace_id, caller_id = "4b" * 16, "a7" * 8
+    path = f"/jobs/{service.jobs()['count_orders']['id']}/trigger"
+    headers = {"traceparent": f"00-{trace_id}-{caller_id}-01"}
+    (run,) = service.admin.api("POST", path, headers=headers, json={}).json()["runs"]
+    span = service.span_of(run)
+    assert (span["context"]["trace_id"], span["parent_id"]) == (f"0x{trace_id}", f"0x{caller_id}")
     children = [each for each in service.spans() if each["parent_id"] == span["context"]["span_id"]]
     assert (span["kind"], [each["name"] for each in children]) == ("SpanKind.CONSUMER", ["query"])
 

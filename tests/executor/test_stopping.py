@@ -138,6 +138,16 @@ def test_a_handler_that_heeds_a_kill_is_killed_and_one_that_finishes_succeeds(ma
         return "all done"
 
     executor.start()
-    assert on.ending(start_and_kill(on, "heeding"))[0] == "killed"
-    ending = on.ending(start_and_kill(on, "finishing"))
-    assert ending == ("succeeded", "It was told to stop, but ran to its end. all done")
+    heeded, finished = (start_and_kill(on, handler) for handler in ("heeding", "finishing"))
+    assert on.ending(heeded)[0] == "killed"
+    assert on.ending(finished) == ("succeeded", "It was told to stop, but ran to its end. all done")
+    assert [on.run(run)["result"] for run in (heeded, finished)] == ["half done", "all done"]
+
+
+def test_a_handler_that_finishes_after_its_timeout_says_so_and_keeps_its_result(make_executor, on):
+    executor = make_executor()
+    executor.handler("slow")(lambda run: wait_for(lambda: run.stop_requested) and "all done")
+    executor.start()
+    run = on.trigger("slow", timeout=1)
+    message = "Timed out after 1 s. It ran to its end all the same. all done"
+    assert (*on.ending(run), on.run(run)["result"]) == ("timed_out", message, "all done")
