@@ -40,7 +40,7 @@ class Scene:
             "token": tokens.create_token(ctx, SYSTEM, MARKUP, {MARKUP: "viewer"})[0].id,
         }
         CheckIn(ctx).run_once(None)
-        Totals(ctx).run_once()
+        Totals(ctx.db).run_once()
         self._live, self._saved = sqlite3.connect(ctx.db.url.database), sqlite3.connect(":memory:")
         self._live.backup(self._saved)
         self._version = self._data_version()
