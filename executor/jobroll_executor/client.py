@@ -74,7 +74,7 @@ class Client:
         at = scheduled_at and scheduled_at.isoformat()
         key = quote(idempotency_key or token_hex(16), string.punctuation + " ", errors="replace")
         return self.rest.post(
-            f"/jobs/{job if isinstance(job, int) else self.find_job(job).id}/trigger",
+            f"/jobs/{self._job_id(job)}/trigger",
             Fired,
             {"params": params, "scheduled_at": at, "address": address},
             repeatable=True,
@@ -140,10 +140,13 @@ class Client:
         """Give up a run that is `stopping` and stuck. It ends as `lost`, and its job goes on."""
         return self.rest.post(f"/runs/{run_id}/abandon", RunRecord, repeatable=False)
 
+    def adopt_job(self, job: int | str) -> JobRecord:
+        """Keep a job that has left its worker's code, and fire it again."""
+        return self.rest.post(f"/jobs/{self._job_id(job)}/adopt", JobRecord, repeatable=False)
+
     def delete_job(self, job: int | str) -> None:
         """Its runs stay until they are pruned."""
-        job_id = job if isinstance(job, int) else self.find_job(job).id
-        self.rest.send("DELETE", f"/jobs/{job_id}", type(None), repeatable=False)
+        self.rest.send("DELETE", f"/jobs/{self._job_id(job)}", type(None), repeatable=False)
 
     def find_job(self, job: int | str) -> JobRecord:
         if isinstance(job, int):
@@ -159,6 +162,9 @@ class Client:
             case several:
                 names = ", ".join(f"{each.app}/{each.name} (id {each.id})" for each in several)
                 raise JobrollError(f"{job} could be any of these jobs: {names}. Say which.")
+
+    def _job_id(self, job: int | str) -> int:
+        return job if isinstance(job, int) else self.find_job(job).id
 
     def _named(self, app: str | None, name: str) -> list[JobRecord]:
         # To the API a blank filter is no filter.

@@ -70,7 +70,9 @@ def find_admin(
         if local := Credentials.read(Path(data_dir).expanduser()):
             urls, token = urls or (local.admin_url,), getattr(local, kind)
     if not token:
-        source = "`jobroll token` prints it" if kind == "access_token" else "see the console"
+        source = (
+            "`jobroll token --app NAME` prints it" if kind == "access_token" else "see the console"
+        )
         raise JobrollError(
             f"No token for the admin. Set {variable} ({source}), "
             f"or run this beside the admin's {DEFAULT_DATA_DIR} folder."

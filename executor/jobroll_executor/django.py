@@ -48,8 +48,8 @@ class DjangoExecutor(Executor):
         # Under `python -m mysite.jobs`, an app that imports mysite.jobs would otherwise run the
         # module again, and register its handlers with a second executor that never starts.
         main = sys.modules["__main__"]
-        if getattr(main.__spec__, "name", None) == self._program.module:
-            sys.modules.setdefault(self._program.module, main)
+        if getattr(main.__spec__, "name", None) == self._creator.module:
+            sys.modules.setdefault(self._creator.module, main)
 
     def management_command(
         self, command: str, /, *arguments: str, process: bool = False, **job: Unpack[JobOptions]

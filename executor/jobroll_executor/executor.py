@@ -21,7 +21,7 @@ from jobroll_executor.handlers.handler import (
 )
 from jobroll_executor.worker.declaration import JobOptions, declare_job
 from jobroll_executor.worker.options import Options, checked_name
-from jobroll_executor.worker.program import NOT_STARTED, Program
+from jobroll_executor.worker.program import NOT_STARTED, Creator
 
 # The methods import asyncio and the worker's parts only when they need them. Those take several
 # times as long to load as the rest of the package, and many programs never start their executor.
@@ -55,6 +55,8 @@ class Executor:
             while the executor runs. It may take the executor as its argument.
         pull: Open no port, and fetch work from the admin instead.
         scripts: Run the shell and Python scripts that the admin sends.
+        program: Tells it apart from other programs that serve the app with other jobs. Default:
+            the name of the module that creates it, or that `jobroll worker` is given.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class Executor:
         lifespan: Callable[..., AnyContextManager] | None = None,
         pull: bool = False,
         scripts: bool = False,
+        program: str | None = None,
     ) -> None:
         if not (context is None or callable(context)):
             raise JobrollError("context must be a function, as app.app_context is before its ().")
@@ -84,14 +87,15 @@ class Executor:
         self.app = checked_name("app", app)
         labels = as_labels(metadata or {})
         address = address and address.strip()
+        self._creator = Creator.of_caller()
+        program = "" if program is None else checked_name("program", program)
         self.options = Options(
-            self.app, host, port, address, labels, concurrency, grace, pull, scripts
+            self.app, host, port, address, labels, concurrency, grace, pull, scripts, program
         )
         self._admin, self._token = admin, token
         self._hooks = Hooks(context, tuple(middleware), lifespan)
         self.handlers: dict[str, Handler] = {}
         self.jobs: dict[str, dict[str, Any]] = {}
-        self._program = Program.of_caller()
         self._service: ServiceThread | None = None
 
     @property
@@ -235,7 +239,7 @@ class Executor:
         """An application that embeds an executor goes on without it in its own tests."""
         from jobroll_executor.background import log
 
-        if under_test := self._program.is_under_test:
+        if under_test := self._creator.is_under_test:
             log.warning(NOT_STARTED)
         return not under_test
 
@@ -273,10 +277,11 @@ class Executor:
 
         if service := self._running_service():
             return service
-        if self._program.is_under_test:
+        if self._creator.is_under_test:
             raise JobrollError(NOT_STARTED)
         refuse_monkey_patching()
         self.prepare()
+        self.configure(program=self.options.program or self._creator.module)
         access = find_admin("access_token", self._admin, self._token)
         jobs = list(self.jobs.values())
         self._service = ServiceThread(

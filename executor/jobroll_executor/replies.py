@@ -163,9 +163,14 @@ class JobChange(Struct):
     changes: dict[str, tuple[Any, Any]]
 
 
-class Applied(Struct):
-    """`still_paused` names the paused jobs that the file has as enabled."""
+class Applied(Struct, omit_defaults=True):
+    """Two lists name jobs of the file that do not fire.
+
+    `still_paused` has the paused jobs that it has as enabled, and `left_code` those that have left
+    their worker's code.
+    """
 
     jobs: list[JobChange]
     unchanged: int
     still_paused: list[str]
+    left_code: list[str] = []

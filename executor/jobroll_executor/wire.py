@@ -223,6 +223,12 @@ class Declaration(Message):
 
     app: str
     jobs: list[dict[str, Any]]
-    """Fields as in the REST API, without `app`. Parents may be given by name."""
+    """Fields as in the REST API, without `app`. Parents may be given by name.
+
+    A job may also have `renamed_from`, a list of its earlier names.
+    """
     age: float
-    """Seconds since the worker started: the youngest worker's code wins."""
+    """Seconds since the worker started: the youngest live worker's code holds."""
+    boot: str = ""
+    program: str = ""
+    """Tells apart the programs that serve one app. Only its own program can withdraw a job."""

@@ -30,7 +30,7 @@ OPTIONS: dict[str, Any] = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4
 
 BATCH = 50_000
 PROGRESS_SECONDS = 3
-NEW_TABLES = ("fires", "queue", "slot_counts", "failures")
+NEW_TABLES = ("fires", "queue", "slot_counts", "failures", "declarations")
 INDEXES = {
     "ix_runs_job_id_state_id": ("runs", ["job_id", "state", "id"]),
     "ix_runs_app_state_id": ("runs", ["app", "state", "id"]),
@@ -174,6 +174,12 @@ def _create_tables() -> None:
         ["job_id", "scheduled_at", "root_id"],
         {"job_id": BIG, "scheduled_at": BIG, "root_id": BIG, "since": BIG, "parents": TEXT},
     )
+    _create(
+        "declarations",
+        ["app", "address", "boot"],
+        {"app": NAME, "address": NAME, "boot": sa.String(64), "program": NAME, "started_at": BIG}
+        | {"digest": sa.String(32), "jobs": TEXT},
+    )
     # For this migration only: what it needs of each job's JSON.
     _create(
         "jobs_0001",
@@ -211,6 +217,8 @@ def _alter_jobs() -> None:
         "ready_app": NAME,
         "ready_rank": INT,
         "ready_turn": BIG,
+        "code_origin": TEXT,
+        "left_code": sa.Boolean(),
     }
     # On SQLite this makes the table anew, which would forget the ids of jobs that are gone.
     first_id = next_id(conn, "jobs") if _dialect() == "sqlite" else 1
@@ -218,7 +226,7 @@ def _alter_jobs() -> None:
         for name, kind in added.items():
             if name not in columns:
                 jobs.add_column(sa.Column[Any](name, kind))
-        for name in sorted(columns & {"retrying", "failing_shard"}):
+        for name in sorted(columns & {"retrying", "failing_shard", "code_started_at"}):
             jobs.drop_column(name)
     if first_id > 1:
         start_ids_at(conn, sa.table("jobs", sa.column("id")), first_id)

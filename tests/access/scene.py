@@ -13,6 +13,7 @@ from jobroll_admin.runs.totals import Totals
 from jobroll_admin.services import apps
 from jobroll_admin.services.accounts import sessions, tokens, users
 from jobroll_admin.services.alerts.channels import create_channel
+from jobroll_admin.services.jobs.editor import edit_jobs
 from jobroll_admin.services.jobs.scripts import Script, create_script_job
 from jobroll_admin.services.nodes import CheckIn
 from jobroll_executor.wire import LogChunk, Report, Result
@@ -98,11 +99,14 @@ class Scene:
         world.report(Report([Result(own["running"], "succeeded")]), OWN_TOKENS["billing"])
         own["running"] = next(run.id for run in world.step() if run.app == "billing")
         spec = parse_spec({"app": "billing", "name": "script", "handler": "script"})
+        left_code = world.job("left code")
+        edit_jobs(ctx, SYSTEM, lambda editor: editor.set_left_code(editor.get([left_code]), True))
         self.others = other | {"app": ids["payroll"]}
         self.things |= own | {
             "app": ids["billing"],
             "empty_app": ids["elsewhere"],
             "child": child,
+            "left_code": left_code,
             "spare": world.job("spare"),
             "script": create_script_job(ctx, SYSTEM, spec, Script("GLUE_SHELL", "echo payroll")),
             "executor": next(iter(ctx.mirror.current().of("billing").by_address.values())).id,

@@ -55,8 +55,11 @@ def test_a_job_says_what_its_code_owns_and_when_it_has_left_the_code(api):
     [found] = api.get("/jobs")["items"]
     assert ("cron" in found["code_fields"], found["left_code"]) == (True, False)
     assert "code" in api.refusal("PATCH", f"/jobs/{found['id']}", {"cron": "0 3 * * *"}, 409)
-    api.register("http://127.0.0.1:9/", boot="next", jobs=[])
+    api.register("http://127.0.0.1:9/", boot="next", handlers=["work"])
+    api.as_executor("jobroll/declare", {"app": "billing", "jobs": [], "age": 0})
     assert api.get(f"/jobs/{found['id']}")["left_code"] is True
+    adopted = api.ok("POST", f"/jobs/{found['id']}/adopt")
+    assert (adopted["code_fields"], adopted["left_code"]) == ([], False)
 
 
 def test_a_schedule_is_previewed_in_its_zone(api):

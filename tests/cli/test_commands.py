@@ -5,8 +5,9 @@ from contextlib import contextmanager
 
 from click import unstyle
 
-from tests.support.admin import JOBROLL
-from tests.support.waiting import free_port
+from jobroll_executor import Executor
+from tests.support.admin import ACCESS_TOKEN, JOBROLL
+from tests.support.waiting import free_port, wait_for
 
 NASTY = "[red]x[/red] \x1b]0;title\x07 \x9b2J \u202e"
 
@@ -145,3 +146,38 @@ heavy = {"jobroll_admin", "flask", "pydantic", "sqlalchemy", "aiohttp", "request
 print(heavy & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_job_follows_the_live_workers_code_until_it_is_adopted(jobroll, admin, app):
+    def make_worker(**job):
+        executor = Executor(app, admin=admin.url, token=ACCESS_TOKEN, pull=True, grace=0)
+        executor.handler("report", **job)(lambda: None)
+        return executor
+
+    def listed():
+        return jobroll("list", "--app", app).stdout
+
+    with make_worker(cron="0 0 1 1 *"):
+        with make_worker(cron="0 0 2 2 *"):
+            wait_for(lambda: "0 0 2 2 *" in listed())
+        wait_for(lambda: "0 0 1 1 *" in listed())
+    with make_worker():
+        wait_for(lambda: "left code" in listed())
+        assert "until `jobroll adopt`" in jobroll("resume", f"{app}/report").stdout
+        assert "next due at" in jobroll("adopt", f"{app}/report").stdout
+
+
+def test_a_run_says_that_its_worker_lacks_the_apps_own_token(admin, app, worker, make_job):
+    own = admin.post(f"/apps/{app}/token")["token"]
+    command = [*JOBROLL, "token", "--app", app]
+    assert subprocess.check_output(command, env=admin.env, text=True).strip() == own
+    job = make_job("job")
+
+    def explained():
+        # The engine process learns of the new token up to a second later.
+        admin.post(f"/jobs/{job}/trigger")
+        runs = admin.get("/runs", app=app)["items"]
+        return any(f"does not have the token of the app {app}" in run["message"] for run in runs)
+
+    wait_for(explained)
+    assert admin.api("DELETE", f"/apps/{app}/token").ok

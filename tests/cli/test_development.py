@@ -100,6 +100,36 @@ def test_call_runs_a_handler_as_its_job_declares_it(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "missing", [[], ["pydantic", "sqlalchemy", "flask"]], ids=["admin", "plain"]
+)
+def test_check_lists_next_times_and_names_each_mistake(tmp_path, missing):
+    def check(source):
+        (tmp_path / "report.py").write_text(source)
+        code = f"import sys; sys.modules.update(dict.fromkeys({missing}))\n"
+        code += "import jobroll_executor.__main__"
+        command = [sys.executable, "-B", "-c", code, "check", "report"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    done = check(REPORT)
+    assert (done.returncode, done.stdout.count("06:00:00 JST")) == (0, 3)
+    assert "after report" in done.stdout
+
+    mistakes = {
+        "corn='@daily'": "corn is not a known name. Did you mean cron?",
+        "retries='three'": "'three'",
+        "cron='61 * * * *'": "61",
+        "every=5, timezone='Berlin'": "Europe/Berlin",
+        "every=5, cron='@daily'": "at most one of cron, every and at",
+    } | ({} if missing else {"shards=0": "shards must be"})
+    lines = [f"executor.handler('{n}', {job})(lambda: 0)\n" for n, job in enumerate(mistakes)]
+    done = check(REPORT + "".join(lines) + "executor.handler('loop', after='loop')(lambda: 0)")
+    errors = [line for line in done.stderr.splitlines() if line.startswith("Error")]
+    assert done.returncode == 1
+    for cause, error in zip(["cycle", *mistakes.values()], errors, strict=True):
+        assert cause in error
+
+
+@pytest.mark.parametrize(
     "runner", [["-m", "pytest", "-qs"], ["-m", "unittest"], ["test_shop.py"]], ids=" ".join
 )
 def test_a_test_run_that_starts_the_application_changes_no_job(admin, on, shop, runner):

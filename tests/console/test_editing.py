@@ -119,6 +119,11 @@ def test_fields_set_in_code_are_locked_until_the_job_leaves_the_code(
         expect(page.get_by_text("No longer in code")).to_be_visible()
         page.goto(f"jobs/{job['id']}/edit")
         expect(page.locator("#cron")).to_be_enabled()
+        page.goto(f"jobs/{job['id']}")
+        expect(page.get_by_text("so it fires only when triggered")).to_be_visible()
+        press(page, "Adopt")
+        expect(page.get_by_text("Next fire")).to_be_visible()
+        expect(page.get_by_text("No longer in code")).to_be_hidden()
 
 
 def test_jobs_are_paused_resumed_and_run_in_bulk(page, admin, app, add_job):

@@ -184,7 +184,7 @@ def test_a_refusal_names_the_apps_own_token_and_where_it_is(make_executor, admin
     assert admin.api("PUT", f"/apps/{app}", json={}).ok
     old, current = (admin.post(f"/apps/{app}/token")["token"] for _ in range(2))
     for token in ACCESS_TOKEN, old:
-        with pytest.raises(JobrollError, match=f"'{app}' has a token of its own.*Apps page"):
+        with pytest.raises(JobrollError, match=f"of its own: `jobroll token --app {app}`.*page"):
             make_executor(token=token).serve()
     with make_executor(token=current) as executor:
         assert admin.get("/executors", app=app)["items"][0]["address"] == executor.address

@@ -1,5 +1,4 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import func, select, update
@@ -9,21 +8,13 @@ from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.errors import Conflict, Invalid, NotFound
 from jobroll_admin.model.spec import parse_spec
-from jobroll_admin.services.jobs.declared import declare_jobs
-from jobroll_admin.services.jobs.editor import create_jobs, delete_jobs, patch_job, set_enabled
+from jobroll_admin.services.jobs.editor import create_jobs, delete_jobs, patch_job
 from jobroll_admin.services.jobs.queries import list_jobs
-from jobroll_executor.wire import Declaration
 from tests.support.world import APP
 
 
 def spec(name="job", **fields):
     return parse_spec({"app": APP, "name": name, "handler": "work"} | fields)
-
-
-def declare(world, age=0, **fields):
-    declare_jobs(world.ctx, Declaration(APP, [{"name": "job", "handler": "work"} | fields], age))
-    [job] = list_jobs(world.ctx, SYSTEM).items
-    return job
 
 
 @pytest.mark.parametrize(
@@ -116,42 +107,6 @@ def test_a_job_in_an_unseen_app_cannot_be_made_a_parent(world):
     for parent in (secret, "secret/job"):
         with pytest.raises(Invalid, match="there is no job"):
             create_jobs(world.ctx, editor, [spec(after=[parent])])
-
-
-def test_many_workers_starting_together_make_one_job(world):
-    with ThreadPoolExecutor(8) as pool:
-        jobs = list(pool.map(lambda _: declare(world, every=5), range(8)))
-    assert {(job.id, job.version) for job in jobs} == {(jobs[0].id, 1)}
-
-
-def test_code_owns_the_fields_it_names_and_people_the_rest(world):
-    job = declare(world, cron="0 2 * * *", retries=2).id
-    patch_job(world.ctx, SYSTEM, job, {"owner": "payments"})
-    set_enabled(world.ctx, SYSTEM, [job], False)
-    with pytest.raises(Conflict, match="cron of job is set in its worker's code"):
-        patch_job(world.ctx, SYSTEM, job, {"every": 5})
-    now = declare(world, every=60, enabled=True).spec
-    assert (now.cron, now.every, now.retries, now.owner, now.enabled) == (
-        None,
-        60,
-        0,
-        "payments",
-        False,
-    )
-
-
-def test_an_older_worker_does_not_undo_a_newer_ones_schedule(world):
-    declare(world, every=5, age=1)
-    assert declare(world, every=60, age=600).spec.every == 5
-
-
-def test_a_job_that_left_the_code_is_flagged_and_can_be_edited(world):
-    job = declare(world, every=5)
-    world.join(boot="old", jobs=("job",))
-    assert not job.left_code(world.ctx.mirror.current())
-    world.join(boot="new")
-    assert job.left_code(world.ctx.mirror.current())
-    assert patch_job(world.ctx, SYSTEM, job.id, {"every": 9}).spec.every == 9
 
 
 def test_someone_with_several_apps_pages_through_their_jobs_newest_first(ctx):

@@ -3,6 +3,7 @@
 An app with a token of its own neither accepts nor receives the shared one.
 """
 
+import shlex
 import threading
 import time
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from jobroll_admin.config import Settings
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.tables.registry import apps
 from jobroll_admin.errors import Forbidden, Unauthenticated
+from jobroll_admin.text import NAME_LIMIT
 from jobroll_executor.wire import TOKEN_HEADER
 
 SHARED_TOKEN = "access_token"
@@ -39,7 +41,9 @@ class Scope:
 
     def require(self, app: str) -> None:
         if not self.covers(app):
-            raise Forbidden(f"This access token is not the one for the app {app}.")
+            raise Forbidden(
+                f"This access token is not the one for the app {app}. {_where_to_get(app)}"
+            )
 
 
 @dataclass(frozen=True)
@@ -57,16 +61,16 @@ class ExecutorTokens:
         self._stale_at = 0.0
         self._loading = threading.Lock()
 
-    def scope(self, token: str | None) -> Scope:
+    def scope(self, token: str | None, app: str | None = None) -> Scope:
+        """`app` is the one that the caller says it belongs to, for the message of a refusal."""
         if not token or not token.strip():
             raise Unauthenticated(
-                f"No {TOKEN_HEADER} was sent. Jobroll never runs without one: give the executor "
-                "the token that `jobroll token` prints."
+                f"No {TOKEN_HEADER} was sent. Jobroll never runs without one. {_where_to_get(app)}"
             )
         self.refresh()
         if scope := self._tokens.scopes.get(digest(token.strip())):
             return scope
-        raise Unauthenticated("The access token is wrong. `jobroll token` prints the right one.")
+        raise Unauthenticated(f"The access token is wrong. {_where_to_get(app)}")
 
     def cached_scope(self, token: str) -> Scope | None:
         """Never waits for the database. None means that `scope` must be asked."""
@@ -90,6 +94,10 @@ class ExecutorTokens:
     def accepts_well_known(self) -> bool:
         self.refresh()
         return digest(WELL_KNOWN_TOKEN) in self._tokens.scopes
+
+    def own_token(self, app: str) -> str | None:
+        self.refresh()
+        return self._tokens.own.get(app)
 
     def forget(self) -> None:
         self._stale_at = 0
@@ -115,6 +123,15 @@ class ExecutorTokens:
         scopes = {t: Scope(_token_id(t), frozenset(), frozenset(own)) for t in shared}
         scopes |= {t: Scope(_token_id(t), frozenset(names)) for t, names in owners.items()}
         return _Tokens(shared, own, {digest(token): scope for token, scope in scopes.items()})
+
+
+def _where_to_get(app: str | None) -> str:
+    """The same for every app, so that it tells a stranger nothing about which apps there are."""
+    name = shlex.quote(app[:NAME_LIMIT]) if app and app.isascii() and app.isprintable() else "NAME"
+    return (
+        f"An app may have a token of its own: `jobroll token --app {name}` prints the right one, "
+        "and the console shows it on the app's page."
+    )
 
 
 def _token_id(token: str) -> str:

@@ -61,7 +61,7 @@ class Job(JobSpec):
     code_fields: list[str]
     """The fields that a worker's code sets, and that cannot be changed here."""
     left_code: bool
-    """It was declared in code, and no running worker declares it any more."""
+    """The program that declared it no longer does, so only a trigger fires it."""
 
 
 class Precondition(Body):
@@ -157,9 +157,15 @@ def resume_job(who: Principal, job_id: Id) -> Job:
     return _show(edit.set_enabled(context(), who, [job_id], enabled=True))[0]
 
 
+@routes.post("/jobs/<job_id>/adopt")
+def adopt_job(who: Principal, job_id: Id) -> Job:
+    """Keep a job that has left its worker's code, and fire it again."""
+    return _show(edit.adopt_jobs(context(), who, [job_id]))[0]
+
+
 def _show(found: Sequence[queries.Job]) -> list[Job]:
     ctx = context()
-    membership, zones = ctx.mirror.current(), queries.zones_of(ctx, found)
+    zones = queries.zones_of(ctx, found)
     return [
         Job.model_construct(
             **vars(job.spec.model_copy(update={"timezone": zones[job.id]})),
@@ -182,7 +188,7 @@ def _show(found: Sequence[queries.Job]) -> list[Job]:
             ],
             script=job.script_id is not None,
             code_fields=list(job.code_fields),
-            left_code=bool(job.code_fields) and job.left_code(membership),
+            left_code=job.left_code,
         )
         for job in found
     ]

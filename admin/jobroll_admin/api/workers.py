@@ -77,7 +77,8 @@ def fail(error: HTTPException) -> Response:
 
 
 def _receive(kind: type[M]) -> tuple[Scope, M]:
-    scope = context().tokens.scope(request.headers.get(wire.TOKEN_HEADER))
+    headers = request.headers
+    scope = context().tokens.scope(headers.get(wire.TOKEN_HEADER), headers.get(wire.APP_HEADER))
     try:
         return scope, msgspec.json.decode(request.get_data(), type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

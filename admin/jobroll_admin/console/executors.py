@@ -24,11 +24,13 @@ blueprint = Blueprint("executors", __name__, url_prefix="/executors")
 @blueprint.get("")
 def index() -> str:
     ctx, who, app = context(), current_principal(), text_arg("app")
+    apps = list_apps(ctx, who)
     return render_template(
         "executors.html",
         page=executors_by_app(ctx, who, app, text_arg("q"), id_arg() or 0, PAGE),
         counts=count_executors(ctx, who),
-        apps=[each.name for each in list_apps(ctx, who)],
+        apps=[each.name for each in apps],
+        has_own_token=any(each.has_own_token for each in apps if each.name == app),
         changes=recent_changes(ctx, who, app, CHANGES),
         lease=ctx.settings.lease_ms,
     )

@@ -17,7 +17,6 @@ from jobroll_admin.console.job_fields import Inputs, changed_inputs, fields_of, 
 from jobroll_admin.console.links import id_arg, text_arg
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import now
-from jobroll_admin.console.words import membership
 from jobroll_admin.errors import Conflict, Forbidden, Invalid, Refusal
 from jobroll_admin.model.spec import SCHEDULE_FIELDS, JobSpec, parse_spec
 from jobroll_admin.model.zones import find_zone
@@ -91,7 +90,7 @@ def _form(
     job: Job | None, typed: Inputs, error: Refusal | None = None, theirs: Inputs | None = None
 ) -> ResponseReturnValue:
     ctx, who = context(), current_principal()
-    from_code = job.code_fields if job and not job.left_code(membership()) else ()
+    from_code = job.locked_fields if job else ()
     page = render_template(
         "jobs/form.html",
         job=job,

@@ -14,7 +14,7 @@ from jobroll_admin.console.signin import current_principal
 from jobroll_admin.model.records import Run
 from jobroll_admin.services.alerts.channels import channel_names
 from jobroll_admin.services.apps import list_apps
-from jobroll_admin.services.jobs.editor import delete_jobs, set_enabled
+from jobroll_admin.services.jobs.editor import adopt_jobs, delete_jobs, set_enabled
 from jobroll_admin.services.jobs.overview import family_of, is_overdue, latest_waits
 from jobroll_admin.services.jobs.queries import (
     STATUSES,
@@ -106,6 +106,13 @@ def resume() -> Response:
     count = len(set_enabled(context(), current_principal(), chosen_ids(), True))
     flash(ngettext("Resumed %(num)d job.", "Resumed %(num)d jobs.", count))
     return go_back(url_for(".index"))
+
+
+@blueprint.post("/<id:job_id>/adopt")
+def adopt(job_id: int) -> Response:
+    [job] = adopt_jobs(context(), current_principal(), [job_id])
+    flash(gettext("Adopted the job %(name)s. It is now managed here.", name=job.spec.name))
+    return redirect(url_for(".show", job_id=job_id), 303)
 
 
 @blueprint.post("/<id:job_id>/delete")

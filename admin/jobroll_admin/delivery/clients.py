@@ -102,7 +102,9 @@ class NativeClient:
         stops = [Stop(run.id, run.stopping, run.claim) for run in stopping if run.stopping]
         work = Work(requests[0].run.boot or "", [each.assignment() for each in starts], stops)
         status, body = await self._transport.post(member, "/jobroll/work", work)
-        if status in (401, 404, 409):
+        if status == 401:
+            raise NotSent(because("wrong_token", address=address, app=member.app))
+        if status in (404, 409):
             raise NotSent(because("other_executor", address=address))
         try:
             receipt = msgspec.json.decode(body, type=Receipt) if status == 200 else None

@@ -28,6 +28,7 @@ from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.cluster import audit, nodes
 from jobroll_admin.db.tables.jobs import job_waits, jobs, scripts
 from jobroll_admin.db.tables.registry import (
+    declarations,
     departures,
     drains,
     job_registry,
@@ -46,6 +47,7 @@ from jobroll_admin.db.tables.runs import (
     trigger_keys,
 )
 from jobroll_admin.model.records import ENDED, RETRIED, State
+from jobroll_admin.registry.declarations import unused_declarations
 from jobroll_admin.services.runs.queries import first_id_at
 from jobroll_admin.times import DAY
 
@@ -121,6 +123,7 @@ def _expiries(ctx: Context) -> list[tuple[Table, ColumnElement[bool]]]:
             & (events.revision < select(registry_state.c.revision).scalar_subquery()),
         ),
         (departures, departures.c.last_seen < now - settings.lease_ms - DEPARTURE_DAYS * DAY),
+        (declarations, unused_declarations()),
         (drains, ~or_(*known_anywhere)),
         (slot_counts, slot_counts.c.taken == 0),
         (nodes, nodes.c.seen_at < now - DAY),

@@ -32,6 +32,7 @@ SENTENCES = {
     "too_many_scheduled": _("%(n)s scheduled fires were already waiting."),
     "too_many_waiting": _("%(n)s fires were already waiting."),
     "child_paused": _("Its parents succeeded, but the job is paused."),
+    "child_left_code": _("Its parents succeeded, but the job is no longer in the code."),
     "job_paused": _("The job was paused before this run started."),
     "job_deleted": _("The job was deleted before this run started."),
     "retry_not_needed": _("Not needed: the result of run %(run)s arrived after all."),
@@ -77,6 +78,10 @@ SENTENCES = {
     "hung_up": _("%(address)s broke off without a proper answer"),
     "bad_answer": _("%(address)s gave an answer that makes no sense"),
     "other_executor": _("%(address)s is no longer the executor that registered there"),
+    "wrong_token": _(
+        "%(address)s does not have the token of the app %(app)s, which an administrator finds on "
+        "that app's page"
+    ),
     "unhealthy": _("%(address)s failed its health check"),
     "too_slow": _("%(address)s is too slow"),
     "full": _("%(address)s is full"),

@@ -52,6 +52,7 @@ class Rules(_SpecFields):
     version: int = 0
     script_id: int | None = None
     deleted: int = 0
+    left_code: bool | None = None
     stored_policy: str = ""
     """Its Policy, as a run stores it."""
     parsed_schedule: Any = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from jobroll_admin.errors import Invalid
 from jobroll_admin.model.cron import ZonedCron, parse_cron
 from jobroll_admin.model.zones import find_zone
 from jobroll_admin.times import to_millis
@@ -107,6 +108,9 @@ def build_schedule(
 
     `starts_at` and `ends_at` are inclusive, and `exclude_dates` are dates in `timezone`.
     """
+    kinds = {"cron": cron, "every": every, "at": at}
+    if len(given := [kind for kind, value in kinds.items() if value is not None]) > 1:
+        raise Invalid(f"Give at most one of cron, every and at; got {' and '.join(given)}.")
     zone = find_zone(timezone)
     start = to_millis(starts_at) if starts_at else 0
     end = to_millis(ends_at) if ends_at else _LATEST

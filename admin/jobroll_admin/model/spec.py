@@ -156,9 +156,6 @@ class JobSpec(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        given = [kind for kind in SCHEDULE_KINDS if getattr(self, kind) is not None]
-        if len(given) > 1:
-            raise Invalid(f"Give at most one of cron, every and at; got {' and '.join(given)}.")
         if self.after and self.after_any:
             raise Invalid("Give after or after_any, not both.")
         if self.route == "broadcast" and self.shards > 1:

@@ -16,6 +16,7 @@ from jobroll_admin.registry.sweep import sweep
 from jobroll_admin.services.alerts.collector import collect
 from jobroll_admin.services.alerts.notifier import Notifier
 from jobroll_admin.services.alerts.watcher import watch
+from jobroll_admin.services.jobs.declared import CodeFollower
 from jobroll_admin.services.nodes import CheckIn
 from jobroll_admin.xxl.log_copier import copy_logs
 
@@ -31,6 +32,7 @@ class Engine:
         self._chores = chores = Chores()
         chores.add("sweeper", partial(sweep, ctx.db, ctx.settings), stuck_after=30)
         chores.add("rescuer", Rescuer(ctx, self._sender).run_once)
+        chores.add("code follower", CodeFollower(ctx).run_once)
         chores.add("pruner", Pruner(ctx).run_once)
         chores.add("log copier", partial(copy_logs, ctx))
         chores.add("alert collector", partial(collect, ctx))

@@ -161,7 +161,9 @@ def _fire(work: UnitOfWork, child: LockedJob, parent: Run) -> None:
         origin=parent.origin,
     )
     run.fire.root_id, run.fire.trace = source.root, source.trace
-    if child.rules.enabled:
+    if child.rules.left_code:
+        state_machine.drop(work, run, "skipped", because("child_left_code"))
+    elif child.rules.enabled:
         skip_if_overfull(work, run)
     else:
         state_machine.drop(work, run, "skipped", because("child_paused"))

@@ -48,7 +48,7 @@ LOCK_JOBS = JOBS_BY_ID.with_for_update()
 TRY_LOCK_JOBS = JOBS_BY_ID.with_for_update(skip_locked=True)
 TRY_LOCK_DUE_JOBS = TRY_LOCK_JOBS.where(jobs.c.wake_at <= bindparam("now"))
 DEFINITIONS = select(
-    jobs.c.id, jobs.c.spec, jobs.c.version, jobs.c.script_id, jobs.c.deleted
+    jobs.c.id, jobs.c.spec, jobs.c.version, jobs.c.script_id, jobs.c.deleted, jobs.c.left_code
 ).where(among(jobs.c.id, name="ids"))
 RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
 RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids")).with_hint(*force_index(runs))
@@ -96,7 +96,7 @@ class RulesCache:
         if missing := versions.keys() - found.keys():
             for id, spec, *columns in conn.execute(DEFINITIONS, {"ids": missing}):
                 rules = parse_rules(spec)
-                rules.version, rules.script_id, rules.deleted = columns
+                rules.version, rules.script_id, rules.deleted, rules.left_code = columns
                 found[id] = known[id] = rules
         return found
 

@@ -30,6 +30,7 @@ CALLBACK_LIMIT = 64 * MIB
 # Other people's executors send the same few bytes every time, so those are checked only once.
 CACHED_BODY = 400
 
+APP_KEY = "HTTP_XXL_JOB_APPNAME"
 TOKEN_KEY = "HTTP_XXL_JOB_ACCESS_TOKEN"
 OK = msgspec.json.encode(Reply(200))
 HEADERS = [("Content-Type", "application/json"), (PROTOCOL_HEADER, PROTOCOL)]
@@ -60,7 +61,9 @@ class Gateway:
         try:
             if environ["REQUEST_METHOD"] != "POST":
                 raise Invalid("Use POST.")
-            call(environ, self._intake.ctx.tokens.scope(environ.get(TOKEN_KEY)))
+            call(
+                environ, self._intake.ctx.tokens.scope(environ.get(TOKEN_KEY), environ.get(APP_KEY))
+            )
             reply = OK
         except Exception as error:
             reply = _failure(path, error)
@@ -89,7 +92,7 @@ class Gateway:
         self, environ: WSGIEnvironment, body: bytes, scope: Scope, removal: bool
     ) -> Beat:
         read = self._known_beat if len(body) <= CACHED_BODY else self._read_beat
-        beat = read(body, removal, scope.token_id, "HTTP_XXL_JOB_APPNAME" in environ)
+        beat = read(body, removal, scope.token_id, APP_KEY in environ)
         scope.require(beat.key[0])
         return beat
 

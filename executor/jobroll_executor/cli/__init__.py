@@ -9,6 +9,7 @@ from jobroll_executor.errors import JobrollError
 
 COMMANDS = {
     "abandon": "jobroll_executor.cli.runs:abandon",
+    "adopt": "jobroll_executor.cli.jobs:adopt",
     "apply": "jobroll_executor.cli.files:apply",
     "backfill": "jobroll_executor.cli.firing:backfill",
     "call": "jobroll_executor.cli.worker:call",

@@ -107,6 +107,8 @@ def _print_difference(applied: Applied, dry_run: bool) -> None:
         click.echo("\n".join(map(_difference, applied.jobs)))
     for name in applied.still_paused:
         say(f"{name} stays paused, until `jobroll resume`.")
+    for name in applied.left_code:
+        say(f"{name} has left its worker's code, and does not fire until `jobroll adopt`.")
     created = sum(job.action == "create" for job in applied.jobs)
     new, changed = counted(created, "job"), f"{len(applied.jobs) - created:,}"
     if not applied.jobs:

@@ -1,5 +1,6 @@
-"""`jobroll list`, `pause`, `resume` and `delete`."""
+"""`jobroll list`, `pause`, `resume`, `adopt` and `delete`."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from graphlib import TopologicalSorter
 from typing import Any
@@ -13,6 +14,7 @@ from jobroll_executor.client import Client
 Job = dict[str, Any]
 
 HEADINGS = ["ID", "JOB", "STATE", "NEXT", "SCHEDULE"]
+DONE = {"pause": "Paused", "resume": "Resumed", "adopt": "Adopted"}
 
 jobs_argument = click.argument(
     "jobs", metavar="JOB...", nargs=-1, required=True, type=job_reference
@@ -50,7 +52,7 @@ def pause(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
 
     A JOB is an id, APP/NAME, or a name that only one app has.
     """
-    _pause_or_resume(client, jobs, "pause", as_json)
+    _act_on(client, jobs, "pause", as_json)
 
 
 @click.command()
@@ -62,7 +64,19 @@ def resume(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
 
     A JOB is an id, APP/NAME, or a name that only one app has.
     """
-    _pause_or_resume(client, jobs, "resume", as_json)
+    _act_on(client, jobs, "resume", as_json)
+
+
+@click.command()
+@jobs_argument
+@json_option
+@pass_client
+def adopt(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
+    """Keep jobs that have left their worker's code, and fire them again.
+
+    A JOB is an id, APP/NAME, or a name that only one app has.
+    """
+    _act_on(client, jobs, "adopt", as_json)
 
 
 @click.command()
@@ -90,17 +104,17 @@ def delete(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
         print_json(list(found.values()))
 
 
-def _pause_or_resume(
-    client: Client, jobs: tuple[int | str, ...], action: str, as_json: bool
-) -> None:
+def _act_on(client: Client, jobs: tuple[int | str, ...], action: str, as_json: bool) -> None:
     # All are found first, so that a mistyped name changes nothing.
     ids, changed = [client.find_job(job).id for job in jobs], []
     for id in ids:
-        job = client.rest.post(f"/jobs/{id}/{action}", Job, repeatable=True)
+        job = client.rest.post(f"/jobs/{id}/{action}", Job, repeatable=action != "adopt")
         changed.append(job)
         if not as_json:
             due = f" It is next due at {_next(job)}." if job["next_at"] else ""
-            say(f"{action.capitalize()}d {job['app']}/{job['name']}.{due}")
+            if action == "resume" and job["left_code"]:
+                due = " It has left its worker's code, and does not fire until `jobroll adopt`."
+            say(f"{DONE[action]} {job['app']}/{job['name']}.{due}")
     if as_json:
         print_json(changed)
 
@@ -108,7 +122,7 @@ def _pause_or_resume(
 def _row(job: Job, names: dict[int, str]) -> list[object]:
     parents = [names.get(id, f"job {id}") for id in job["after"] or job["after_any"]]
     title = f"{job['app']}/{job['name']}"
-    return [job["id"], title, _state(job), _next(job), _schedule(job, parents)]
+    return [job["id"], title, _state(job), _next(job), describe_schedule(job, parents)]
 
 
 def _next(job: Job) -> str | None:
@@ -118,14 +132,16 @@ def _next(job: Job) -> str | None:
 def _state(job: Job) -> str:
     if not job["enabled"]:
         return "paused"
+    if job["left_code"]:
+        return "left code"
     return "starved" if job["starved_at"] else "failing" if job["failing_run"] else "active"
 
 
-def _schedule(job: Job, parents: list[str]) -> str:
+def describe_schedule(job: Mapping[str, Any], parents: list[str]) -> str:
     parts = [
-        job["cron"] and f"{job['cron']} ({job['timezone']})",
-        job["every"] and f"every {job['every']} s",
-        job["at"] and f"at {local_time(datetime.fromisoformat(job['at']))}",
-        "after " + (" and " if job["after"] else " or ").join(parents) if parents else None,
+        job.get("cron") and f"{job['cron']} ({job['timezone']})",
+        job.get("every") and f"every {job['every']} s",
+        job.get("at") and f"at {local_time(datetime.fromisoformat(job['at']))}",
+        "after " + (" and " if job.get("after") else " or ").join(parents) if parents else None,
     ]
     return ", ".join(filter(None, parts))

@@ -51,7 +51,9 @@ def worker(
 
     def serve() -> None:
         executor = target.load_executor()
-        changes: dict[str, Any] = {"concurrency": concurrency} if concurrency else {}
+        changes: dict[str, Any] = {"program": executor.options.program or target.module_name}
+        if concurrency:
+            changes["concurrency"] = concurrency
         if pull:
             changes |= {"pull": True, "host": None, "port": None, "address": None}
         if reload:

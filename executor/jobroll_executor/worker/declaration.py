@@ -31,7 +31,7 @@ class JobOptions(TypedDict, total=False):
     timezone: str | tzinfo | None
     starts_at: datetime | str | None
     ends_at: datetime | str | None
-    exclude_dates: Sequence[date | str]
+    exclude_dates: Sequence[date] | Sequence[str]
     jitter: int | timedelta
 
     params: object

@@ -10,16 +10,22 @@ from jobroll_executor.background import log
 from jobroll_executor.calls.link import Link
 from jobroll_executor.errors import AdminError
 from jobroll_executor.wire import PULL_SCHEME, Declaration, Presence, Registration, Reply
+from jobroll_executor.worker.options import Options
 from jobroll_executor.worker.runner import Runner
 
 
 class Heartbeat:
     def __init__(
-        self, link: Link, runner: Runner, app: str, presence: Presence, jobs: list[dict[str, Any]]
+        self,
+        link: Link,
+        runner: Runner,
+        options: Options,
+        presence: Presence,
+        jobs: list[dict[str, Any]],
     ) -> None:
         self._link = link
         self._runner = runner
-        self._app = app
+        self._app, self._program = options.app, options.program
         self._presence = presence
         self._jobs = jobs
         self._started = time.monotonic()
@@ -85,8 +91,9 @@ class Heartbeat:
             log.warning("XXL-JOB takes no jobs from code. Create these in its console: %s.", names)
 
     async def _declare(self) -> None:
-        # Sent even with no jobs, so that the admin can flag those that vanished from the code.
-        declaration = Declaration(self._app, self._jobs, time.monotonic() - self._started)
+        # Sent even with no jobs, so that the admin can stop those that have left the code.
+        age = time.monotonic() - self._started
+        declaration = Declaration(self._app, self._jobs, age, self._presence.boot, self._program)
         try:
             await self._link.call("/api/jobroll/declare", Reply, declaration)
         except AdminError as error:

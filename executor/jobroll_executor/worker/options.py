@@ -23,6 +23,7 @@ class Options:
     grace: float
     pull: bool
     scripts: bool
+    program: str
 
     def __post_init__(self) -> None:
         if not (type(self.concurrency) is int and self.concurrency >= 1):

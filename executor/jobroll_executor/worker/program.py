@@ -19,20 +19,21 @@ TEST_RUNNER = r"_pytest\..*|unittest\.(main|loader|suite|case)"
 
 
 @dataclass(frozen=True)
-class Program:
+class Creator:
+    """The module that created an executor."""
+
     module: str
-    """The name of the module that created the executor."""
     path: Path
 
     @staticmethod
-    def of_caller() -> "Program":
+    def of_caller() -> "Creator":
         frames = (frame.f_globals for frame, _ in traceback.walk_stack(sys._getframe()))
         caller = next(
             each for each in frames if not each.get("__name__", "").startswith("jobroll_executor.")
         )
         path = Path(caller.get("__file__", "")).absolute()
         # A script is called __main__, but it is the same program as when it is imported.
-        return Program(getattr(caller.get("__spec__"), "name", path.stem), path)
+        return Creator(getattr(caller.get("__spec__"), "name", path.stem) or "__main__", path)
 
     @property
     def is_under_test(self) -> bool:

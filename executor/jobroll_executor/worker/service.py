@@ -73,7 +73,7 @@ class Service:
         presence = Presence(
             boot_id, sorted(handlers), names, metadata, options.scripts, slots=options.concurrency
         )
-        self.heartbeat = Heartbeat(link, self._runner, app, presence, jobs)
+        self.heartbeat = Heartbeat(link, self._runner, options, presence, jobs)
         self._tasks: list[asyncio.Task[None]] = []
         self._first_contact = asyncio.Event()
         self._refused_token: str | None = None
@@ -170,17 +170,9 @@ class Service:
             yield
         except AdminError as error:
             self._first_contact.set()
-            if error.status != 401:
-                raise
-            message = str(error)
-            if self._link.is_jobroll is not False:
-                message += (
-                    f" If app {self._options.app!r} has a token of its own, only that one works. "
-                    "It is on the console's Apps page, and `jobroll token` does not print it."
-                )
-            if not self.heartbeat.registered.is_set():
-                self._refused_token = message
-            raise AdminError(message, error.status) from None
+            if error.status == 401 and not self.heartbeat.registered.is_set():
+                self._refused_token = str(error)
+            raise
 
     async def _finish_runs(self) -> None:
         grace = self._options.grace

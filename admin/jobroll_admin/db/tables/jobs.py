@@ -16,9 +16,10 @@ jobs = table(
     Column("retention_days", Integer),
     Column("expect_success_within", Integer),
     Column("script_id", BigInteger),
-    # For a job declared in code: the fields it names, as JSON, and when that worker started.
+    # For a job declared in code: the fields it names and which code that is, both as JSON.
     Column("code_fields", LongText),
-    Column("code_started_at", Millis),
+    Column("code_origin", LongText),
+    Column("left_code", Boolean),
     required("version", Integer),
     required("created_at", Millis),
     required("updated_at", Millis),

@@ -41,6 +41,18 @@ departures = table(
     Column("runs", LongText),
 )
 
+# The jobs in each Jobroll executor's code, as JSON. Executors with the same code share a digest.
+declarations = table(
+    "declarations",
+    required("app", Name, primary_key=True),
+    required("address", Name, primary_key=True),
+    required("boot", String(64), primary_key=True),
+    required("program", Name),
+    required("started_at", Millis),
+    required("digest", String(32)),
+    required("jobs", LongText),
+)
+
 drains = table(
     "drains",
     required("app", Name, primary_key=True),

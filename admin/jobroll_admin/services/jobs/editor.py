@@ -4,7 +4,8 @@ Editors take turns across the cluster, which settles races over names and the gr
 Each also locks the jobs it changes, so a fire falls cleanly before an edit or after it.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from jobroll_admin.model.rules import Rules, parse_rules
 from jobroll_admin.model.spec import (
     PARENT_FIELDS,
     SCHEDULE_FIELDS,
+    SCHEDULE_KINDS,
     FullName,
     JobSpec,
     differences,
@@ -138,6 +140,31 @@ class Editor:
         actions = [audit.Action("job.delete", j.spec.name, j.spec.app, j.id) for j in doomed]
         audit.record(self.conn, now, self.who, actions)
 
+    def set_left_code(self, changed: Sequence[Job], left: bool) -> None:
+        """Stop or restart their schedules. Unlike a pause, this skips no run that is waiting."""
+        self._set_left_code(changed, left, "job.left_code" if left else "job.back_in_code")
+
+    def adopt(self, adopted: Sequence[Job]) -> None:
+        """Turn jobs that have left the code into ones that people manage, and fire them again."""
+        for job in adopted:
+            self.who.require("editor", job.spec.app)
+            if not job.left_code:
+                raise Conflict(f"{job.spec.name} has not left the code of a worker.")
+        self._set_left_code(adopted, False, "job.adopt")
+        rows = [(job.id, None, None) for job in adopted]
+        update_rows(self.conn, jobs, ["code_fields", "code_origin"], rows)
+
+    def _set_left_code(self, changed: Sequence[Job], left: bool, action: str) -> None:
+        if not changed:
+            return
+        with self._new_versions([job.id for job in changed]) as (work, locked_jobs):
+            for job in locked_jobs:
+                job.rules.left_code = left
+                job.next_at = _next_at(job.rules, work.now, job.last_due, new_at=False)
+        update_rows(self.conn, jobs, ["left_code"], [(job.id, left) for job in changed])
+        actions = [audit.Action(action, j.spec.name, j.spec.app, j.id) for j in changed]
+        audit.record(self.conn, work.now, self.who, actions)
+
     def _authorize(self, job: Job | None, spec: JobSpec) -> None:
         changed = differences(job.spec, spec).keys() if job else None
         self.who.require("operator" if changed == {"enabled"} else "editor", spec.app)
@@ -195,12 +222,23 @@ class Editor:
 
     def _advance(self, specs: Mapping[int, JobSpec | None]) -> int:
         """Move jobs on to their next versions, where None is deleted. Returns the time."""
+        with self._new_versions(specs) as (work, locked_jobs):
+            for locked in locked_jobs:
+                _advance(work, locked, specs[locked.id])
+        return work.now
+
+    @contextmanager
+    def _new_versions(self, ids: Collection[int]) -> Iterator[tuple[UnitOfWork, list[LockedJob]]]:
+        """Lock jobs for a change of their rules, once what was due by the old ones is recorded."""
         # The shared cache must never learn a version that may yet be rolled back.
         work = UnitOfWork(self.conn, self.ctx.db, RulesCache())
-        for locked in work.lock(specs):
-            _advance(work, locked, specs[locked.id])
+        locked_jobs = list(work.lock(ids))
+        for job in locked_jobs:
+            plan_all(work, job)
+            job.version += 1
+            job.wake(work.now)
+        yield work, locked_jobs
         complete(work)
-        return work.now
 
 
 def _with_zone(spec: JobSpec, default: str) -> JobSpec:
@@ -265,13 +303,25 @@ def delete_jobs(ctx: Context, who: Principal, job_ids: Sequence[int]) -> None:
     edit_jobs(ctx, who, lambda editor: editor.delete(editor.get(job_ids)))
 
 
+def adopt_jobs(ctx: Context, who: Principal, job_ids: Sequence[int]) -> list[Job]:
+    def adopt(editor: Editor) -> list[Job]:
+        editor.adopt(editor.get(job_ids))
+        return editor.get(job_ids)
+
+    return edit_jobs(ctx, who, adopt)
+
+
 def respect_code(editor: Editor, job: Job, changed: Collection[str]) -> None:
-    """Refuse a change that the next deploy would silently undo."""
-    owned = [name for name in job.code_fields if name in changed]
-    if owned and not job.left_code(editor.ctx.mirror.current(editor.conn)):
+    """After a person's edit: refuse a change that the next deploy would silently undo.
+
+    Whoever changes when a job fires after it has left the code means it to fire, and so adopts it.
+    """
+    if owned := [name for name in job.locked_fields if name in changed]:
         raise Conflict(
             f"{owned[0]} of {job.spec.name} is set in its worker's code. Change it there."
         )
+    if job.left_code and any(name in changed for name in (*SCHEDULE_KINDS, *PARENT_FIELDS)):
+        editor.adopt([job])
 
 
 def first_times(spec: JobSpec, now: int) -> tuple[int | None, int | None]:
@@ -282,14 +332,12 @@ def first_times(spec: JobSpec, now: int) -> tuple[int | None, int | None]:
 
 
 def _advance(work: UnitOfWork, job: LockedJob, spec: JobSpec | None) -> None:
-    plan_all(work, job)
     old = job.rules
-    job.version += 1
-    job.wake(work.now)
     if spec is None:
         job.rules.deleted, job.next_at = job.id, None
     else:
         job.rules = new = _rules(spec)
+        new.left_code = old.left_code
         if any(getattr(old, name) != getattr(new, name) for name in (*SCHEDULE_FIELDS, "enabled")):
             job.next_at = _next_at(new, work.now, job.last_due, new_at=new.at != old.at)
     if spec is None or (old.enabled and not spec.enabled):
@@ -297,7 +345,7 @@ def _advance(work: UnitOfWork, job: LockedJob, spec: JobSpec | None) -> None:
 
 
 def _next_at(rules: Rules, now: int, last_due: int, *, new_at: bool) -> int | None:
-    if not (rules.enabled and rules.due_times):
+    if rules.left_code or not (rules.enabled and rules.due_times):
         return None
     if not (rules.at and new_at):
         return rules.due_times.next_after(max(now, last_due))

@@ -141,7 +141,9 @@ def apply_jobs(
             for old, spec in pairs
             if old and spec.enabled and not old.spec.enabled
         ]
-        return Applied(changes, unchanged=len(specs) - len(changes), still_paused=paused)
+        were_out = editor.get([old.id for old, _ in pairs if old and old.left_code])
+        left_code = ["/".join(job.spec.full_name) for job in were_out if job.left_code]
+        return Applied(changes, len(specs) - len(changes), paused, left_code)
 
     return edit_jobs(ctx, who, apply, dry_run=dry_run)
 
@@ -199,7 +201,7 @@ class _Parents:
 
 
 def _wanted(editor: Editor, old: Job | None, spec: JobSpec) -> JobSpec:
-    if old and old.code_fields and not old.left_code(editor.ctx.mirror.current(editor.conn)):
+    if old and old.locked_fields:
         reset = dict.fromkeys(JobSpec.model_fields.keys() - old.code_fields)
         try:
             spec = patch_spec(old.spec, reset | spec.model_dump(exclude_unset=True))

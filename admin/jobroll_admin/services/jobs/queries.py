@@ -15,7 +15,6 @@ from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_waits, jobs
 from jobroll_admin.model.reasons import Reason, load_reason
 from jobroll_admin.model.spec import JobSpec
-from jobroll_admin.registry.mirror import Membership
 from jobroll_admin.runs.job_graph import inherited_zones
 
 Status = Literal["enabled", "paused", "failing", "starved"]
@@ -31,6 +30,14 @@ STATUSES: dict[Status, ColumnElement[bool]] = {
     "failing": jobs.c.failing_run.is_not(None),
     "starved": jobs.c.starved_at.is_not(None),
 }
+
+
+class CodeOrigin(Struct, frozen=True):
+    """Which code a job's fields were last taken from. All is empty if that is not known."""
+
+    program: str = ""
+    digest: str = ""
+    renamed_from: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -50,14 +57,14 @@ class Job:
     script_id: int | None
     code_fields: tuple[str, ...]
     """The fields that a worker's code sets, if it was declared in code."""
-    code_started_at: int | None
+    code_origin: CodeOrigin
+    left_code: bool
+    """Its program no longer declares it, so nothing but a trigger fires it."""
 
-    def left_code(self, membership: Membership) -> bool:
-        """It was declared in code, and none of the workers that are now up declares it."""
-        members = membership.of(self.spec.app).by_address.values()
-        workers = [member.details for member in members if member.details.boot]
-        declared = any(self.spec.name in worker.jobs for worker in workers)
-        return bool(self.code_fields and workers) and not declared
+    @property
+    def locked_fields(self) -> tuple[str, ...]:
+        """Those that people cannot change, because the next deploy would undo it."""
+        return () if self.left_code else self.code_fields
 
 
 class Wait(Struct):
@@ -163,5 +170,6 @@ def _job(row: Row[*tuple[Any, ...]]) -> Job:
         failing_run=row.failing_run,
         script_id=row.script_id,
         code_fields=tuple(json.decode(row.code_fields or "[]")),
-        code_started_at=row.code_started_at,
+        code_origin=json.decode(row.code_origin or "{}", type=CodeOrigin),
+        left_code=bool(row.left_code),
     )
