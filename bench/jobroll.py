@@ -4,6 +4,7 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -90,6 +91,11 @@ class Jobroll(Admin):
 
     async def trigger(self, job: int) -> None:
         await self.api.call("POST", f"/jobs/{job}/trigger", {})
+
+    async def backfill(self, job: int, seconds: int) -> None:
+        end = datetime.now(UTC)
+        times = {"start": end - timedelta(seconds=seconds), "end": end}
+        await self.api.call("POST", f"/jobs/{job}/backfill", times)
 
     async def unreported(self, app: str) -> set[int]:
         states = ("sending", "running", "lost")

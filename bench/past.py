@@ -1,11 +1,23 @@
-"""Twenty days of finished runs, written straight into the tables."""
+"""Twenty days of finished runs, or a backlog of waiting ones, written straight into the tables."""
 
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import product
 
-from sqlalchemy import Connection, String, Table, case, cast, insert, literal, null, select, update
+from sqlalchemy import (
+    Connection,
+    String,
+    Table,
+    case,
+    cast,
+    func,
+    insert,
+    literal,
+    null,
+    select,
+    update,
+)
 
 from jobroll_admin.db.connect import open_engine, parse_url
 from jobroll_admin.db.sequences import start_ids_at
@@ -15,6 +27,7 @@ from jobroll_admin.db.tables.registry import apps, departures, job_registry, reg
 from jobroll_admin.db.tables.runs import (
     failures,
     fires,
+    queue,
     run_counts,
     run_logs,
     run_progress,
@@ -29,6 +42,16 @@ ROUNDS = 100
 BUSIEST = 1
 """The job that has a seventh of all runs, as one that fires every second would."""
 FIRE_COLUMNS = ["id", "job_id", "kind", "scheduled_at", "timezone", "params"]
+ONE_ATTEMPT = {"shard": 0, "shard_total": 1, "attempt": 1, "free_attempts": 0, "count": 1}
+ONE_ATTEMPT |= {"pinned": False, "unconfirmed": False}
+WAITING_FIRE = {"kind": "adhoc", "timezone": "UTC", "params": "0.5"}
+WAITING_RUN = {
+    "state": "queued",
+    "triggered_by": "trigger",
+    "origin": "trigger",
+    "message": "",
+    "claim": 0,
+}
 
 
 def write_past(database_url: str, job_count: int) -> None:
@@ -54,6 +77,31 @@ def write_past(database_url: str, job_count: int) -> None:
     engine.dispose()
     with connect(database_url) as conn:
         _settle(conn, [runs, fires, jobs, run_counts])
+
+
+def write_backlog(database_url: str, runs_each: int) -> None:
+    """Triggered runs for every job. Their ids must count from 1, and no admin may be running."""
+    with connect(database_url) as conn:
+        job_count = conn.execute(select(func.count()).select_from(jobs)).scalar_one()
+        start, other = int(time.time() * 1000) - HOUR, jobs.alias()
+        for done in range(0, runs_each, job_count):
+            # Joined with itself, the table of jobs gives each job many runs in one statement.
+            number = other.c.id + done
+            id, at = (number - 1) * job_count + jobs.c.id, literal(start) + number
+            shared = {"id": id, "job_id": jobs.c.id}
+            times = dict.fromkeys(["scheduled_at", "created_at", "due_at"], at)
+            for table, varying, fixed in (
+                (fires, {"scheduled_at": at}, WAITING_FIRE),
+                (runs, {"app": jobs.c.app, "fire_id": id, **times}, WAITING_RUN | ONE_ATTEMPT),
+                (queue, {"due_at": at}, {"lane": "accepted"}),
+            ):
+                values = shared | varying | {name: literal(v) for name, v in fixed.items()}
+                rows = select(*values.values()).select_from(jobs.join(other, number <= runs_each))
+                conn.execute(insert(table).from_select(list(values), rows.order_by(id)))
+        for table in fires, runs:
+            start_ids_at(conn, table, job_count * runs_each + 1)
+        conn.execute(update(jobs).values(queued=runs_each, wake_at=start))
+        _settle(conn, [runs, fires, queue, jobs])
 
 
 def write_side_tables(conn: Connection) -> None:
@@ -98,17 +146,10 @@ def _write_round(conn: Connection, start: int, step: int, number: int) -> None:
         **dict.fromkeys(["scheduled_at", "created_at", "due_at", "started_at", "claim"], at),
         "finished_at": at + jobs.c.id % 900,
     }
-    fixed = {
+    fixed = ONE_ATTEMPT | {
         "triggered_by": "schedule",
         "origin": "schedule",
-        "free_attempts": 0,
-        "pinned": False,
         "message": "Done.",
-        "unconfirmed": False,
-        "shard": 0,
-        "shard_total": 1,
-        "attempt": 1,
-        "count": 1,
         "address": "http://127.0.0.1:9999/",
         "boot": "gone",
     }

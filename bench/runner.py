@@ -12,7 +12,7 @@ import psutil
 from bench.admin import Admin
 from bench.errors import BenchError
 from bench.jobroll import Jobroll, database_server
-from bench.measures import fires, history, latency, plans, registry, tools, worker
+from bench.measures import backlog, fires, history, latency, plans, registry, tools, upgrade, worker
 from bench.options import Figures, Options
 from bench.output import say
 from bench.peer import Peer, PeerSettings
@@ -41,13 +41,21 @@ JOBROLL_ONLY: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
     "history": history.history,
     "old-fires": history.old_fires,
     "pruning": history.pruning,
+    "upgrade": upgrade.upgrade,
+}
+BACKLOG: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
+    "turns": backlog.turns,
+    "slots": backlog.slots,
+    "few-waiting": backlog.few_waiting,
+    "many-waiting": backlog.many_waiting,
 }
 MEASURES: dict[str, Callable[[Any, Options], Awaitable[Figures]]] = {
     **SIDE_BY_SIDE,
     **JOBROLL_ONLY,
+    **BACKLOG,
     "plans": plans.plans,
 }
-GROUPS = {"speed": list(SIDE_BY_SIDE), "wide": list(JOBROLL_ONLY)}
+GROUPS = {"speed": list(SIDE_BY_SIDE), "wide": list(JOBROLL_ONLY), "backlog": list(BACKLOG)}
 
 # No load goes on for ever, whatever an admin fails to answer.
 _LONGEST_MEASURE = 30 * 60

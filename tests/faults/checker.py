@@ -52,7 +52,7 @@ class Verdict:
     """Its executor was killed, so `lost` is the truth."""
     lost_and_found: int = 0
     most_passes: int = 0
-    """The most runs of one job that started while an idle job with no lower priority waited."""
+    """The most turns that one job took while an idle job with no lower priority waited."""
     worst_pass: str = ""
 
     def summary(self):
@@ -196,7 +196,9 @@ def _waiting_is_free(history, verdict):
 
 
 def _count_passes(history, verdict):
-    waiting, active, passes = defaultdict(set), defaultdict(set), defaultdict(Counter)
+    """The writes of one transaction are in no useful order, so its claims count as one pass."""
+    waiting, active = defaultdict(set), defaultdict(set)
+    passes = defaultdict(lambda: defaultdict(set))
     for write in history.writes:
         if (run := history.runs.get(write.run)) is None:
             continue
@@ -209,9 +211,9 @@ def _count_passes(history, verdict):
         for other, runs in waiting.items():
             is_rival = runs and not active[other] and history.runs[next(iter(runs))].app == run.app
             if is_rival and history.plans[other].priority >= history.plans[job].priority:
-                passes[other][job] += 1
-                if passes[other][job] > verdict.most_passes:
-                    verdict.most_passes = passes[other][job]
+                passes[other][job].add(write.claim)
+                if len(passes[other][job]) > verdict.most_passes:
+                    verdict.most_passes = len(passes[other][job])
                     verdict.worst_pass = f"job {job} of {run.app} passed job {other}"
 
 

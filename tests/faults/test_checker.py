@@ -104,8 +104,9 @@ def rewrite_a_waiting_run(history, first, _):
 
 
 def keep_passing_a_waiting_job(history, first, _):
-    turn = [Write(first.id, "sending", 0), Write(first.id, "succeeded", 0)]
-    history.writes += [Write(min(history.accepted), "queued", 0), *turn * 5]
+    history.writes.append(Write(min(history.accepted), "queued", 0))
+    for claim in range(5):
+        history.writes += [Write(first.id, state, claim) for state in ("sending", "succeeded")]
 
 
 def test_a_real_history_passes(history):
