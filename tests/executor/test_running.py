@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import queue
 import socket
 import threading
 import time
@@ -86,6 +87,26 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(make_executor, on):
     log = on.log(run)
     assert (log[:3], log[-8:], log.count("characters cut")) == ("0 x", "the end\n", 1)
     assert len(log) < LOG_HEAD + LOG_TAIL + 100
+
+
+def test_a_log_past_its_cap_is_still_live_and_ends_at_its_exact_length(make_executor, on):
+    executor, lines = make_executor(), queue.SimpleQueue()
+
+    @executor.handler
+    def flood():
+        while line := lines.get():
+            print(line)
+
+    executor.start()
+    run = on.trigger("flood")
+    for line in "x" * (LOG_HEAD + LOG_TAIL) + "first", "second", "third":
+        lines.put(line)
+        log = on.wait_for_log(run, line[-5:])
+    lines.put(None)
+    assert log.endswith("first\nsecond\nthird\n")
+    on.ending(run)
+    tail = on.log(run).partition("cut ...]\n")[2]
+    assert (len(tail), tail[-20:]) == (LOG_TAIL, "xfirst\nsecond\nthird\n")
 
 
 def test_progress_shows_while_the_run_goes_on(make_executor, on):
