@@ -110,9 +110,10 @@ def test_check_lists_next_times_and_names_each_mistake(tmp_path, missing):
         command = [sys.executable, "-B", "-c", code, "check", "report"]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
-    done = check(REPORT)
+    done = check(REPORT + "executor.handler('once', at='2099-01-01 09:00+08:00')(lambda: 0)")
     assert (done.returncode, done.stdout.count("06:00:00 JST")) == (0, 3)
     assert "after report" in done.stdout
+    assert "Thu 2099-01-01 01:00:00 UTC" in done.stdout
 
     mistakes = {
         "corn='@daily'": "corn is not a known name. Did you mean cron?",

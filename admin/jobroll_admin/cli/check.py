@@ -30,6 +30,7 @@ from jobroll_executor.replies import Moment
 from jobroll_executor.worker.declaration import JobOptions
 
 TIMES_SHOWN = 3
+TIME_FIELDS = ("at", "starts_at", "ends_at")
 
 Fields = Mapping[str, Any]
 
@@ -61,7 +62,8 @@ def check(module: str, timezone: str) -> None:
     zone = find_zone(timezone).key
     executor = Target.parse(module).load_executor()
     executor.prepare()
-    jobs = {job.name: job.fields for job in read_declared(list(executor.jobs.values()))}
+    declared = read_declared(list(executor.jobs.values()))
+    jobs = {job.name: job.fields for job in declared}
     rows, mistakes = [], _find_cycle(jobs)
     for name, fields in sorted(jobs.items()):
         given = {field: value for field, value in fields.items() if value is not None}
@@ -71,7 +73,8 @@ def check(module: str, timezone: str) -> None:
             mistakes.append(f"Job {name!r}: {error}")
     if rows:
         click.echo(format_table(["JOB", "SCHEDULE", "NEXT"], rows))
-    for parent in sorted({p for job in jobs.values() for p in _parents(job)} - jobs.keys()):
+    own = {prefix + name for name in jobs for prefix in ("", f"{executor.app}/")}
+    for parent in sorted({parent for job in jobs.values() for parent in _parents(job)} - own):
         hint = suggestion(parent, jobs)
         say(f"The parent {parent} is not in this code, so the admin must have it.{hint}", err=True)
     if not find_spec("pydantic"):
@@ -94,7 +97,18 @@ def _checked(app: str, fields: Fields) -> dict[str, Any]:
             raise Invalid(f"{field} is not a known name.{suggestion(field, types)}")
         if not _has_type(value, types[field]):
             raise Invalid(f"{field} cannot be {value!r}.")
-    return dict(fields)
+    # msgspec alone would refuse a time without seconds, which the admin takes.
+    times = {name: _read_time(name, fields[name]) for name in TIME_FIELDS if name in fields}
+    return {**fields, **times}
+
+
+def _read_time(field: str, text: str) -> str:
+    try:
+        return datetime.fromisoformat(text).isoformat()
+    except (TypeError, ValueError):
+        raise Invalid(
+            f"{field} must be a time like 2027-01-31T09:30+08:00; got {text!r}."
+        ) from None
 
 
 def _has_type(value: object, annotation: Any) -> bool:
@@ -117,7 +131,7 @@ def _row(job: Fields) -> list[str]:
     return [
         job["name"],
         describe_schedule(job, _parents(job)),
-        times or ("never" if schedule else ""),
+        times or ("none ahead" if schedule else ""),
     ]
 
 

@@ -52,6 +52,13 @@ class Target:
             raise JobrollError(
                 f"There is no module {self.module_name} in {self.folders[0]} or installed."
             ) from None
+        except Exception as error:
+            if type(error).__module__ == "django.core.exceptions":
+                error.add_note(
+                    "Name the module that creates the DjangoExecutor, and import no model there: "
+                    "it sets Django up, and then imports each app's jobs.py."
+                )
+            raise
 
     def load_executor(self) -> Executor:
         """The executor with this name, or the one that a function with this name returns."""

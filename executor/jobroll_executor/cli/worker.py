@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from jobroll_executor.cli.common import parse_time
-from jobroll_executor.cli.output import print_json, say
+from jobroll_executor.cli.output import as_text, print_json, say
 from jobroll_executor.cli.supervisor import Supervisor, supervised_by
 from jobroll_executor.cli.target import Target
 from jobroll_executor.errors import JobrollError
@@ -95,7 +95,7 @@ def call(handler: str, params: str | None, scheduled_at: str | None) -> None:
         say(f"Failed: {outcome.message}", err=True, colour="red")
         sys.exit(1)
     if isinstance(outcome.result, str | None):
-        say(outcome.message or "Succeeded.")
+        click.echo(as_text(outcome.message) or "Succeeded.")
     else:
         print_json(outcome.result)
 

@@ -105,6 +105,11 @@ class _Match:
     job: Job | None
 
     @property
+    def owned_fields(self) -> list[str]:
+        """`enabled` only says how a new job begins. After that, pausing is up to the operator."""
+        return sorted({"app", *self.declared.fields} - {"enabled"})
+
+    @property
     def origin(self) -> CodeOrigin:
         return CodeOrigin(self.code.program, self.code.digest, self.declared.renamed_from)
 
@@ -130,16 +135,12 @@ class _AppJobs:
         editor = self._editor
         editor.set_left_code([m.job for m in matches if m.job and m.job.left_code], False)
         zone, parents = editor.ctx.settings.timezone, self._renamed_parents()
-        fields = [_with_parents(match.declared.fields, parents) for match in matches]
         edits = [
-            (m.job, _spec(self._app, f, m.job, zone)) for m, f in zip(matches, fields, strict=True)
+            (m.job, _spec(self._app, _with_parents(m.declared.fields, parents), m.job, zone))
+            for m in matches
         ]
         rows = [
-            (
-                saved.id,
-                _as_json(sorted({"app", *match.declared.fields} - {"enabled"})),
-                _as_json(match.origin),
-            )
+            (saved.id, _as_json(match.owned_fields), _as_json(match.origin))
             for saved, match in zip(editor.save(edits), matches, strict=True)
         ]
         update_rows(editor.conn, jobs, ["code_fields", "code_origin"], rows)
