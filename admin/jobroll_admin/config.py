@@ -30,11 +30,6 @@ from jobroll_admin.text import NAME_LIMIT
 from jobroll_admin.validation import explain
 from jobroll_executor.credentials import DEFAULT_DATA_DIR
 
-# The web server starts threads as needed, up to this many. Each of the two kinds of long poll may
-# hold a quarter of them.
-WEB_THREADS = 640
-POLL_PLACES = WEB_THREADS // 4
-
 
 def _fit_for_a_header(token: SecretStr) -> SecretStr:
     text = token.get_secret_value()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from jobroll_admin.config import POLL_PLACES
 from jobroll_admin.context import Context
 from jobroll_admin.db.group_commit import GroupCommit
 from jobroll_admin.delivery.pull import PullService
@@ -21,8 +20,8 @@ RESULTS_REST_SECONDS = 0.005
 class Intake:
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
-        self.feed = Feed(ctx.db, ctx.mirror, places=POLL_PLACES)
-        self.pulls = PullService(ctx.runs, places=POLL_PLACES)
+        self.feed = Feed(ctx.db, ctx.mirror)
+        self.pulls = PullService(ctx.runs)
         self.beats = GroupCommit(
             "registry", self._store_beats, REGISTRY_THREADS, rest=REGISTRY_REST_SECONDS
         )

@@ -7,6 +7,7 @@ Granian's RSGI interface, and a request gets a thread once it can be answered:
 - A small body is received first, on the loop.
 - The rest of a large one is received only if the application asks for it, which it does after it
   has checked the caller. It goes to a file, and into memory when there is room.
+- A long poll's view returns at once, and its reply is held back on the loop.
 - Executors' calls have a lane of their own, so people's pages and calls cannot hold them up.
 """
 
@@ -15,7 +16,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from io import BytesIO
@@ -28,10 +29,10 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 from granian.rsgi import RSGIReadError, Scope
 
 from jobroll_admin.bodies import KIB, MIB, SMALL_BODY
-from jobroll_admin.config import WEB_THREADS
 from jobroll_admin.errors import TooMany, TooSlow
+from jobroll_executor.errors import JobrollError
 
-UPLOAD_THREADS = 16
+THREADS, UPLOAD_THREADS = 128, 16
 SMALL_BODY_SECONDS = 10
 LARGE_BODY_SECONDS = 60
 # With more small bodies than this on their way, the oldest gets only CROWDED_SECONDS.
@@ -43,6 +44,15 @@ URGENT_BYTES, GENERAL_BYTES = 8 * MIB, MIB
 # What the requests that wait in one lane may hold, and what each holds beside its body.
 QUEUED_BYTES = 32 * MIB
 REQUEST_BYTES = 16 * KIB
+# The key under which a view leaves a `Hold` in the WSGI environment.
+HOLD = "jobroll.hold"
+
+
+class Hold(NamedTuple):
+    """Send the reply only after `wait`, and then with the body that `reload` gives, if any."""
+
+    wait: Callable[[], Coroutine[Any, Any, None]]
+    reload: Callable[[], bytes] | None
 
 
 class HttpReply(NamedTuple):
@@ -72,6 +82,8 @@ class Server:
         body = _Body(protocol.reader(), environ)
         try:
             reply = await self._answer(environ, body)
+            if hold := environ.get(HOLD):
+                reply = await self._hold_back(reply, hold, protocol)
         except RSGIReadError:
             return
         except (TooSlow, TooMany) as error:
@@ -87,6 +99,23 @@ class Server:
             return reply
         lane = self._urgent if self._urgent_paths.search(environ["PATH_INFO"]) else self._general
         return await lane.call(environ, start, body)
+
+    async def _hold_back(self, reply: HttpReply, hold: Hold, protocol: Any) -> HttpReply:
+        waited, client_left = (
+            asyncio.create_task(hold.wait()),
+            asyncio.ensure_future(protocol.watch()),
+        )
+        await asyncio.wait([waited, client_left], return_when=asyncio.FIRST_COMPLETED)
+        is_wanted = not client_left.done()
+        waited.cancel()
+        client_left.cancel()
+        if is_wanted and hold.reload:
+            # The earlier reply is still true, and the client's next call will get the error.
+            with suppress(JobrollError):
+                body = await self._general.run(hold.reload)
+                headers = [pair for pair in reply.headers if pair[0] != "Content-Length"]
+                return HttpReply(reply.status, headers, body)
+        return reply
 
     async def _receive_start(self, body: "_Body") -> bytes:
         """The whole of a small body, or enough of another to show that it is large."""
@@ -126,9 +155,12 @@ class _Lane:
         self._app = app
         self._memory = memory
         self._spool_dir = spool_dir
-        self._threads = ThreadPoolExecutor(WEB_THREADS, name)
+        self._threads = ThreadPoolExecutor(THREADS, name)
         self._upload_threads = ThreadPoolExecutor(UPLOAD_THREADS, f"{name}-upload")
         self._queued = 0
+
+    async def run(self, work: Callable[[], bytes]) -> bytes:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def call(self, environ: WSGIEnvironment, start: bytes, rest: "_Body") -> HttpReply:
         size = REQUEST_BYTES + len(start)

@@ -1,82 +1,113 @@
-"""Long polls: many requests wait while one thread looks at the database for them all."""
+"""Long polls: many requests wait, without threads, while one thread reads the database for all."""
 
+import asyncio
 import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from jobroll_admin.errors import Unavailable
 
 S = TypeVar("S")
 
 LONGEST_WAIT_SECONDS = 60
+# Of each kind of long poll. Any more are answered at once, and told to ask again in a second.
+WAITER_LIMIT = 5000
+RECENT_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
 
 class Watch(Generic[S]):
-    """The server cannot tell when a client gives up, so a waiter holds its thread to the end.
+    """Calls `load` every so many seconds while anyone waits, and wakes those whom it satisfies."""
 
-    `places` keeps them from taking the threads that heartbeats need.
-    """
-
-    def __init__(self, name: str, look: Callable[[], S], every: float, places: int) -> None:
-        self._look = look
+    def __init__(self, name: str, load: Callable[[], S], every: float) -> None:
+        self._load = load
         self._every = every
-        self._places = places
-        self._seen: S | None = None
-        self._waiters = 0
+        self._state: S | None = None
+        self._loaded_at = 0.0
+        self._waiters: dict[Callable[[], object], Callable[[S], bool]] = {}
         self._closed = False
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
         self._woken = threading.Event()
-        threading.Thread(target=self._keep_looking, name=name, daemon=True).start()
+        threading.Thread(target=self._keep_loading, name=name, daemon=True).start()
 
-    def wait(self, ready: Callable[[S], bool], seconds: float) -> bool:
-        """Wait until something seen from now on is `ready`, or the time is up.
+    @property
+    def has_room(self) -> bool:
+        return not self._closed and len(self._waiters) < WAITER_LIMIT
 
-        Returns False at once if there is no place: the client should ask again in a second.
-        """
-        deadline = time.monotonic() + min(seconds, LONGEST_WAIT_SECONDS)
-        with self._changed:
-            if self._closed or self._waiters >= self._places:
-                return False
-            self._waiters += 1
-            if self._waiters == 1:
-                self._seen = None
+    def recent(self) -> S | None:
+        """What was last loaded, if that is being kept up to date."""
+        is_fresh = self._waiters and time.monotonic() - self._loaded_at < RECENT_SECONDS
+        return self._state if is_fresh else None
+
+    async def wait(self, ready: Callable[[S], bool], seconds: float) -> None:
+        """Wait until the state is `ready`, the time is up, or the watch is closed."""
+        done = asyncio.Event()
+        wake = partial(asyncio.get_running_loop().call_soon_threadsafe, done.set)
+        with self._lock:
+            if not self._waiters:
+                self._state = None
                 self._woken.set()
-            try:
-                self._changed.wait_for(
-                    lambda: self._closed or (self._seen is not None and ready(self._seen)),
-                    deadline - time.monotonic(),
-                )
-            finally:
-                self._waiters -= 1
-        return True
+            if self._closed or (self._state is not None and ready(self._state)):
+                return
+            self._waiters[wake] = ready
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, LONGEST_WAIT_SECONDS)):
+                    await done.wait()
+        finally:
+            with self._lock:
+                del self._waiters[wake]
 
     def wake(self) -> None:
-        """Look now."""
+        """Load the state now."""
         if self._waiters:
             self._woken.set()
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
-            self._changed.notify_all()
+            for wake in self._waiters:
+                wake()
         self._woken.set()
 
-    def _keep_looking(self) -> None:
+    def _keep_loading(self) -> None:
         while not self._closed:
-            self._woken.wait(self._every if self._waiters else None)
+            with self._lock:
+                pause = self._every if self._waiters else None
+            self._woken.wait(pause)
             self._woken.clear()
             try:
-                seen = self._look()
+                state = self._load()
             except Exception as error:
                 if not isinstance(error, Unavailable):
                     log.exception("A long poll could not look for changes.")
                 time.sleep(1)
                 continue
-            with self._changed:
-                if seen != self._seen:
-                    self._seen = seen
-                    self._changed.notify_all()
+            self._publish(state)
+
+    def _publish(self, state: S) -> None:
+        with self._lock:
+            self._loaded_at = time.monotonic()
+            if state != self._state:
+                self._state = state
+                for wake, ready in self._waiters.items():
+                    if ready(state):
+                        wake()
+
+
+class LongPoll(NamedTuple):
+    """A request to hold back a reply that has nothing in it."""
+
+    watch: Watch[Any]
+    ready: Callable[[Any], bool]
+    seconds: float
+    reload: Callable[[], object] | None = None
+    """Gives a newer reply, to send after the wait in place of the empty one."""
+
+    async def wait(self) -> None:
+        await self.watch.wait(self.ready, self.seconds)

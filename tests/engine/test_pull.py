@@ -13,7 +13,7 @@ from tests.support.world import APP
 def fetch(world):
     beats = [make_beat("alive", (APP, f"pull://{b}"), Details(boot=b), []) for b in "ab"]
     store_beats(world.ctx.db, beats)
-    pulls = PullService(world.ctx.runs, places=1)
+    pulls = PullService(world.ctx.runs)
 
     def fetch(boot, holding=()):
         work, _ = pulls.serve(Pull(APP, f"pull://{boot}", boot, list(holding), wait=0))

@@ -164,9 +164,7 @@ def test_a_frozen_engine_does_not_keep_a_node_from_stopping(make_admin):
     wait_for(lambda: gone(processes))
 
 
-def test_a_thousand_abandoned_watchers_starve_no_heartbeat_and_delay_no_shutdown(
-    make_admin, make_stub
-):
+def test_a_thousand_watchers_starve_no_heartbeat_and_delay_no_shutdown(make_admin, make_stub):
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     )
@@ -183,9 +181,9 @@ def test_a_thousand_abandoned_watchers_starve_no_heartbeat_and_delay_no_shutdown
                 watcher.close()
             else:
                 replies.register(watcher, selectors.EVENT_READ)
-        turned_away = replies.select(60)[0][0].fileobj
-        assert b"retry-after: 1" in turned_away.recv(10_000).lower()
         make_stub(admin).register()
+        assert admin.get("/jobs")["items"] == []
+        assert not replies.select(0)
         assert admin.stop() == 0
     # Had the polls held it up, it would have been ended by force, and said so.
     assert "ERROR" not in admin.log

@@ -1,3 +1,4 @@
+import asyncio
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from operator import xor
 
 import pytest
 
+from jobroll_admin import watch
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables import metadata
 from jobroll_admin.errors import Gone
@@ -26,7 +28,7 @@ def everything(app):
 
 @pytest.fixture
 def feed(world):
-    feed = Feed(world.ctx.db, world.ctx.mirror, places=2)
+    feed = Feed(world.ctx.db, world.ctx.mirror)
     with closing(feed.watch):
         yield feed
 
@@ -83,7 +85,7 @@ def test_the_hash_covers_only_what_was_asked_for(world, feed):
 
 def test_followers_of_two_busy_nodes_never_see_a_wrong_hash(make_ctx, database_url):
     worlds = [World(make_ctx(database_url=database_url, dead_seconds=0.05)) for _ in range(2)]
-    feeds = [Feed(world.ctx.db, world.ctx.mirror, 1) for world in worlds]
+    feeds = [Feed(world.ctx.db, world.ctx.mirror) for world in worlds]
     done = threading.Event()
 
     def churn(seed):
@@ -150,13 +152,16 @@ def test_a_restored_backup_is_noticed_even_at_the_same_revision(world, feed):
     assert Follower(feed).copy.keys() == {(APP, address(1)), (APP, address(3))}
 
 
-def test_watchers_wake_for_their_own_app_and_the_rest_are_turned_away(world, feed):
+def test_watchers_wake_for_their_own_app_and_the_rest_are_turned_away(world, feed, monkeypatch):
+    monkeypatch.setattr(watch, "WAITER_LIMIT", 2)
+    a, b = (feed.delta(0, app.__eq__, 50)[1] for app in "ab")
     with ThreadPoolExecutor() as pool:
-        a, b = (pool.submit(feed.delta, 0, app.__eq__, 50) for app in "ab")
-        wait_for(lambda: feed.watch._waiters == 2)
-        assert feed.delta(0, everything, 50)[1] is True
+        a_waits, b_waits = (pool.submit(asyncio.run, poll.wait()) for poll in (a, b))
+        wait_for(lambda: not feed.watch.has_room)
         world.join(app="a")
-        assert [event.app for event in a.result()[0].events] == ["a"]
-        assert not b.done()
+        a_waits.result()
+        assert [event.app for event in a.reload().events] == ["a"]
+        assert not b_waits.done()
         feed.watch.close()
-        assert b.result()[0].events == []
+        b_waits.result()
+        assert b.reload().events == []

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
-from flask import after_this_request, request
+from flask import request
 from pydantic import Field
 
 from jobroll_admin.api.fields import Text
-from jobroll_admin.api.routing import Routes, bearer_token, retry_soon
+from jobroll_admin.api.routing import Routes, bearer_token, hold_reply
 from jobroll_admin.errors import Unauthenticated
 from jobroll_admin.registry.feed import Wanted
 from jobroll_admin.services.accounts.tokens import principal_for_token
@@ -44,9 +44,9 @@ def get_registry(sees: Sees, *, app: Text | None = None) -> Listing:
 @routes.get("/registry/delta")
 def get_registry_delta(sees: Sees, *, since: int, wait: Wait = 0, app: Text | None = None) -> Delta:
     """List what has changed since a revision. 410 means: fetch the whole registry again."""
-    delta, crowded = intake().feed.delta(since, _wanted(sees, app), wait)
-    if crowded:
-        after_this_request(retry_soon)
+    delta, poll = intake().feed.delta(since, _wanted(sees, app), wait)
+    if poll:
+        hold_reply(poll)
     return delta
 
 

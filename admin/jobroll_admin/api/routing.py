@@ -15,14 +15,16 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
-from flask import Response, request
+from flask import Response, after_this_request, request
 from pydantic import BaseModel, ValidationError, create_model
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body
 from jobroll_admin.errors import Invalid, NotFound, TooLarge, Unauthenticated
+from jobroll_admin.server import HOLD, Hold
 from jobroll_admin.services.accounts.tokens import principal_for_token
 from jobroll_admin.validation import explain
+from jobroll_admin.watch import LongPoll
 from jobroll_admin.web import context
 from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER
 
@@ -53,6 +55,15 @@ def reply(value: object, status: int = 200) -> Response:
 def retry_soon(response: Response) -> Response:
     response.headers["Retry-After"] = "1"
     return response
+
+
+def hold_reply(poll: LongPoll) -> None:
+    if not poll.watch.has_room:
+        after_this_request(retry_soon)
+    elif reload := poll.reload:
+        request.environ[HOLD] = Hold(poll.wait, lambda: _encode(reload()))
+    else:
+        request.environ[HOLD] = Hold(poll.wait, None)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from flask import Blueprint, Response, request
 from werkzeug.exceptions import HTTPException
 
 from jobroll_admin.access.executor_tokens import Scope
-from jobroll_admin.api.routing import reply, retry_soon
+from jobroll_admin.api.routing import hold_reply, reply
 from jobroll_admin.delivery.transport import NoAnswer, NotSent, with_transport
 from jobroll_admin.errors import Invalid, Refusal, Unavailable
 from jobroll_admin.registry.addresses import clean_address
@@ -42,8 +42,10 @@ def declare() -> Response:
 def pull() -> Response:
     scope, message = _receive(wire.Pull)
     message.app, message.boot = _own_app(scope, message.app), clean_name(message.boot, "boot")
-    work, crowded = intake().pulls.serve(message)
-    return retry_soon(reply(work)) if crowded else reply(work)
+    work, poll = intake().pulls.serve(message)
+    if poll:
+        hold_reply(poll)
+    return reply(work)
 
 
 @blueprint.post("/probe")

@@ -18,7 +18,7 @@ from jobroll_admin.registry.members import Member
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.store import RunStore
 from jobroll_admin.runs.unit_of_work import RUNS, UnitOfWork
-from jobroll_admin.watch import Watch
+from jobroll_admin.watch import LongPoll, Watch
 from jobroll_executor.wire import PULL_SCHEME, Assignment, Pull, Stop, Work
 
 # How soon a run claimed by another node is noticed. This node's engine says so at once.
@@ -33,18 +33,22 @@ Offers = dict[str, set[tuple[int, int, bool]]]
 
 
 class PullService:
-    def __init__(self, store: RunStore, places: int) -> None:
+    def __init__(self, store: RunStore) -> None:
         self._store = store
-        self.watch = Watch("pull-watch", self._load_offers, POLL_SECONDS, places)
+        self.watch = Watch("pull-watch", self._load_offers, POLL_SECONDS)
 
-    def serve(self, pull: Pull) -> tuple[Work, bool]:
-        """Also returns whether the wait was refused for lack of a place."""
-        work, known = self._collect(pull)
+    def serve(self, pull: Pull) -> tuple[Work, LongPoll | None]:
+        """If there is no work and the executor will wait, also returns what to wait for."""
+        offers = self.watch.recent() if pull.wait > 0 else None
+        # An idle executor's poll costs no query: the watch wakes it if it has work after all.
+        is_idle = offers is not None and pull.boot not in offers
+        work, known = (Work(pull.boot), set()) if is_idle else self._collect(pull)
         if work.runs or work.stops or pull.wait <= 0:
-            return work, False
-        waited = self.watch.wait(lambda seen: not seen.get(pull.boot, known) <= known, pull.wait)
-        # It may have died while it waited, so it gets its work only by asking once more.
-        return work, not waited
+            return work, None
+        # It may die while it waits, so it gets its work only by asking once more.
+        return work, LongPoll(
+            self.watch, lambda now: not now.get(pull.boot, known) <= known, pull.wait
+        )
 
     def _collect(self, pull: Pull) -> tuple[Work, set[tuple[int, int, bool]]]:
         held, stopping = set(pull.runs), set(pull.stopping)

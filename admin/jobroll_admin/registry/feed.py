@@ -13,7 +13,7 @@ from jobroll_admin.db.tables.registry import registry_events
 from jobroll_admin.errors import Gone
 from jobroll_admin.registry.members import Member
 from jobroll_admin.registry.mirror import AppMembers, Membership, Mirror
-from jobroll_admin.watch import Watch
+from jobroll_admin.watch import LongPoll, Watch
 from jobroll_executor.digest import format_digest
 from jobroll_executor.replies import Change, Delta, Entry, Listing
 
@@ -27,10 +27,10 @@ LOOK_SECONDS = 0.04
 
 
 class Feed:
-    def __init__(self, db: Database, mirror: Mirror, places: int) -> None:
+    def __init__(self, db: Database, mirror: Mirror) -> None:
         self._db = db
         self._mirror = mirror
-        self.watch = Watch("registry-watch", mirror.current, LOOK_SECONDS, places)
+        self.watch = Watch("registry-watch", mirror.current, LOOK_SECONDS)
         # Watchers woken by one change all ask the same question; the first asks the database.
         self._asking = threading.Lock()
         self._events = lru_cache(maxsize=16)(self._load_events)
@@ -44,16 +44,18 @@ class Feed:
         listed = {app: entries for app, entries in apps.items() if entries}
         return Listing(membership.revision, _hash(membership, wanted), listed)
 
-    def delta(self, since: int, wanted: Wanted, wait: float = 0) -> tuple[Delta, bool]:
-        """Also returns whether the wait was refused for lack of a place."""
-        mirror = self._mirror
-        first = mirror.current()
+    def delta(self, since: int, wanted: Wanted, wait: float = 0) -> tuple[Delta, LongPoll | None]:
+        """If nothing has changed and the reader will `wait`, also returns what to wait for."""
+        first = self._mirror.current()
         delta = self._delta(since, first, wanted, self._load_events)
         if delta.events or not wait:
-            return delta, False
-        waited = self.watch.wait(lambda seen: _differ(first, seen, wanted), wait)
-        with self._asking:
-            return self._delta(first.revision, mirror.latest, wanted, self._events), not waited
+            return delta, None
+
+        def reload() -> Delta:
+            with self._asking:
+                return self._delta(first.revision, self._mirror.latest, wanted, self._events)
+
+        return delta, LongPoll(self.watch, lambda now: _differ(first, now, wanted), wait, reload)
 
     def _delta(
         self,
