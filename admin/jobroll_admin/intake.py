@@ -22,7 +22,7 @@ class Intake:
         self.ctx = ctx
         self.feed = Feed(ctx.db, ctx.mirror)
         self.pulls = PullService(ctx.runs)
-        self.beats = GroupCommit(
+        self.beats: GroupCommit[Beat | None] = GroupCommit(
             "registry", self._store_beats, REGISTRY_THREADS, rest=REGISTRY_REST_SECONDS
         )
         self.reports = GroupCommit(
@@ -43,7 +43,11 @@ class Intake:
         self.beats.close()
         self.reports.close()
 
-    def _store_beats(self, beats: Sequence[Beat]) -> None:
+    def _store_beats(self, calls: Sequence[Beat | None]) -> None:
+        """None is a trial heartbeat, which goes as far as the database and stores nothing."""
+        if not (beats := [beat for beat in calls if beat]):
+            with self.ctx.db.read():
+                return
         if store_beats(self.ctx.db, beats):
             self.ctx.runs.wake_dispatcher()
             self.feed.watch.wake()

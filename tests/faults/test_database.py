@@ -89,3 +89,19 @@ def test_a_full_disk_refuses_what_it_cannot_store_and_recovers(make_cluster):
     node.wait_for_health(200)
     cluster.verify()
     assert not cluster.ever_lost()
+
+
+def test_no_lease_ends_while_the_web_process_cannot_take_heartbeats(make_cluster):
+    cluster = make_cluster(lease=3).start()
+    cluster.worker()
+    run = cluster.hold("ours")
+    web = cluster.nodes[0].child("web")
+    # Frozen in a write, it would hold SQLite's lock and so stop the engine too.
+    cluster.ctx.db.write(lambda _: web.suspend())
+    lease_ends = time.monotonic() + cluster.lease + 1
+    wait_for(lambda: time.monotonic() > lease_ends)
+    web.resume()
+    cluster.journal.release()
+    cluster.wait_for_run(run, "succeeded")
+    assert not expired(cluster)
+    assert not cluster.ever_lost()

@@ -4,6 +4,7 @@ import threading
 from contextlib import suppress
 from functools import partial
 
+from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
 from jobroll_admin.dispatch.dispatcher import Dispatcher
 from jobroll_admin.dispatch.fair_queue import FairQueue
@@ -17,7 +18,7 @@ from jobroll_admin.services.alerts.collector import collect
 from jobroll_admin.services.alerts.notifier import Notifier
 from jobroll_admin.services.alerts.watcher import watch
 from jobroll_admin.services.jobs.declared import CodeFollower
-from jobroll_admin.services.nodes import CheckIn
+from jobroll_admin.services.nodes import CheckIn, takes_heartbeats
 from jobroll_admin.xxl.log_copier import copy_logs
 
 CLOCK_CHECK_SECONDS = 0.5
@@ -38,7 +39,7 @@ class Engine:
         chores.add("alert collector", partial(collect, ctx))
         chores.add("alert watcher", partial(watch, ctx))
         chores.add("notifier", Notifier(ctx).run_once)
-        chores.add("check-in", lambda: self._check_in.run_once(self._problem()))
+        chores.add("check-in", partial(self._report, ctx.settings))
 
     def start(self) -> None:
         # First of all, so that any grace is in place before the sweeper and the rescuer look.
@@ -55,6 +56,9 @@ class Engine:
         # Without the database it stays listed, as a node that has fallen silent.
         with suppress(Unavailable):
             self._check_in.check_out()
+
+    def _report(self, settings: Settings) -> float:
+        return self._check_in.run_once(self._problem(), listening=takes_heartbeats(settings))
 
     def _problem(self) -> str | None:
         return first_problem([self._dispatcher, *self._sender.loops]) or self._chores.problem

@@ -4,8 +4,11 @@ import re
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from hashlib import blake2b
+from http.client import HTTPConnection, HTTPException
 from importlib.metadata import version
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -20,6 +23,7 @@ from jobroll_admin.errors import Unavailable
 from jobroll_admin.registry.sweep import mark_awake, outage_ms
 
 ANSWER_SECONDS = 3
+HEARTBEAT_CHECK_PATH = "/healthz/heartbeats"
 
 
 class Node(Struct):
@@ -37,6 +41,17 @@ def node_id(settings: Settings) -> str:
     return blake2b(f"{socket.gethostname()} {settings.listen}".encode(), digest_size=8).hexdigest()
 
 
+def takes_heartbeats(settings: Settings) -> bool:
+    """Whether an executor that called this node now would get through to the database."""
+    address = urlsplit(settings.local_url).netloc
+    with closing(HTTPConnection(address, timeout=outage_ms(settings) / 2000)) as web:
+        try:
+            web.request("GET", HEARTBEAT_CHECK_PATH)
+            return web.getresponse().status == 204
+        except (OSError, HTTPException):
+            return False
+
+
 class CheckIn:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
@@ -44,7 +59,8 @@ class CheckIn:
         self._version = version("jobroll")
         self._started_at: int | None = None
 
-    def run_once(self, problem: str | None) -> float:
+    def run_once(self, problem: str | None, *, listening: bool = True) -> float:
+        """While no node is `listening` for heartbeats, no lease ends."""
         ctx = self._ctx
         started_at = self._started_at or ctx.db.now()
 
@@ -53,12 +69,9 @@ class CheckIn:
             others = select(nodes).where(
                 nodes.c.node_id != self._id, nodes.c.seen_at > now - SILENT_MS
             )
-            mark_awake(
-                conn,
-                ctx.db,
-                ctx.settings,
-                after_outage=not self._started_at and not conn.scalar(others),
-            )
+            if listening:
+                is_first_up = not self._started_at and not conn.scalar(others)
+                mark_awake(conn, ctx.db, ctx.settings, after_outage=is_first_up)
             host, listen = socket.gethostname(), ctx.settings.listen
             row = asdict(Node(self._id, host, listen, self._version, started_at, now, problem))
             upsert(conn, nodes, [row], replace=["version", "started_at", "seen_at", "problem"])

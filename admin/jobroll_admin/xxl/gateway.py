@@ -14,11 +14,12 @@ import msgspec
 
 from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.bodies import MIB, read_body
-from jobroll_admin.errors import Invalid
+from jobroll_admin.errors import Invalid, Unavailable
 from jobroll_admin.intake import Intake
 from jobroll_admin.registry.heartbeats import Beat, read_registration
 from jobroll_admin.runs.results import Submission
 from jobroll_admin.server import HttpReply
+from jobroll_admin.services.nodes import HEARTBEAT_CHECK_PATH
 from jobroll_admin.xxl.callbacks import GO_USER_AGENT, read_callback
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER, Registration, Reply, Report
@@ -73,6 +74,8 @@ class Gateway:
     async def take_heartbeat(self, environ: WSGIEnvironment, body: bytes) -> HttpReply | None:
         """Serve an ordinary heartbeat on the event loop. None leaves the request to a thread."""
         path = environ["PATH_INFO"]
+        if path == HEARTBEAT_CHECK_PATH:
+            return await self._try_heartbeat()
         if path not in self._heartbeat_paths or environ["REQUEST_METHOD"] != "POST":
             return None
         if not (scope := self._intake.ctx.tokens.cached_scope(environ.get(TOKEN_KEY, ""))):
@@ -83,6 +86,13 @@ class Gateway:
         except Exception as error:
             return HttpReply(200, HEADERS, _failure(path, error))
         return HttpReply(200, HEADERS, OK)
+
+    async def _try_heartbeat(self) -> HttpReply:
+        try:
+            await self._intake.beats.submit_async(None)
+        except Unavailable:
+            return HttpReply(503, [], b"")
+        return HttpReply(204, [], b"")
 
     def _register(self, environ: WSGIEnvironment, scope: Scope, removal: bool = False) -> None:
         beat = self._check_beat(environ, read_body(environ, REGISTRATION_LIMIT), scope, removal)
