@@ -1,17 +1,22 @@
 """When a run is given up, to the millisecond: what real processes can show only roughly."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from jobroll_admin.db.tables.registry import registry_state
 from jobroll_admin.maintenance.lost_runs import Evidence, Suspect, judge
+from jobroll_admin.maintenance.rescuer import Rescuer
 from jobroll_admin.model.records import Run
 from jobroll_admin.registry.leases import Departure, Lease
+from tests.support.world import APP, World, address
 
 KEY = ("billing", "http://127.0.0.1:9001/")
 SWEEP, LEASE, CLAIM = 30_000, 90_000, 1_000_000
 NOW = CLAIM + 10 * LEASE
 
 
-def finding_for(*, lease=None, departure=None, answer=None, outage_ended=None, **fields):
+def finding_for(*, lease=None, departure=None, answer=None, outage_ended=None, idle_at=0, **fields):
     usual = {"state": "running", "address": KEY[1], "claim": CLAIM}
     run = Run(7, 1, KEY[0], 1, "schedule", "schedule", 0, 0, 0, **usual | fields)
     evidence = Evidence(
@@ -23,6 +28,7 @@ def finding_for(*, lease=None, departure=None, answer=None, outage_ended=None, *
         leases={KEY: lease} if lease else {},
         departures={(KEY, departure.boot): departure} if departure else {},
         answers={(KEY, run.job_id): answer} if answer else {},
+        idle_at={(KEY, run.job_id): idle_at},
     )
     finding = judge(run, evidence)
     if isinstance(finding, Suspect):
@@ -62,6 +68,9 @@ OURS = {
 THEIRS = {
     "busy": ({"answer": "busy", **DISOWNED}, "clear"),
     "busy after deregistering": ({"answer": "busy", "departure": gone("removed", None)}, None),
+    "busy with a run sent just after it": ({"answer": "busy", "idle_at": CLAIM + 8000}, None),
+    "busy with a later run": ({"answer": "busy", "idle_at": NOW}, "disowned"),
+    "busy with a later run twice": ({"answer": "busy", "idle_at": NOW, **DISOWNED}, "lose"),
     "idle once": ({"answer": "idle"}, "disowned"),
     "idle twice": ({"answer": "idle", **DISOWNED}, "lose"),
     "idle twice after an outage": ({"answer": "idle", "outage_ended": CLAIM, **DISOWNED}, None),
@@ -84,3 +93,25 @@ def test_our_executors_are_judged_by_their_heartbeats(facts, action):
 @pytest.mark.parametrize(("facts", "action"), THEIRS.values(), ids=THEIRS)
 def test_other_executors_are_judged_by_their_answers(facts, action):
     assert finding_for(**facts) == action
+
+
+def test_a_forgotten_run_ends_while_later_runs_keep_its_executor_busy(make_ctx):
+    world = World(make_ctx())
+    world.join()
+    job = world.job(overlap="allow")
+    forgotten = world.start(job)
+
+    def say_busy(asking):
+        asking.close()
+        return {((APP, address(1)), job): "busy"}
+
+    rescuer = Rescuer(world.ctx, SimpleNamespace(call=say_busy))
+    for expected in ("running", "lost"):
+        world.step(SWEEP / 1000)
+        world.ctx.db.write(
+            lambda conn: conn.execute(registry_state.update().values(awake_at=world.time))
+        )
+        later = world.start(job)
+        rescuer.rescue(world.ctx.mirror.current(), ask=True)
+        assert (world.run(forgotten).state, world.run(later).state) == (expected, "running")
+        world.finish(later)

@@ -129,7 +129,7 @@ def _run_request(request: StartRequest) -> dict[str, Any]:
     run, rules, script = request.run, request.rules, request.script
     if request.replaces:
         strategy = "COVER_EARLY"
-    elif rules.overlap == "allow" or (run.shard_total > 1 and rules.route != "broadcast"):
+    elif rules.may_meet_itself(run.shard_total):
         strategy = "DISCARD_LATER"
     else:
         # A result can come a moment before its executor counts the job as idle.

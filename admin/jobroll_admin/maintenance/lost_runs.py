@@ -2,7 +2,8 @@
 
 `lost` is a last resort: the executor has been silent for a lease, has restarted, or has denied
 having the run twice, a sweep apart. Jobroll's executors list their runs in each heartbeat, and
-XXL-JOB's are asked whether the job is busy.
+XXL-JOB's are asked whether the job is busy. One of those also denies having a run by accepting a
+later one that it was told to turn away if it was busy.
 """
 
 from collections.abc import Collection, Mapping
@@ -56,6 +57,8 @@ class Evidence(NamedTuple):
     leases: Mapping[Key, Lease]
     departures: Mapping[tuple[Key, str | None], Departure]
     answers: Mapping[Question, Answer]
+    idle_at: Mapping[Question, int] = {}
+    """The latest claim that the executor accepted on condition that the job was idle there."""
 
 
 def judge(run: Run, evidence: Evidence) -> Finding | None:
@@ -91,7 +94,9 @@ def _by_answers(run: Run, evidence: Evidence) -> Finding | None:
     answer = evidence.answers.get((key, run.job_id))
     if answer is None or run.state != "running":
         return None
-    if answer == "idle":
+    # Two runs that were sent close together may have arrived in either order.
+    overtaken = evidence.idle_at.get((key, run.job_id), 0) > run.claim + run.protocol.acknowledge_ms
+    if answer == "idle" or (answer == "busy" and overtaken):
         return _disowned(run, evidence, evidence.now)
     if answer == "busy" or (answer == "nonsense" and not run.unconfirmed):
         return CLEAR

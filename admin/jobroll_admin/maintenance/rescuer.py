@@ -3,13 +3,15 @@
 import asyncio
 import random
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, select
 
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.delivery.sender import Sender
 from jobroll_admin.delivery.transport import NoAnswer, NotSent
@@ -25,6 +27,7 @@ from jobroll_admin.maintenance.lost_runs import (
     judge,
 )
 from jobroll_admin.model.records import ACTIVE, Run
+from jobroll_admin.model.rules import parse_rules
 from jobroll_admin.registry.changes import read_state
 from jobroll_admin.registry.leases import load_departures, load_leases
 from jobroll_admin.registry.members import Key, load_members
@@ -78,9 +81,29 @@ class Rescuer:
         ctx.tokens.refresh()
         answers = self._sender.call(self._ask(membership, questions)) if questions else {}
         evidence = self._gather({run.executor for run in active}, now, answers)
+        evidence = evidence._replace(idle_at=self._accepted_while_idle(active))
         findings = [(run, found) for run in active if (found := judge(run, evidence))]
         for start in range(0, len(findings), BATCH):
             ctx.runs.transact(partial(_act, findings[start : start + BATCH]))
+
+    def _accepted_while_idle(self, active: list[Run]) -> dict[Question, int]:
+        """Only for an executor that seems to have several runs of one job."""
+        together: defaultdict[Question, list[Run]] = defaultdict(list)
+        for run in active:
+            if run.state == "running" and not run.protocol.lists_runs:
+                together[run.executor, run.job_id].append(run)
+        several = {question: its for question, its in together.items() if len(its) > 1}
+        if not several:
+            return {}
+        specs = select(jobs.c.id, jobs.c.spec).where(among(jobs.c.id, {id for _, id in several}))
+        with self._ctx.db.read() as conn:
+            rules = {id: parse_rules(spec) for id, spec in conn.execute(specs)}
+        return {
+            (run.executor, run.job_id): run.claim
+            for its in several.values()
+            for run in sorted(its, key=lambda run: run.claim)
+            if not run.unconfirmed and rules[run.job_id].may_meet_itself(run.shard_total)
+        }
 
     def _gather(self, keys: set[Key], now: int, answers: dict[Question, Answer]) -> Evidence:
         db, settings = self._ctx.db, self._ctx.settings

@@ -100,6 +100,10 @@ class Rules(_SpecFields):
     def has_shards(self) -> bool:
         return self.shards > 1 or self.route == "broadcast"
 
+    def may_meet_itself(self, shard_total: int) -> bool:
+        """Whether a run may be routed to an executor that has another run of this job."""
+        return self.overlap == "allow" or (shard_total > 1 and self.route != "broadcast")
+
     @property
     def parent_ids(self) -> list[int]:
         return [] if self.deleted else [int(id) for id in self.after or self.after_any]
