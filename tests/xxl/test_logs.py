@@ -9,11 +9,13 @@ from jobroll_admin.delivery import transport as connection
 from jobroll_admin.errors import NotFound
 from jobroll_admin.runs.logs import load_log
 from jobroll_admin.services.apps import save_app
+from jobroll_admin.services.executors import count_executors
 from jobroll_admin.xxl.log_copier import AGAIN_MS, GIVE_UP_MS, copy_logs
 from jobroll_admin.xxl.remote_log import CUT
+from jobroll_executor import Executor
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL
-from tests.support.admin import PASSWORD
-from tests.support.waiting import wait_for
+from tests.support.admin import ACCESS_TOKEN, PASSWORD
+from tests.support.waiting import free_port, wait_for
 from tests.support.world import APP
 from tests.xxl.helpers import Jobs
 
@@ -100,10 +102,44 @@ def test_only_a_failed_runs_log_outlives_its_executor_and_it_is_capped(jobs, stu
     assert "characters cut" in log.tail[:-LOG_TAIL]
     assert log.tail.endswith("the cause?\n")
     assert "cannot be reached" in jobs.log(succeeded).problem
+    assert "keep_logs" in jobs.log(succeeded).problem
     assert [(b["logId"], b["fromLineNum"]) for b in stub.bodies("/log")] == [
         (failed, 1),
         (failed, 1502),
     ]
+
+
+def test_a_successful_runs_log_outlives_its_executor_if_the_job_asks(jobs, stub):
+    serve(stub, ["all done\n"])
+    kept, other = (jobs.running(jobs.start(keep_logs=keep)).id for keep in (True, False))
+    stub.finish(kept), stub.finish(other)
+    wait_for(lambda: copied(jobs.ctx, kept).head)
+    # As when a container has been replaced, on the same address.
+    serve(stub, [])
+    assert (jobs.log(kept).head, jobs.log(kept, 4).head) == ("all done\n", "done\n")
+    assert "has no log of this run" in jobs.log(other).problem
+    stub.close()
+    assert (jobs.log(kept).head, jobs.log(kept).problem) == ("all done\n", None)
+
+
+@pytest.mark.parametrize("spelling", ["http://127.0.0.1:{}", "http://LocalHost:{}/"])
+def test_our_worker_at_a_hand_entered_address_is_one_executor_with_its_log(
+    admin, jobs, app, spelling
+):
+    port = free_port()
+    executor = Executor(app, admin=admin.url, token=ACCESS_TOKEN, port=port)
+    executor.handler("work")(lambda run: run.log("it ran"))
+    save_app(admin.ctx, SYSTEM, app, addresses=[spelling.format(port)])
+    executor.start()
+    try:
+        wait_for(lambda: len(admin.ctx.mirror.current().of(app).by_address) == 2)
+        run = admin.wait_for_run(jobs.start(handler="work"), "succeeded")
+        assert "it ran" in jobs.log(run["id"]).head
+        listed = admin.get("/executors", app=app)["items"]
+        assert [each["address"] for each in listed] == [spelling.format(port)]
+        assert count_executors(admin.ctx, SYSTEM)[app] == 1
+    finally:
+        executor.stop()
 
 
 @pytest.mark.parametrize("style", ["java 2", "java 3.3"])

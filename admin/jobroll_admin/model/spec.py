@@ -153,6 +153,8 @@ class JobSpec(BaseModel):
     """Seconds without a success before an alert."""
     retention_days: Annotated[int, Field(ge=1, le=36500), NUMBER] | None = None
     """How long its runs are kept. If absent, the admin's setting applies."""
+    keep_logs: bool = False
+    """Copy the logs of successful runs from an XXL-JOB executor, as those of failed ones are."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -69,9 +69,13 @@ class _Outcomes:
         copies = [
             {"run_id": run.id, "due_at": work.now}
             for run, *_ in self._finished
-            if run.state in RETRIED and not run.protocol.sends_logs
+            if not run.protocol.sends_logs and self._wants_log(run)
         ]
         upsert(work.conn, log_copies, copies, replace=["due_at"])
+
+    def _wants_log(self, run: Run) -> bool:
+        keeps_all = self._work.jobs[run.job_id].rules.keep_logs
+        return run.state in RETRIED or (keeps_all and run.started_at is not None)
 
     def _needs_fire(self, run: Run) -> bool:
         """Loading them together saves a query for each. Most runs need none."""

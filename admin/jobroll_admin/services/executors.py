@@ -1,6 +1,7 @@
 """What people see of executors, and draining them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 
 from msgspec import Struct
@@ -14,9 +15,11 @@ from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.registry import drains, registry_events
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.records import ACTIVE
+from jobroll_admin.registry.addresses import endpoints
 from jobroll_admin.registry.changes import changing
 from jobroll_admin.registry.leases import load_leases
 from jobroll_admin.registry.members import Member
+from jobroll_admin.registry.mirror import AppMembers
 
 
 class Executor(Struct):
@@ -98,7 +101,20 @@ def _members(ctx: Context, who: Principal, app: str | None = None) -> list[Membe
         member
         for name, members in ctx.mirror.current().apps.items()
         if app in (None, name) and who.can("viewer", name)
-        for member in members.by_address.values()
+        for member in _distinct(members)
+    ]
+
+
+def _distinct(members: AppMembers) -> Sequence[Member]:
+    """An executor that registers under another spelling of a hand-entered address counts once."""
+    everyone = members.in_order
+    if not any(member.unlisted for member in everyone):
+        return everyone
+    entered = {place for m in everyone if m.manual for place in endpoints(m.address)}
+    return [
+        member
+        for member in everyone
+        if member.manual or member.protocol.pulls or entered.isdisjoint(endpoints(member.address))
     ]
 
 
@@ -109,7 +125,7 @@ def _rank(member: Member) -> int:
 
 def count_executors(ctx: Context, who: Principal) -> dict[str, int]:
     apps = ctx.mirror.current().apps
-    return {app: len(members.by_address) for app, members in apps.items() if who.can("viewer", app)}
+    return {app: len(_distinct(members)) for app, members in apps.items() if who.can("viewer", app)}
 
 
 def executors_by_app(
@@ -118,7 +134,7 @@ def executors_by_app(
     """`search` is part of an address or of a metadata value, in any letter case."""
     apps = ctx.mirror.current().apps
     names = sorted(name for name in apps if app in (None, name) and who.can("viewer", name))
-    members = (member for name in names for member in apps[name].in_order)
+    members = (member for name in names for member in _distinct(apps[name]))
     if search:
         part = search.casefold()
         members = (

@@ -1,4 +1,4 @@
-"""Copying the log of a run that went wrong on someone else's executor, so that it outlives it.
+"""Copying a log from an XXL-JOB executor, if its run went wrong or its job has `keep_logs`.
 
 The transaction that ends the run adds it to `log_copies`. A node takes a row by putting its due
 time off, and deletes it when it stores the copy. So one node fetches each log, and a crash or an

@@ -1,7 +1,7 @@
 """A run's log, whichever kind of executor ran it.
 
-Jobroll's send their logs to the admin. XXL-JOB's keep them, so those are read live, unless the run
-went wrong and a copy has been made.
+Jobroll's send their logs to the admin, even for a run that reached them by XXL-JOB's protocol.
+XXL-JOB's keep them, so those are read live unless a copy has been made.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,10 @@ from jobroll_admin.context import Context
 from jobroll_admin.model.records import OPEN, Run
 from jobroll_admin.runs.logs import Log, load_log
 from jobroll_admin.services.runs.queries import get_run
+
+NOT_COPIED = (
+    "The log of a successful run is copied from its executor only if the job has keep_logs."
+)
 
 
 class LogView(Log):
@@ -37,6 +41,10 @@ class LogReader:
         # A copy made while the run was lost is out of date if it has succeeded after all.
         if is_remote and (not copied or run.state == "succeeded"):
             live, trouble = self.read_live(run, offset)
-            if not (trouble and copied):
+            # From an offset, nothing new is no sign of a missing log unless the copy has more.
+            gave_nothing = trouble or not (live.head or live.tail or (offset and not log.head))
+            if not (copied and gave_nothing):
                 log, problem = live, trouble
+            if gave_nothing and not copied and run.state == "succeeded":
+                problem = f"{trouble or f'{run.address} has no log of this run.'} {NOT_COPIED}"
         return LogView(log.head, log.tail, log.offset, run.state not in OPEN, problem)
