@@ -31,6 +31,13 @@ def pytest_addoption(parser):
         default="sqlite,postgres,mariadb",
         help="Which of sqlite, postgres, pgbouncer, mariadb and mysql the database tests run on.",
     )
+    parser.addoption(
+        "--instead",
+        action="append",
+        default=[],
+        metavar="KIND=OTHER",
+        help="Start another kind of server wherever one is asked for, as in postgres=pgbouncer.",
+    )
     parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
 
 
@@ -65,10 +72,11 @@ def _own_environment(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server():
+def server(pytestconfig):
     """`server("postgres")` is started on first use, and shared by all tests."""
+    instead = dict(pair.split("=") for pair in pytestconfig.getoption("instead"))
     with ExitStack() as stack:
-        yield cache(lambda kind: stack.enter_context(SERVERS[kind]()))
+        yield cache(lambda kind: stack.enter_context(SERVERS[instead.get(kind, kind)]()))
 
 
 @pytest.fixture(scope="session")

@@ -63,3 +63,13 @@ def test_another_programs_table_is_never_touched(empty_url):
         for _ in range(2):
             with pytest.raises(Conflict, match="table named jobs"):
                 migrate(db.url)
+
+
+def test_migrating_through_a_transaction_pooler_leaves_no_lock(server):
+    url = server("pgbouncer").create_database()
+    with closing(Database(url)) as db:
+        for _ in range(2):
+            migrate(db.url)
+            with db.read() as conn:
+                locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"
+                assert conn.exec_driver_sql(locks).scalar() == 0

@@ -60,7 +60,9 @@ TRIGGERS = {
 class Cluster(ExitStack):
     """With no `server` it is one node on SQLite. The harness itself never goes through a relay."""
 
-    def __init__(self, folder, server=None, *, nodes=1, lease=4, sweep=None, heartbeat=0.5):
+    def __init__(
+        self, folder, server=None, *, nodes=1, lease=4, sweep=None, heartbeat=0.5, relays=True
+    ):
         super().__init__()
         sweep = sweep or lease / 8
         self.folder, self.server, self.lease = folder, server, lease
@@ -68,7 +70,9 @@ class Cluster(ExitStack):
         self.ctx = Context(Settings(database_url=self.url))
         self.callback(self.ctx.db.close)
         self.journal = self.enter_context(closing(Journal(folder / "journal")))
-        self.nodes = [self._node(n, dead_seconds=lease, sweep_seconds=sweep) for n in range(nodes)]
+        self.nodes = [
+            self._node(n, relays, dead_seconds=lease, sweep_seconds=sweep) for n in range(nodes)
+        ]
         self.executors = []
         self.accepted = set()
         self._heartbeat = heartbeat
@@ -230,11 +234,11 @@ class Cluster(ExitStack):
         with self.ctx.db.read() as conn:
             return conn.scalars(query).all()
 
-    def _node(self, number, **settings):
-        url, relay = make_url(self.url), None
-        if self.server:
-            relay = self.enter_context(closing(Relay(url.port)))
-            url = url.set(port=relay.port)
+    def _node(self, number, has_relay, **settings):
+        url, relay = self.url, None
+        if self.server and has_relay:
+            relay = self.enter_context(closing(Relay(make_url(url).port)))
+            url = make_url(url).set(port=relay.port)
         node = Node(self.folder / f"node-{number}", relay, database_url=str(url), **settings)
         return self.enter_context(closing(node))
 

@@ -127,6 +127,18 @@ class Postgres(Server):
         return find_program(name, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
 
 
+class Standby(Postgres):
+    """A streaming replica."""
+
+    def __init__(self, primary: Postgres) -> None:
+        super().__init__(durable=primary.durable)
+        self.primary = primary
+
+    def _install(self) -> list[str]:
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        return [self._program("pg_basebackup"), "-D", "data", "-d", self.primary.url(), *options]
+
+
 class PgBouncer(Server):
     """PostgreSQL behind a pooler that gives each transaction whichever connection is next."""
 

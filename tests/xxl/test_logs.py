@@ -128,7 +128,7 @@ def test_our_worker_at_a_hand_entered_address_is_one_executor_with_its_log(
 ):
     port = free_port()
     executor = Executor(app, admin=admin.url, token=ACCESS_TOKEN, port=port)
-    executor.handler("work")(lambda run: run.log("it ran"))
+    executor.handler("work")(lambda: print("it ran"))
     save_app(admin.ctx, SYSTEM, app, addresses=[spelling.format(port)])
     executor.start()
     try:

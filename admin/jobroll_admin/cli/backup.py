@@ -15,7 +15,7 @@ def backup(target: str, config: Path | None) -> None:
     """Copy the SQLite database, even while the admin runs.
 
     TARGET is a new file, or a folder to put a dated file in; by default, the current one.
-    To restore, stop the admin and put the copy in an empty data folder as jobroll.db.
+    `jobroll restore` puts it back.
     """
     settings = read_settings(config)
     from rich.console import Console

@@ -1,10 +1,12 @@
 """Opening each kind of database with the settings that our promises rely on."""
 
 import math
+import re
 import sqlite3
 import time
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.engine import ExceptionContext
@@ -22,6 +24,7 @@ DRIVERS = {
     "mysql": "mysql+pymysql",
     "mariadb": "mysql+pymysql",
 }
+SEVERAL_HOSTS = re.compile(r"(postgres[^:]*://(?:[^/]*@)?)([^/@]*,[^/@]*)(/[^?]*)\??(.*)", re.I)
 CONNECT_SECONDS = 5
 LOCK_SECONDS = 5
 # The server ends a transaction idle for this long, so that a frozen node gives up its locks.
@@ -49,7 +52,7 @@ POSTGRESQL_SETTINGS = {
 
 def parse_url(text: str) -> URL:
     try:
-        url = make_url(text.strip().removeprefix("jdbc:"))
+        url = make_url(_hosts_as_options(text.strip().removeprefix("jdbc:")))
         url = url.set(drivername=DRIVERS[url.get_backend_name().lower()])
     except (ArgumentError, KeyError, ValueError):
         raise Invalid(
@@ -63,6 +66,17 @@ def parse_url(text: str) -> URL:
     return url.set(username=login["user"], password=login["password"]).difference_update_query(
         login
     )
+
+
+def _hosts_as_options(text: str) -> str:
+    """libpq lists servers with commas, and SQLAlchemy takes them only as options."""
+    if not (found := SEVERAL_HOSTS.fullmatch(text)):
+        return text
+    start, hosts, path, query = found.groups()
+    servers = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    names = ",".join(server.hostname or "" for server in servers)
+    ports = ",".join(str(server.port or 5432) for server in servers)
+    return f"{start}{path}?host={names}&port={ports}" + (f"&{query}" if query else "")
 
 
 def open_engine(url: URL, *, unlimited: bool = False) -> Engine:

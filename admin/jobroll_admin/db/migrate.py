@@ -16,7 +16,7 @@ from sqlalchemy import URL, Connection, Row, inspect, select, table
 
 from jobroll_admin.db.clock import Clock
 from jobroll_admin.db.connect import open_engine
-from jobroll_admin.db.database import unavailable_on_failure
+from jobroll_admin.db.database import Database, unavailable_on_failure
 from jobroll_admin.db.tables import metadata
 from jobroll_admin.db.tables.cluster import SILENT_MS, nodes
 from jobroll_admin.errors import Conflict
@@ -44,8 +44,13 @@ def migrate(url: URL) -> None:
             "Upgrade Jobroll, or give it a database of its own."
         ) from None
     finally:
-        # Closing the connection is what releases a server's lock.
+        # Closing the connection is what releases MySQL's lock.
         engine.dispose()
+
+
+def has_schema(db: Database) -> bool:
+    with db.read() as conn:
+        return inspect(conn).has_table(VERSION_TABLE)
 
 
 def alembic_config(conn: Connection) -> Config:
@@ -112,10 +117,11 @@ def _has_rows(conn: Connection, name: str) -> bool:
 
 
 def _lock(conn: Connection) -> None:
+    """PostgreSQL's ends with the transaction, since behind a pooler the session outlives us."""
     conn.exec_driver_sql(
         {
             "sqlite": "BEGIN IMMEDIATE",
-            "postgresql": f"SELECT pg_advisory_lock({POSTGRESQL_LOCK})",
+            "postgresql": f"SELECT pg_advisory_xact_lock({POSTGRESQL_LOCK})",
             "mysql": f"SELECT GET_LOCK({MYSQL_LOCK}, 86400)",
         }[conn.dialect.name]
     )

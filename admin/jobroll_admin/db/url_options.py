@@ -96,6 +96,9 @@ def postgresql_options(url: URL) -> tuple[dict[str, str], str | None]:
         if options.get("sslmode") == "require":
             options["sslmode"] = "verify-ca"
         options.setdefault("sslmode", os.environ.get("PGSSLMODE", "verify-ca"))
+    if len(url.normalized_query.get("host", ())) > 1 or "," in str(url.query.get("host", url.host)):
+        # Otherwise libpq takes the first server that answers, which may be a standby.
+        options.setdefault("target_session_attrs", "read-write")
     schemas = [given.pop(key) for key in ("currentschema", "schema", "searchpath") if key in given]
     if len(schemas) > 1:
         raise _refusal(f"{schemas[0].name} and {schemas[1].name} both name a schema")

@@ -45,6 +45,13 @@ SENTENCES = {
         "%(count)s due times from %(first_at)s to %(last_at)s were more than %(n)s s late when "
         "the scheduler got to this job, and its misfire policy is %(policy)s."
     ),
+    "restored": _(
+        "The database was restored from a backup. Its due times from %(first_at)s to %(last_at)s "
+        "(%(count)s) came after the backup, and may already have run."
+    ),
+    "restored_waiting": _(
+        "It was waiting in a backup that was restored, and may already have run."
+    ),
     # Why it was stopped or failed.
     "killed": _("Killed by %(name)s."),
     "replaced": _("Replaced by a newer fire."),

@@ -6,7 +6,7 @@ neither, and no due time is recorded twice.
 
 from msgspec.structs import replace
 
-from jobroll_admin.model.reasons import because
+from jobroll_admin.model.reasons import Reason, because
 from jobroll_admin.model.records import UNSPLIT, Cause, Fire, FireKind, LockedJob, Run
 from jobroll_admin.model.schedule import Schedule
 from jobroll_admin.model.spec import Misfire
@@ -145,6 +145,23 @@ def next_wake(job: LockedJob) -> int | None:
     return None if job.next_at is None else job.next_at + job.rules.jitter_ms
 
 
+def miss_since_backup(work: UnitOfWork, job: LockedJob, until: int) -> int:
+    """Record the due times up to `until` as one `missed` run, and return their number."""
+    first, schedule = job.next_at, job.rules.due_times
+    if first is None or schedule is None or first > until:
+        return 0
+    count, [last] = schedule.tally(first, until, 1)
+    _miss(work, job, first, count, because("restored", count=count, first_at=first, last_at=last))
+    job.last_due, job.next_at = last, schedule.next_after(until)
+    return count
+
+
+def _miss(work: UnitOfWork, job: LockedJob, first: int, count: int, why: Reason) -> None:
+    run = add_fire(work, job, "due", "schedule", first, due_at=first + job.rules.jitter_ms)
+    run.count = count
+    state_machine.drop(work, run, "missed", why)
+
+
 def _misfire(work: UnitOfWork, job: LockedJob, schedule: Schedule, until: int) -> list[Run]:
     """One `missed` record stands for all the late due times that the policy does not run."""
     first, rules = job.next_at, job.rules
@@ -157,9 +174,7 @@ def _misfire(work: UnitOfWork, job: LockedJob, schedule: Schedule, until: int) -
         if missed > 1:
             last = newest[-len(caught_up) - 1]
             why = because("misfires", count=missed, first_at=first, last_at=last, **why.arguments)
-        run = add_fire(work, job, "due", "schedule", first, due_at=first + rules.jitter_ms)
-        run.count = missed
-        state_machine.drop(work, run, "missed", why)
+        _miss(work, job, first, missed, why)
     job.last_due, job.next_at = newest[-1], schedule.next_after(until)
     return [_fire_due_time(work, job, "catch-up", due) for due in caught_up]
 

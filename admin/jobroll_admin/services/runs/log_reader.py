@@ -13,9 +13,7 @@ from jobroll_admin.model.records import OPEN, Run
 from jobroll_admin.runs.logs import Log, load_log
 from jobroll_admin.services.runs.queries import get_run
 
-NOT_COPIED = (
-    "The log of a successful run is copied from its executor only if the job has keep_logs."
-)
+NOT_COPIED = "A successful run's log is copied from its executor only if the job has keep_logs."
 
 
 class LogView(Log):
