@@ -41,6 +41,7 @@ JOBROLL_ONLY: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
     "history": history.history,
     "old-fires": history.old_fires,
     "pruning": history.pruning,
+    "disk": history.disk,
     "upgrade": upgrade.upgrade,
 }
 BACKLOG: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {

@@ -15,7 +15,7 @@ from bench.measures.fires import fires
 from bench.net import Client
 from bench.options import Figures, Options
 from bench.output import say
-from bench.past import BUSIEST, HOURS, ROUNDS, write_past
+from bench.past import BUSIEST, HOURS, ROUNDS, connect, write_past
 from bench.stubs import register
 from bench.timing import each, percentile, seconds_for
 from jobroll_admin.db.database import Database
@@ -26,6 +26,13 @@ APPS = [f"app-{number}" for number in range(100)]
 _JOBS_PER_EXECUTOR = 5
 _REQUESTS = 20
 _ADMINISTRATION = ["/apps", "/users", "/tokens", "/channels", "/nodes", "/audit"]
+_SIZE_OF_HISTORY = {
+    "sqlite": "SELECT sum(pgsize) FROM dbstat JOIN sqlite_master USING (name) "
+    "WHERE tbl_name IN ('runs', 'fires')",
+    "postgresql": "SELECT pg_total_relation_size('runs') + pg_total_relation_size('fires')",
+    "mysql": "SELECT sum(data_length + index_length) FROM information_schema.tables "
+    "WHERE table_schema = DATABASE() AND table_name IN ('runs', 'fires')",
+}
 
 
 async def history(admin: Jobroll, options: Options) -> Figures:
@@ -53,6 +60,17 @@ async def pruning(admin: Jobroll, options: Options) -> Figures:
         figures = {f"while pruning: {k}": n for k, n in (await fires(admin, options)).items()}
         rate = (stored - _count_past(db)) / (time.monotonic() - began)
     return figures | {"while pruning: runs deleted a second": rate}
+
+
+async def disk(admin: Jobroll, options: Options) -> Figures:
+    """What the tables of runs and fires take after real fires, with their indexes and dead rows."""
+    await fires(admin, options)
+    with connect(admin.env["JOBROLL_DATABASE_URL"]) as conn:
+        if conn.dialect.name == "mysql":
+            conn.exec_driver_sql("ANALYZE TABLE runs, fires")
+        size = conn.exec_driver_sql(_SIZE_OF_HISTORY[conn.dialect.name]).scalar_one()
+        runs = conn.execute(select(func.count()).select_from(run_table)).scalar_one()
+    return {"disk for each run, with no log, bytes": float(size) / runs}
 
 
 def _count_past(db: Database) -> int:

@@ -53,3 +53,21 @@ def test_the_pruner_fails_on_every_pass_while_its_deletes_do(make_ctx, monkeypat
     for _ in range(3):
         with pytest.raises(ZeroDivisionError):
             failing.run_once()
+
+
+def test_the_pruner_rests_only_while_it_deletes_faster_than_runs_are_recorded(
+    make_ctx, monkeypatch
+):
+    world = World(make_ctx())
+    world.join()
+    job = world.job()
+    for _ in range(12):
+        world.finish(world.start(job))
+    world.time += 40 * 86_400_000
+    monkeypatch.setattr(pruner, "_expiries", lambda ctx: [])
+    monkeypatch.setattr(pruner, "BATCH", 2)
+    paced = pruner.Pruner(world.ctx)
+    assert paced.run_once() > 0
+    for _ in range(4):
+        world.trigger(job)
+    assert [paced.run_once() > 0 for _ in range(3)] == [False, False, True]

@@ -17,6 +17,7 @@ from sqlalchemy import (
     bindparam,
     delete,
     exists,
+    func,
     literal,
     or_,
     select,
@@ -51,15 +52,21 @@ from jobroll_admin.registry.declarations import unused_declarations
 from jobroll_admin.services.runs.queries import first_id_at
 from jobroll_admin.times import DAY
 
-BATCH = 500
+BATCH = 1000
 ROUND_SECONDS = 600
 # It rests this many times as long as it works, so a backlog takes a bounded share of the database.
 REST = 2
+# But it does not rest until it has deleted this many runs for each one recorded meanwhile.
+PACE = 1.5
+# A jump in run ids, as after a restore, would otherwise count as that many new runs.
+MOST_OWED = 100_000
 AUDIT_DAYS = 366
 DEPARTURE_DAYS = 7
 RESULTS: tuple[State, ...] = ("succeeded", *RETRIED, "killed")
+NEWEST_RUN = select(func.max(runs.c.id))
 
 Deletion = Callable[[Connection], object]
+"""One that deletes runs returns how many."""
 Rows = Sequence[Row[*tuple[Any, ...]]]
 
 
@@ -68,6 +75,8 @@ class Pruner:
         self._ctx = ctx
         self._round: Iterator[Deletion] | None = None
         self._next: Deletion | None = None
+        self._newest_run: int | None = None
+        self._owed = 0.0
 
     def run_once(self) -> float:
         """A deletion that fails is the one tried next, so the pruner fails until that works."""
@@ -76,11 +85,19 @@ class Pruner:
             # An error ends a generator, so the round is kept only if it has got this far.
             batches, self._round = self._round or find_expired(self._ctx), None
             if (found := next(batches, None)) is None:
+                self._newest_run, self._owed = None, 0
                 return min(ROUND_SECONDS, self._ctx.settings.event_retention_seconds)
             self._round, self._next = batches, found
-        self._ctx.db.write(self._next)
+        deleted = self._ctx.db.write(self._next)
         self._next = None
-        return REST * (time.monotonic() - started)
+        is_behind = self._is_behind(deleted if isinstance(deleted, int) else 0)
+        return 0 if is_behind else REST * (time.monotonic() - started)
+
+    def _is_behind(self, deleted_runs: int) -> bool:
+        newest = _read(self._ctx, NEWEST_RUN)[0][0] or 0
+        recorded, self._newest_run = newest - (self._newest_run or newest), newest
+        self._owed = min(max(self._owed + PACE * recorded - deleted_runs, 0), MOST_OWED)
+        return self._owed > 0
 
 
 def find_expired(ctx: Context) -> Iterator[Deletion]:
@@ -185,9 +202,9 @@ def _past_retention(ctx: Context, rows: Rows) -> Rows:
     ]
 
 
-def _delete_runs(expired: Rows, conn: Connection) -> None:
+def _delete_runs(expired: Rows, conn: Connection) -> int:
     if not expired:
-        return
+        return 0
     ids, job_ids, fire_ids, _ = map(set, zip(*expired, strict=True))
     # The locks keep a rerun from adding to a fire that is being deleted.
     conn.execute(
@@ -199,3 +216,4 @@ def _delete_runs(expired: Rows, conn: Connection) -> None:
     conn.execute(delete(failures).where(of_fires, among(failures.c.run_id, ids)))
     still_used = conn.scalars(select(runs.c.fire_id).where(among(runs.c.fire_id, fire_ids)))
     conn.execute(delete(fires).where(among(fires.c.id, fire_ids.difference(still_used))))
+    return len(ids)

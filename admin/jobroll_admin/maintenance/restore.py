@@ -4,6 +4,7 @@ It knows nothing of the time since the backup, in which executors went on runnin
 """
 
 import time
+from collections.abc import Sequence
 from functools import partial
 
 from sqlalchemy import func, select
@@ -65,7 +66,7 @@ def recover(ctx: Context) -> int:
     return missed
 
 
-def _record_missed(job_ids: list[int], until: int, work: UnitOfWork) -> int:
+def _record_missed(job_ids: Sequence[int], until: int, work: UnitOfWork) -> int:
     locked = work.lock(job_ids)
     waiting = select(queue.c.id).where(
         among(queue.c.job_id, job_ids), queue.c.lane.in_(["scheduled", "pending"])
