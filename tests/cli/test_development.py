@@ -168,7 +168,9 @@ def test_mypy_catches_a_misspelt_option_and_a_wrong_type(tmp_path):
 
 
 def test_every_job_field_is_a_typed_option():
-    assert JobSpec.model_fields.keys() - JobOptions.__annotations__.keys() == {"app", "handler"}
+    # A worker always sends its logs, so it has no use for keep_logs.
+    absent = {"app", "handler", "keep_logs"}
+    assert JobSpec.model_fields.keys() - JobOptions.__annotations__.keys() == absent
 
 
 def test_a_time_zone_may_be_any_tzinfo_with_a_name():

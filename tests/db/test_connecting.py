@@ -115,7 +115,8 @@ def test_other_drivers_names_and_units_are_translated():
     assert (java["connect_timeout"], java["read_timeout"]) == (2.5, 9)
     assert java["ssl"].verify_mode == ssl.CERT_NONE
     url = parse_url("postgres:///d?host=a:1&host=b:2&ApplicationName=x&pgbouncer=true&schema=s")
-    assert postgresql_options(url) == ({"application_name": "x"}, "s")
+    wanted = {"application_name": "x", "target_session_attrs": "read-write"}
+    assert postgresql_options(url) == (wanted, "s")
 
 
 def test_tables_go_into_the_schema_that_the_url_names(server, make_ctx):
