@@ -76,10 +76,12 @@ async def burst(admin: Jobroll, options: Options) -> Figures:
     }
 
 
-async def add_jobs_due_together(admin: Jobroll, app: str, jobs: int) -> int:
+async def add_jobs_due_together(admin: Jobroll, app: str, jobs: int, **fields: int) -> int:
     """Return their due time when it comes."""
     due = math.ceil(time.time() + 2 + jobs / 1000)
-    await admin.add_jobs(app, [{"at": datetime.fromtimestamp(due, UTC).isoformat()}] * jobs)
+    await admin.add_jobs(
+        app, [{"at": datetime.fromtimestamp(due, UTC).isoformat(), **fields}] * jobs
+    )
     if time.time() > due:
         raise BenchError("the jobs were due before all had been created")
     await sleep_until(due)

@@ -40,7 +40,9 @@ async def worker(admin: Jobroll, options: Options) -> Figures:
     except BenchError:
         say("  pyxxl is left out: give --pyxxl-python an interpreter that has it")
 
-    figures: Figures = {}
+    ahead = [*executors["Jobroll"], "def"]
+    label = "one executor under the admin, def, with retry_lost: Jobroll runs a second"
+    figures = {label: await _under_the_admin(admin, ahead, options, retry_lost=1)}
     for setting, measure in (("admin", _under_the_admin), ("stub", _under_a_stub)):
         for kind in _KINDS:
             label = f"one executor under the {setting}, {kind}"
@@ -71,11 +73,13 @@ async def footprint(admin: Jobroll, options: Options) -> Figures:
     return {"executor import, median ms": median(imports) * 1000, "executor idle RSS, MB": memory}
 
 
-async def _under_the_admin(admin: Jobroll, command: list[str], options: Options) -> float:
+async def _under_the_admin(
+    admin: Jobroll, command: list[str], options: Options, **fields: int
+) -> float:
     """Runs a second through a backlog, each executor speaking its own protocol."""
     app, runs = new_app(), options.size // 2
     async with joined(admin, command, app):
-        due = await add_jobs_due_together(admin, app, runs)
+        due = await add_jobs_due_together(admin, app, runs, **fields)
         return runs / await seconds_until_stored(admin, app, runs, due)
 
 

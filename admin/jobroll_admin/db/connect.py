@@ -218,7 +218,10 @@ def _mysql(url: URL, unlimited: bool) -> Engine:
         # MySQL has no limit for transactions alone; the pool replaces what this closes.
         idle = "idle_transaction_timeout" if dialect.is_mariadb else "wait_timeout"
         with connection.cursor() as cursor:
-            cursor.execute("SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'")
+            cursor.execute(
+                "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', "
+                f"group_concat_max_len = {2**30}"
+            )
             if not unlimited:
                 cursor.execute(
                     f"SET innodb_lock_wait_timeout = {LOCK_SECONDS}, "

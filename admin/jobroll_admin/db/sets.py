@@ -31,6 +31,10 @@ from sqlalchemy.types import NullType
 from jobroll_admin.db.backends import Rows, backend
 
 Names = tuple[str, ...]
+Query = Select[*tuple[Any, ...]]
+
+# This many short rows stay well within MySQL's limit on a packet.
+JOINED_ROWS = 500
 
 
 def among(
@@ -68,20 +72,34 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> st
             return f"{column} IN (SELECT value FROM json_each({values}))"
 
 
-def fetch_rows(
-    conn: Connection, query: Select[*tuple[Any, ...]], **values: Any
-) -> list[tuple[Any, ...]]:
+def fetch_rows(conn: Connection, query: Query, **values: Any) -> list[tuple[Any, ...]]:
     """For a hot query of integers and text, built once, with `values` for its named parameters."""
     if conn.dialect.name != "mysql":
         return list(map(tuple, conn.execute(query, values).all()))
     # PyMySQL parses each field in Python. As one JSON array, a row costs little more than a field.
-    rows = conn.scalars(_as_json_arrays(query), values).all()
+    rows = conn.scalars(_as_json(query, joined=False), values).all()
     return _decode_rows(f"[{','.join(rows)}]")
 
 
+def fetch_short_rows(
+    conn: Connection, query: Query, ids: Collection[int], **values: Any
+) -> list[tuple[Any, ...]]:
+    """As `fetch_rows`, for a query that finds one row of a few kilobytes at most for each id."""
+    if conn.dialect.name != "mysql":
+        return fetch_rows(conn, query, ids=ids, **values)
+    # Joined into one, the rows cost less still. Rising ids keep any locks in order.
+    in_order, joined = sorted(ids), _as_json(query, joined=True)
+    parts = (in_order[start : start + JOINED_ROWS] for start in range(0, len(ids), JOINED_ROWS))
+    found = (conn.scalar(joined, {"ids": part, **values}) for part in parts)
+    return _decode_rows(f"[{','.join(filter(None, found))}]")
+
+
 @lru_cache(maxsize=32)
-def _as_json_arrays(query: Select[*tuple[Any, ...]]) -> Select[str]:
-    return query.with_only_columns(func.json_array(*query.selected_columns, type_=Text))
+def _as_json(query: Query, joined: bool) -> Select[str]:
+    row = func.json_array(*query.selected_columns, type_=Text)
+    if joined:
+        return query.with_only_columns(func.group_concat(row, type_=Text)).order_by(None)
+    return query.with_only_columns(row)
 
 
 _decode_rows = json.Decoder(list[tuple[Any, ...]]).decode

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jobroll_admin.errors import Invalid
@@ -9,6 +10,8 @@ from jobroll_admin.errors import Invalid
 SUCCESS, FAILURE, TIMEOUT = 200, 500, 502
 # This parser, unlike the faster ones, takes lone surrogates and raw control characters.
 LENIENT = json.JSONDecoder(strict=False)
+# An executor accepts every run with the same few bytes, so those are parsed only once.
+SHORT_REPLY = 100
 TOKEN = re.compile(r"access.?token", re.IGNORECASE)
 
 
@@ -40,6 +43,10 @@ def parse_json(body: bytes) -> Any:
 
 def parse_reply(status: int, body: bytes) -> Answer | None:
     """None if it says neither yes nor no, like a gateway's error page."""
+    return (_parse_short_reply if len(body) <= SHORT_REPLY else _parse_reply)(status, body)
+
+
+def _parse_reply(status: int, body: bytes) -> Answer | None:
     if 300 <= status < 500:
         return Answer(status, f"HTTP {status}")
     try:
@@ -54,3 +61,6 @@ def parse_reply(status: int, body: bytes) -> Answer | None:
         case [{"handleCode": int(code)} as item]:
             return Answer(code, str(item.get("handleMsg") or f"code {code}"))
     return None
+
+
+_parse_short_reply = lru_cache(maxsize=256)(_parse_reply)

@@ -84,10 +84,10 @@ class _Outcomes:
 
     def _succeed(self, run: Run) -> bool:
         """Returns whether this makes its fire succeed for the first time."""
-        others = self._others(run)
-        self._cancel_retries(run, others)
-        is_first = not any(o.state == "succeeded" and o.id not in self._unseen for o in others)
-        is_whole = True
+        is_first = is_whole = True
+        if others := self._others(run):
+            self._cancel_retries(run, others)
+            is_first = not any(o.state == "succeeded" and o.id not in self._unseen for o in others)
         if run.shard_total > 1:
             run.fire.shards_left = (run.fire.shards_left or 0) - is_first
             is_whole = run.fire.shards_left == 0
@@ -142,4 +142,5 @@ class _Outcomes:
         return bool(waiting)
 
     def _others(self, run: Run) -> list[Run]:
-        return [o for o in self._attempts.get((run.fire_id, run.shard), ()) if o is not run]
+        attempts = self._attempts.get((run.fire_id, run.shard))
+        return [other for other in attempts if other is not run] if attempts else []

@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.db.planning import force_index
-from jobroll_admin.db.sets import among, fetch_rows, update_rows
+from jobroll_admin.db.sets import among, fetch_short_rows, update_rows
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.records import Run
 from jobroll_admin.runs import state_machine
@@ -54,7 +54,7 @@ def _store(work: UnitOfWork, submissions: Sequence[Submission]) -> None:
         for item in items
         if 0 < item.id <= LARGEST_INTEGER
     }
-    owners = {row[0]: row for row in fetch_rows(work.conn, OWNERS, ids=ids)}
+    owners = {row[0]: row for row in fetch_short_rows(work.conn, OWNERS, ids)}
 
     def own(scope: Scope, items: list[Item]) -> list[Item]:
         # A claim from before the run was recorded is about another run, which had this id in a

@@ -224,7 +224,8 @@ def _end(work: UnitOfWork, ending: Finished, state: State, reason: str | None) -
         job.queued -= 1
         job.wake(work.now)
         run.address = None
-    elif job.queued:
+    # A job that only lacks slots is in its app's line, where the slot that this frees finds it.
+    elif job.queued and not (job.ready_app and run.boot and job.rules.overlap == "allow"):
         job.wake(work.now)
     work.finished.append(ending._replace(retry=False) if run.stopping == "killed" else ending)
     run.state, run.reason, run.finished_at, run.stopping = state, reason, work.now, None

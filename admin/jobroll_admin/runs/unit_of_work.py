@@ -16,7 +16,14 @@ from sqlalchemy import Connection, Select, Table, bindparam, select
 
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.planning import force_index
-from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
+from jobroll_admin.db.sets import (
+    among,
+    fetch_rows,
+    fetch_short_rows,
+    insert_rows,
+    update_rows,
+    upsert,
+)
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import fires, run_counts, runs, slot_counts
 from jobroll_admin.model.records import ACTIVE, OPEN, Fire, LockedJob, Run
@@ -28,7 +35,7 @@ Record = TypeVar("Record", Fire, Run, LockedJob)
 Values = tuple[Any, ...]
 
 RULES_CACHED = 200_000
-# These keep a transaction small, whatever the size of the jobs that fall due together.
+# These keep a transaction whatever the size of the jobs that fall due together.
 NEW_RUNS_LIMIT = 2000
 NEW_PARAMS_LIMIT = 2_000_000
 
@@ -222,7 +229,7 @@ class UnitOfWork:
         if not ids:
             return []
         self.asked_for.update(ids)
-        rows = fetch_rows(self.conn, query, ids=ids, **values)
+        rows = fetch_short_rows(self.conn, query, ids, **values)
         rules = self._rules.load(self.conn, {row[0]: row[1] for row in rows})
         return [self._jobs.load(LockedJob, row, rules[row[0]]) for row in rows]
 
@@ -255,7 +262,10 @@ class _Tracked(Generic[Record]):
         new, self.new = self.new, []
         width = len(self._columns)
         rows: list[Values] = [astuple(record)[1:width] for record in new]
-        ids = insert_rows(conn, self._table, self._columns[1:], rows)
+        # A new record leaves many columns empty, and each one that is named costs time.
+        used = [column.count(None) < len(rows) for column in zip(*rows, strict=True)]
+        names = list(compress(self._columns[1:], used))
+        ids = insert_rows(conn, self._table, names, [tuple(compress(row, used)) for row in rows])
         row: Values
         for record, row, id in zip(new, rows, ids, strict=True):
             record.id = id

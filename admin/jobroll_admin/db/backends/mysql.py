@@ -6,6 +6,7 @@ from typing import Any
 
 import pymysql  # type: ignore[import-untyped]
 from msgspec import json
+from pymysql.converters import conversions  # type: ignore[import-untyped]
 from sqlalchemy import Connection, Table
 
 from jobroll_admin.db.backends import Rows
@@ -18,11 +19,21 @@ PART_ROWS = 500
 AS_IS = {"no_parameters": True}
 
 
+class _Integers(tuple[int, ...]):
+    """PyMySQL would escape a plain tuple's items one by one, in Python."""
+
+    def literal(self, *_: object) -> str:
+        return f"({json.encode(tuple(self)).decode()[1:-1]})"
+
+
 class SharingConnection(pymysql.Connection):  # type: ignore[misc]
     """PyMySQL loads every CA certificate anew for each connection, whether it uses TLS or not.
 
     A failed attempt keeps them until the collector runs, so an outage would eat memory.
     """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(conv=conversions | {_Integers: _Integers.literal}, **options)
 
     def _create_ssl_ctx(self, options: Any) -> SSLContext:
         if (key := repr(options)) not in _contexts:
@@ -64,6 +75,8 @@ def update(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -
 
 
 def array(values: Sequence[Any]) -> Sequence[Any]:
+    if values and isinstance(values[0], int):
+        return _Integers(values)
     return values or (None,)
 
 
