@@ -41,7 +41,7 @@ def main(database: str, fires: int, faults: int, rate: int, seed: int | None) ->
         _load(cluster.start(), rate)
         # A node that kept being restarted would hide a leak.
         chaos = Chaos(cluster, seed, spared=cluster.nodes[0])
-        memory = _torment(cluster, chaos, fires, faults, pause=fires / rate / faults / 2)
+        memory = _inflict_faults(cluster, chaos, fires, faults, pause=fires / rate / faults / 2)
         say("Repairing, and waiting for every run to end.")
         chaos.end()
         cluster.wait_for_progress(300)
@@ -85,7 +85,9 @@ def _load(cluster: Cluster, rate: int) -> None:
             cluster.add_jobs(app, share, **when, params="0.05", overlap="skip", route="random")
 
 
-def _torment(cluster: Cluster, chaos: Chaos, fires: int, faults: int, pause: float) -> list[float]:
+def _inflict_faults(
+    cluster: Cluster, chaos: Chaos, fires: int, faults: int, pause: float
+) -> list[float]:
     """Returns the spared node's memory after each turn."""
     memory: list[float] = []
     started, executed = time.monotonic(), 0

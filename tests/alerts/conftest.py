@@ -12,7 +12,7 @@ from tests.alerts.receivers import MailServer, Webhook
 from tests.support.world import World
 
 
-class Desk(World):
+class Alerts(World):
     """The alert services on the test's clock. It stands in for Apprise, and keeps the messages."""
 
     def __init__(self, ctx):
@@ -68,9 +68,9 @@ class Desk(World):
 
 
 @pytest.fixture
-def desk(ctx, monkeypatch):
+def alerting(ctx, monkeypatch):
     """With one executor, and one channel named ops."""
-    made = Desk(ctx)
+    made = Alerts(ctx)
     monkeypatch.setattr(notifier, "AppriseClient", lambda settings: made)
     made.join()
     made.channel()

@@ -16,7 +16,7 @@ def messages_for(results):
         succeeded = results[second]
         if failing or not succeeded:
             news = Event(["ops"], "runs", "1", "app", "job", "", "", int(not succeeded), succeeded)
-            alert.hear(news, second * 1000)
+            alert.add(news, second * 1000)
         failing = not succeeded
     tell_due(alert, 2 * DAY, told)
     return told

@@ -30,7 +30,7 @@ class Chaos:
         self._menu = [
             (self.kill_node, mortal, 3),
             (self.kill_process, mortal, 3),
-            (self.strike_at_a_step, mortal, 4),
+            (self.fail_at_a_step, mortal, 4),
             (self.restart_node, mortal, 2),
             (self.freeze_node, nodes, 2),
             (self.cut_node_off, nodes, 2),
@@ -75,12 +75,12 @@ class Chaos:
         yield 1
         yield from self._restart(node)
 
-    def strike_at_a_step(self, node):
-        blow = self._random.choice(["kill node", "kill process", "freeze node"])
-        trap = node.set_trap(self._random.choice(STEPS), blow)
+    def fail_at_a_step(self, node):
+        failure = self._random.choice(["kill node", "kill process", "freeze node"])
+        plan = node.plan_failure(self._random.choice(STEPS), failure)
         yield 2
         with suppress(FileNotFoundError):
-            trap.unlink()
+            plan.unlink()
             return "missed"
         yield self._a_while()
         node.wake()

@@ -214,7 +214,7 @@ class Cluster(ExitStack):
         return verdict
 
     def _is_quiet(self):
-        """No late result is on its way, which could fire a dependant, and no run is open."""
+        """No late result is on its way, which could fire a child, and no run is open."""
         lost = {run.id for run in self.runs(runs.c.state == "lost")}
         late = any(lost.intersection(each.runs()) for each in self.executors if each.process)
         return not (late or self._column(select(runs.c.id).where(runs.c.state.in_(OPEN)).limit(1)))

@@ -24,7 +24,7 @@ STEPS = [
     "dispatcher-after-commit",  # Claimed, and not sent.
     "recorder-before-commit",  # Sent and acknowledged, and not recorded.
     "recorder-after-commit",
-    "results-before-commit",  # A result is in hand, and not stored.
+    "results-before-commit",  # A result has arrived, and is not stored.
     "results-after-commit",  # Stored, and the executor has not been told.
 ]
 
@@ -51,25 +51,25 @@ class Node(Admin):
         super().__init__(data_dir, listen=f"127.0.0.1:{lasting_port()}", **settings)
         self.relay = relay
         self.extra_env = {}
-        self._traps = data_dir.with_suffix(".traps")
-        self._traps.mkdir()
+        self._plans = data_dir.with_suffix(".plans")
+        self._plans.mkdir()
 
     @property
     def env(self):
         path = filter(None, [str(ROOT / "tests/faults/site"), os.environ.get("PYTHONPATH")])
-        traps = {"PYTHONPATH": os.pathsep.join(path), "FAULT_TRAPS": str(self._traps)}
-        return super().env | traps | self.extra_env
+        plans = {"PYTHONPATH": os.pathsep.join(path), "FAULT_PLANS": str(self._plans)}
+        return super().env | plans | self.extra_env
 
-    def strike_at(self, step, blow):
-        """Returns once the blow has fallen."""
-        trap = self.set_trap(step, blow)
-        wait_for(lambda: not trap.exists(), f"{self.url} to reach {step}")
+    def fail_at(self, step, failure):
+        """Returns once the failure has happened."""
+        plan = self.plan_failure(step, failure)
+        wait_for(lambda: not plan.exists(), f"{self.url} to reach {step}")
 
-    def set_trap(self, step, blow):
-        """site/sitecustomize.py lists the blows. The file returned goes as the trap springs."""
-        draft = self._traps / "draft"
-        draft.write_text(blow)
-        return draft.rename(self._traps / step)
+    def plan_failure(self, step, failure):
+        """site/sitecustomize.py lists the failures. The file returned goes when it happens."""
+        draft = self._plans / "draft"
+        draft.write_text(failure)
+        return draft.rename(self._plans / step)
 
     def wake(self):
         self.signal_all(signal.SIGCONT)

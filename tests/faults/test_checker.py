@@ -44,7 +44,7 @@ def drop_a_fire(history, first, _):
     erase(history, first)
 
 
-def drop_a_dependant(history, *_):
+def drop_a_child(history, *_):
     erase(history, next(run for run in history.runs.values() if run.triggered_by == "parents"))
 
 
@@ -119,7 +119,7 @@ def test_a_real_history_passes(history):
     ("plant", "kind"),
     [
         (drop_a_fire, "fires"),
-        (drop_a_dependant, "fires"),
+        (drop_a_child, "fires"),
         (double_a_fire, "fires"),
         (run_off_the_record, "fires"),
         (run_twice, "twice"),

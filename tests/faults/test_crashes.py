@@ -7,15 +7,17 @@ from tests.faults.processes import STEPS
 from tests.support.waiting import wait_for
 
 
-@pytest.mark.parametrize(("kind", "blow"), [("sqlite", "kill node"), ("postgres", "kill process")])
-def test_a_kill_at_any_step_loses_and_doubles_nothing(make_cluster, kind, blow):
+@pytest.mark.parametrize(
+    ("kind", "failure"), [("sqlite", "kill node"), ("postgres", "kill process")]
+)
+def test_a_kill_at_any_step_loses_and_doubles_nothing(make_cluster, kind, failure):
     cluster = make_cluster(kind).start()
     [node] = cluster.nodes
     cluster.mixed_fleet()
     # Whatever the other jobs wait for, this one brings every step about each second.
     cluster.add_jobs("ours", every=1, params="1", overlap="allow")
     for step in STEPS:
-        node.strike_at(step, blow)
+        node.fail_at(step, failure)
         node.revive()
     cluster.verify()
 
@@ -30,7 +32,7 @@ def test_runs_caught_in_sending_are_resent_to_our_executors_and_never_to_others(
     arrived = cluster.hold("mute")
     node.kill()
     ours, theirs = cluster.trigger("ours"), cluster.trigger("theirs")
-    node.set_trap("dispatcher-after-commit", "kill node")
+    node.plan_failure("dispatcher-after-commit", "kill node")
     node.start(wait=False).process.wait(60)
     assert {run.state for run in cluster.runs(runs.c.id > arrived)} == {"sending"}
 

@@ -32,7 +32,7 @@ def test_a_node_frozen_with_jobs_locked_holds_nobody_up_for_good(make_cluster):
     cluster.worker()
     cluster.wait_for_executors()
     cluster.add_usual_jobs("ours")
-    sleeper.strike_at("dispatcher-before-commit", "freeze node")
+    sleeper.fail_at("dispatcher-before-commit", "freeze node")
     other.start()
     cluster.wait_for_progress()
     sleeper.wake()
@@ -46,13 +46,13 @@ def test_a_node_that_wakes_with_claims_in_hand_runs_nothing_twice(make_cluster):
     cluster.worker()
     cluster.wait_for_executors()
     other.stop()
-    sleeper.set_trap("dispatcher-after-commit", "freeze node")
+    sleeper.plan_failure("dispatcher-after-commit", "freeze node")
     run = cluster.trigger("ours")
     sleeper.wait_until_frozen()
     other.start()
     wait_for(lambda: run in cluster.journal.runs())
     sleeper.wake()
-    # Whatever it had in hand has been sent or handed back by the time that it exits.
+    # Whatever it had claimed has been sent or handed back by the time that it exits.
     assert sleeper.stop() == 0
     cluster.verify()
 
@@ -95,7 +95,7 @@ def test_a_node_tells_of_a_frozen_engine_and_replaces_a_dead_thread(make_cluster
     engine.resume()
     node.wait_for_health(200)
 
-    node.strike_at("results-before-commit", "kill thread")
+    node.fail_at("results-before-commit", "kill thread")
     wait_for(lambda: "The results thread died" in node.log)
     cluster.verify()
 

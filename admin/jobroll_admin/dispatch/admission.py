@@ -97,7 +97,7 @@ class Admission:
         if job.queued:
             self._leave_pending_lane()
             job.waiting_for = self._explain(is_ready).dump()
-        # Whatever woke the job has now been seen to, including the runs that ended here.
+        # Everything that woke the job has been dealt with, including the runs that ended here.
         job.wake_at = next_wake(job)
         if self._wake_at is not None:
             job.wake(self._wake_at)

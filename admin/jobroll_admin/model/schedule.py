@@ -32,16 +32,24 @@ class _Grid:
 class Schedule:
     """A repeating pattern, seen through the windows that its dates leave open."""
 
-    __slots__ = ("_ends", "_pattern", "_starts")
+    __slots__ = ("_ends", "_last_answer", "_pattern", "_starts")
 
     def __init__(self, pattern: ZonedCron | _Grid, windows: list[tuple[int, int]]) -> None:
         self._pattern = pattern
         self._starts = [start for start, _ in windows]
         self._ends = [end for _, end in windows]
+        self._last_answer: tuple[int | None, int | None] = None, None
 
     def next_after(self, moment: int) -> int | None:
         """The first due time strictly after `moment`, or None if there are no more."""
-        moment += 1
+        # Jobs with the same schedule share this object, and all ask the same when they fire.
+        asked, due = self._last_answer
+        if asked != moment:
+            due = self._first_from(moment + 1)
+            self._last_answer = moment, due
+        return due
+
+    def _first_from(self, moment: int) -> int | None:
         while (window := bisect_left(self._ends, moment)) < len(self._ends):
             due = self._pattern.first_from(max(moment, self._starts[window]))
             if due is None or due <= self._ends[window]:

@@ -89,7 +89,7 @@ class Mirror:
 
     @property
     def age(self) -> float:
-        """Seconds since that call."""
+        """Seconds since the last call to `current`."""
         return time.monotonic() - self._asked_at
 
     def current(self, conn: Connection | None = None) -> Membership:

@@ -1,4 +1,4 @@
-"""Dropping executors whose lease has ended, but never for silence that was our own."""
+"""Dropping executors whose lease has ended, unless it was the admin that was away."""
 
 from sqlalchemy import Connection, func, select, update
 

@@ -142,7 +142,7 @@ def accepted(work: UnitOfWork, run: Run) -> None:
 
 @event
 def unanswered(work: UnitOfWork, run: Run, cause: Reason) -> None:
-    """It may have arrived, so it counts as running until there is word of it."""
+    """It may have arrived, so it counts as running until its executor says otherwise."""
     _set_running(work, run, because("unconfirmed", cause=cause))
 
 

@@ -113,7 +113,7 @@ class UnitOfWork:
         self.conn = conn
         self.now = db.now()
         self.finished: list[Finished] = []
-        """Runs whose retries, failures and children have yet to be seen to."""
+        """Runs that have ended here. `outcomes.complete` then adds their retries and children."""
         self.in_trouble: list[Run] = []
         """Runs that count against their job although they have not ended."""
         self.children: Mapping[int, list[int]] = {}

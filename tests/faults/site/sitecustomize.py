@@ -1,6 +1,6 @@
 """Lets a test strike a node at an exact step. Python runs this when it is on PYTHONPATH.
 
-A trap is a file in $FAULT_TRAPS, named for a thread and a moment, such as
+A plan is a file in $FAULT_PLANS, named for a thread and a moment, such as
 `dispatcher-after-commit`. It springs once, at that thread's next transaction that writes runs.
 """
 
@@ -14,7 +14,7 @@ from pathlib import Path
 from sqlalchemy import Engine, event
 from sqlalchemy.engine.default import DefaultDialect
 
-TRAPS = Path(os.environ["FAULT_TRAPS"])
+PLANS = Path(os.environ["FAULT_PLANS"])
 
 transaction = threading.local()
 commit = DefaultDialect.do_commit
@@ -39,15 +39,15 @@ def do_commit(dialect, connection):
 
 def spring(moment):
     if getattr(transaction, "writes_runs", False):
-        trap = TRAPS / f"{threading.current_thread().name}-{moment}"
+        plan = PLANS / f"{threading.current_thread().name}-{moment}"
         with suppress(FileNotFoundError):
-            blow = trap.read_text()
-            trap.unlink()
-            strike(blow)
+            failure = plan.read_text()
+            plan.unlink()
+            inflict(failure)
 
 
-def strike(blow):
-    match blow:
+def inflict(failure):
+    match failure:
         case "kill node":
             os.killpg(0, signal.SIGKILL)
         case "kill process":

@@ -28,7 +28,7 @@ class Message(NamedTuple):
 
 
 def compose(alerts: Sequence[Alert], now: int, base_url: str) -> Message:
-    """Bad news comes first, and an app's before that of its jobs."""
+    """Failures come before recoveries, and an app's before those of its jobs."""
     ordered = sorted(alerts, key=lambda a: (a.recovered(now), a.kind != "executors", -a.since))
     bad = sum(not alert.recovered(now) for alert in alerts)
     tone: Literal["failure", "success"] = "failure" if bad else "success"

@@ -23,7 +23,7 @@ Kind = Literal["runs", "overdue", "executors"]
 # After a message, more of the same waits as long as the trouble has lasted, within these bounds.
 SHORTEST_QUIET_MS = 5 * MINUTE
 LONGEST_QUIET_MS = HOUR
-# What has recovered and relapsed is believed only once it has stayed well for this long.
+# What has recovered and relapsed counts as recovered only once it has stayed well for this long.
 STEADY_MS = 5 * MINUTE
 
 
@@ -54,14 +54,14 @@ class Alert(Struct):
     """The console's page about it."""
     since: int = 0
     at: int = 0
-    """The time of the latest news."""
+    """The time of the latest event."""
     count: int = 0
     """How often it has gone wrong since the channel was last told."""
     over: bool = False
-    """The latest news is good."""
+    """The latest event was a recovery."""
     recoveries: int = 0
     told_over: bool = True
-    """The channel's readers believe that all is well."""
+    """The channel's last message about it was of a recovery."""
     quiet_until: int = 0
     due_at: int | None = None
 
@@ -70,18 +70,18 @@ class Alert(Struct):
         return self.channel, self.kind, self.subject
 
     def recovered(self, now: int) -> bool:
-        return self.over and self._believed_at <= now
+        return self.over and self._recovery_counts_at <= now
 
     def has_update(self, now: int) -> bool:
         return bool(self.count) or (self.recovered(now) and not self.told_over)
 
-    def hear(self, news: Event, now: int) -> None:
-        if news.count or not self.count:
-            self.detail, self.path = news.detail, news.path
-        self.app, self.name, self.at = news.app, news.name, now
-        self.count += news.count
-        self.over = news.over
-        self.recoveries += news.over
+    def add(self, event: Event, now: int) -> None:
+        if event.count or not self.count:
+            self.detail, self.path = event.detail, event.path
+        self.app, self.name, self.at = event.app, event.name, now
+        self.count += event.count
+        self.over = event.over
+        self.recoveries += event.over
         self._schedule()
 
     def mark_told(self, told: "Alert", told_at: int) -> None:
@@ -93,16 +93,16 @@ class Alert(Struct):
         self._schedule()
 
     @property
-    def _believed_at(self) -> int:
+    def _recovery_counts_at(self) -> int:
         return self.at + (STEADY_MS if self.recoveries > 1 else 0)
 
     def _schedule(self) -> None:
         times = []
         if self.count:
-            # Bad news never waits while the readers believe that all is well.
+            # A failure never waits if the channel's last message was of a recovery.
             times.append(self.at if self.told_over else self.quiet_until)
         if self.over and not self.told_over:
-            times.append(self._believed_at)
+            times.append(self._recovery_counts_at)
         self.due_at = min(times, default=None)
 
 
@@ -120,16 +120,16 @@ def add_events(conn: Connection, now: int, events: Sequence[Event]) -> None:
     """The caller holds the alerts lock, and gives each channel at most one event about a thing."""
     found = load_alerts(
         conn,
-        among(alerts.c.channel, {channel for news in events for channel in news.channels}),
-        among(alerts.c.subject, {news.subject for news in events}),
+        among(alerts.c.channel, {channel for event in events for channel in event.channels}),
+        among(alerts.c.subject, {event.subject for event in events}),
     )
     known = {alert.key: alert for alert in found}
     changed = []
-    for news in events:
-        for channel in news.channels:
-            key = channel, news.kind, news.subject
-            alert = known.get(key) or Alert(*key, since=now, told_over=bool(news.count))
-            alert.hear(news, now)
+    for event in events:
+        for channel in event.channels:
+            key = channel, event.kind, event.subject
+            alert = known.get(key) or Alert(*key, since=now, told_over=bool(event.count))
+            alert.add(event, now)
             changed.append(alert)
     store_alerts(conn, changed)
 
