@@ -38,6 +38,7 @@ INDEXES = {
     "ix_fires_scheduled_at_job_id": ("fires", ["scheduled_at", "job_id"]),
     "ix_queue_order": ("queue", ["job_id", "lane", "due_at", "id"]),
     "ix_failures_job_id_run_id": ("failures", ["job_id", "run_id"]),
+    "ix_failures_run_id": ("failures", ["run_id"]),
 }
 
 # Below, `min(s.id + 0)` keeps a planner from walking the primary key in search of the minimum.

@@ -105,6 +105,7 @@ failures = table(
     required("kind", String(8)),
     required("scheduled_at", Millis),
     Index(None, "job_id", "run_id"),
+    Index(None, "run_id"),
 )
 
 run_logs = table(
