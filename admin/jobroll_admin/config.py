@@ -27,6 +27,7 @@ from jobroll_admin.model.access_options import Issuer, OidcRoles, PublicUrl
 from jobroll_admin.model.channel_urls import check_smtp_url
 from jobroll_admin.model.zones import find_zone
 from jobroll_admin.text import NAME_LIMIT
+from jobroll_admin.translations import LANGUAGES, find_language
 from jobroll_admin.validation import explain
 from jobroll_executor.credentials import DEFAULT_DATA_DIR
 
@@ -67,6 +68,7 @@ class Settings(BaseSettings):
     retention_days: Annotated[int, Field(ge=1, le=36500)] = 30
     executor_networks: Networks = []
     alert_networks: Networks = []
+    alert_language: str = "en"
     smtp_url: SecretStr | None = None
     log_format: LogFormat = "text"
     public_url: PublicUrl | None = None
@@ -111,6 +113,13 @@ class Settings(BaseSettings):
     @classmethod
     def _known_zone(cls, name: str) -> str:
         return find_zone(name).key
+
+    @field_validator("alert_language")
+    @classmethod
+    def _known_language(cls, tag: str) -> str:
+        if language := find_language(tag):
+            return language
+        raise Invalid(f"alert_language must be {' or '.join(LANGUAGES)}; got {tag!r}.")
 
     @field_validator("smtp_url")
     @classmethod

@@ -1,5 +1,6 @@
 """What services raise. Each edge turns these into its own kind of reply."""
 
+from jobroll_admin.phrases import Phrase, verbatim
 from jobroll_executor.errors import JobrollError
 
 
@@ -7,6 +8,11 @@ class Refusal(JobrollError):
     """The request cannot be carried out, and nothing has changed."""
 
     status = 400
+
+    def __init__(self, message: str | Phrase = "") -> None:
+        """Give a phrase if the console may show it. Plain text stays in English."""
+        super().__init__(str(message))
+        self.phrase = message if isinstance(message, Phrase) else verbatim(message)
 
 
 class Invalid(Refusal, ValueError):

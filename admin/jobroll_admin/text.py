@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from jobroll_admin.errors import Invalid
+from jobroll_admin.phrases import _
 
 NAME_LIMIT = 255
 # The most that a column for an id or a count can hold.
@@ -24,11 +25,32 @@ def storable(text: str, limit: int) -> str:
 def clean_name(value: str, what: str) -> str:
     name = value.strip()
     if not name:
-        raise Invalid(f"{what} must not be blank.")
+        raise Invalid(_("%(field)s must not be blank.", field=what))
     if len(name) > NAME_LIMIT:
-        raise Invalid(f"{what} must be at most {NAME_LIMIT} characters; got {len(name)}.")
+        raise Invalid(
+            _(
+                "%(field)s must be at most %(limit)s characters; got %(n)s.",
+                field=what,
+                limit=NAME_LIMIT,
+                n=len(name),
+            )
+        )
     if CONTROL.search(name):
-        raise Invalid(f"{what} must not contain control characters; got {name!r}.")
+        raise Invalid(
+            _(
+                "%(field)s must not contain control characters; got %(value)s.",
+                field=what,
+                value=repr(name),
+            )
+        )
+    return name
+
+
+def clean_app_name(value: str, what: str) -> str:
+    if (name := clean_name(value, what)) == "*":
+        raise Invalid(
+            _("%(field)s must not be *, which stands for every app in a role.", field=what)
+        )
     return name
 
 

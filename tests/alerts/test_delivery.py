@@ -12,14 +12,12 @@ from jobroll_admin.certificates import CERTIFICATE
 from jobroll_admin.config import Settings
 from jobroll_admin.services.alerts import notifier
 from jobroll_admin.services.alerts.apprise_client import (
-    DIED,
-    NO_ANSWER,
-    NO_MAIL_SERVER,
     AppriseClient,
 )
 from jobroll_admin.services.alerts.channels import create_channel, list_channels
 from jobroll_admin.services.alerts.collector import collect
 from jobroll_admin.services.alerts.messages import Message
+from jobroll_admin.services.alerts.problems import DIED, NO_ANSWER, NO_MAIL_SERVER
 from tests.alerts.receivers import SECRET, MailServer
 from tests.support.tls import Authority
 from tests.support.waiting import wait_for

@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from jobroll_admin.services.alerts.messages import compose
+from jobroll_admin.config import Settings
+from jobroll_admin.services.alerts.messages import alert_wording, compose
 from jobroll_admin.services.alerts.outbox import Alert, Event
 
 DAY = 86400
@@ -53,10 +54,20 @@ def test_every_failure_is_counted_once_and_the_last_word_is_true(results):
 def test_users_text_cannot_forge_lines_mentions_or_links():
     detail = 'x\r\nBcc: a@b.c @everyone <!channel> <at user_id="all"> [pay](http://evil.example)'
     alert = Alert("ops", "runs", "1", "app", "@here", detail, "/runs/1", count=1)
-    title, body, _ = compose([alert], 0, "http://admin.example")
+    title, body, _ = compose([alert], 0, Settings(public_url="http://admin.example"))
     said, link = body.splitlines()
     assert link == "http://admin.example/runs/1"
     assert said.replace("\u200b", "") == detail.replace("\r\n", " ")
     assert "a@b.c" in said
     for markup in ("@everyone", "@here", "<!", "<at", "]("):
         assert markup not in title + body
+
+
+def test_an_alert_is_in_the_chosen_language_and_zone(desk):
+    chosen = Settings(alert_language="zh-CN", timezone="Asia/Shanghai")
+    desk.ctx.settings = chosen
+    run = desk.fail(desk.job(notify=["ops"], owner="ada"), "boom")
+    [(title, body, _)] = desk.tell()
+    assert title == "[Jobroll] billing/job 正在失败"
+    assert body.startswith(f"运行 #{run} 失败：boom（负责人：ada）")  # noqa: RUF001
+    assert alert_wording(chosen).show_time(0) == "1970-01-01 08:00:00 Asia/Shanghai"

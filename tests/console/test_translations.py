@@ -5,10 +5,9 @@ import pytest
 from babel.messages.extract import extract_from_dir
 from babel.messages.pofile import read_po
 
-from jobroll_admin.console.language import CATALOGUES, LANGUAGES
-from jobroll_admin.model.reasons import SENTENCES
+from jobroll_admin.translations import CATALOGUES, LANGUAGES
 
-CONSOLE = CATALOGUES.parent
+PACKAGE = CATALOGUES.parent
 SOURCES = [("**.py", "python"), ("**.html", "jinja2.ext:babel_extract")]
 OPTIONS = {"**.html": {"trimmed": "true", "silent": "false"}}
 KEYWORDS = {"_": None, "gettext": None, "lazy_gettext": None, "ngettext": (1, 2)}
@@ -22,9 +21,8 @@ def first(text):
 
 @pytest.fixture(scope="module")
 def used():
-    found = extract_from_dir(CONSOLE, SOURCES, OPTIONS, KEYWORDS)
-    reasons = dict.fromkeys(SENTENCES.values(), "reasons.py")
-    return reasons | {first(message): file for file, _, message, *_ in found}
+    found = extract_from_dir(PACKAGE, SOURCES, OPTIONS, KEYWORDS)
+    return {first(message): file for file, _, message, *_ in found}
 
 
 def entries(language):

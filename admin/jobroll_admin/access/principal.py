@@ -9,8 +9,10 @@ from sqlalchemy import ColumnElement, true
 from jobroll_admin.db.sets import among
 from jobroll_admin.errors import Forbidden, NotFound
 from jobroll_admin.model.access_options import Role as Role
+from jobroll_admin.phrases import Phrase, _
 
 RANK: dict[Role | None, int] = {None: 0, "viewer": 1, "operator": 2, "editor": 3}
+ROLE_NAMES = {"viewer": _("viewer"), "operator": _("operator"), "editor": _("editor")}
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,23 @@ class Principal:
 
     def require(self, role: Role, app: str) -> None:
         if not self.can(role, app):
-            raise Forbidden(f"This needs the {role} role in the app {app}.")
+            raise Forbidden(
+                _(
+                    "This needs the %(role)s role in the app %(app)s.",
+                    role=ROLE_NAMES[role],
+                    app=app,
+                )
+            )
 
-    def require_on(self, role: Role, app: str | None, thing: str) -> None:
+    def require_on(self, role: Role, app: str | None, thing: str | Phrase) -> None:
         """For a thing found by id, or not found: to an outsider the two look the same."""
         if app is None or not self.can("viewer", app):
-            raise NotFound(f"There is no {thing}.")
+            raise NotFound(_("There is no %(thing)s.", thing=thing))
         self.require(role, app)
 
     def require_admin(self) -> None:
         if not self.is_admin:
-            raise Forbidden("Only an administrator can do this.")
+            raise Forbidden(_("Only an administrator can do this."))
 
     @property
     def sees_all(self) -> bool:

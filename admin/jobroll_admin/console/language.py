@@ -1,31 +1,23 @@
-"""The viewer's language and time zone, and translations read straight from their sources."""
+"""The viewer's language and time zone."""
 
-from functools import cache, cached_property
-from io import BytesIO
-from pathlib import Path
+from functools import cached_property
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
-from babel.messages.mofile import write_mo
-from babel.messages.pofile import read_po
 from babel.support import Translations
 from flask import request
 from flask_babel import Babel, Domain, get_locale
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.zones import find_zone
-
-LANGUAGES = {"en": "English", "zh_Hans": "简体中文"}
-CATALOGUES = Path(__file__).with_name("locale")
+from jobroll_admin.translations import LANGUAGES, find_language, translations
 
 
 def viewer_language() -> str:
     chosen = request.cookies.get("jobroll_language", "")
     if chosen in LANGUAGES:
         return chosen
-    by_prefix = {name.partition("_")[0]: name for name in LANGUAGES}
-    wanted = (tag[:2].lower() for tag in request.accept_languages.values())
-    return next((by_prefix[prefix] for prefix in wanted if prefix in by_prefix), "en")
+    return next(filter(None, map(find_language, request.accept_languages.values())), "en")
 
 
 def viewer_zone() -> ZoneInfo:
@@ -36,27 +28,13 @@ def viewer_zone() -> ZoneInfo:
         return find_zone("UTC")
 
 
-@cache
-def translations(language: str) -> Translations:
-    merged = Translations()
-    for source in sorted((CATALOGUES / language).glob("*.po")):
-        compiled = BytesIO()
-        with source.open("rb") as file:
-            write_mo(compiled, read_po(file, locale=language))
-        compiled.seek(0)
-        catalogue = Translations(compiled)
-        merged.merge(catalogue)
-        merged.plural = catalogue.plural
-    return merged
-
-
 class SourceDomain(Domain):  # type: ignore[misc]
     def get_translations(self) -> Translations:
         return translations(str(get_locale()))
 
 
 class SourceBabel(Babel):  # type: ignore[misc]
-    """Flask-Babel with no compile step, so that a checkout and a wheel cannot differ."""
+    """Flask-Babel with no compile step."""
 
     @cached_property
     def domain_instance(self) -> SourceDomain:

@@ -23,8 +23,9 @@ from jobroll_admin.console import (
     words,
 )
 from jobroll_admin.console.failures import init_failures
-from jobroll_admin.console.language import LANGUAGES, SourceBabel, viewer_language
+from jobroll_admin.console.language import SourceBabel, viewer_language
 from jobroll_admin.console.signin import init_sign_in
+from jobroll_admin.translations import LANGUAGES
 
 PAGES = [
     home.blueprint,

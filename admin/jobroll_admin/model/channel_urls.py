@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote, unquote, unquote_plus
 
 from jobroll_admin.errors import Invalid
+from jobroll_admin.phrases import _
 from jobroll_admin.text import CONTROL, NAME_LIMIT
 
 URL_LIMIT = 4000
@@ -32,7 +33,14 @@ def clean_url(text: str) -> str:
     """No error repeats any of it but the scheme."""
     url = text.strip()
     if len(url) > URL_LIMIT:
-        raise Invalid(f"url must be at most {URL_LIMIT:,} characters; got {len(url):,}.")
+        raise Invalid(
+            _(
+                "%(field)s must be at most %(limit)s characters; got %(n)s.",
+                field="url",
+                limit=URL_LIMIT,
+                n=len(url),
+            )
+        )
     if is_email(url):
         return url
     for service, pattern in PASTED.items():
@@ -40,13 +48,23 @@ def clean_url(text: str) -> str:
             return f"{service}://{pasted[1]}"
     if CONTROL.search(url) or not (match := URL.fullmatch(url)):
         raise Invalid(
-            "url must be one email address, or one Apprise URL such as jsons://example.com/hook."
+            _(
+                "%(field)s must be one email address, or one Apprise URL such as "
+                "jsons://example.com/hook.",
+                field="url",
+            )
         )
     scheme = match[1].lower()
     if scheme in LOCAL:
-        raise Invalid(f"url: {scheme}:// is refused, because it acts on the admin's own machine.")
+        raise Invalid(
+            _(
+                "%(field)s: %(scheme)s:// is refused, because it acts on the admin's own machine.",
+                field="url",
+                scheme=scheme,
+            )
+        )
     if url == masked(url):
-        raise Invalid("url is the masked form. Enter the whole URL.")
+        raise Invalid(_("%(field)s is the masked form. Enter the whole URL.", field="url"))
     return f"{scheme}://{match[2]}"
 
 

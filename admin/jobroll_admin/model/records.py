@@ -10,6 +10,7 @@ from msgspec import Struct
 from jobroll_admin.model.protocols import Protocol, protocol_of
 from jobroll_admin.model.reasons import load_reason
 from jobroll_admin.model.rules import Policy, Rules, parse_policy
+from jobroll_admin.phrases import ENGLISH, Wording
 
 State = Literal[
     "queued",
@@ -138,7 +139,12 @@ class Run(Struct, gc=False):
     @property
     def text(self) -> str:
         """Its reason in English or, if it has none, its message."""
-        return str(load_reason(self.reason)) if self.reason else self.message
+        return self.word(ENGLISH)
+
+    def word(self, wording: Wording) -> str:
+        if not self.reason:
+            return self.message
+        return load_reason(self.reason).word(wording.translate, wording.show_time)
 
     @property
     def is_scheduled(self) -> bool:

@@ -20,6 +20,7 @@ from jobroll_admin.errors import Invalid
 from jobroll_admin.model.cron import CRON_LIMIT
 from jobroll_admin.model.schedule import Schedule, build_schedule
 from jobroll_admin.model.zones import find_zone
+from jobroll_admin.phrases import _
 from jobroll_admin.text import NAME_LIMIT, UNSTORABLE, clean_name
 from jobroll_admin.validation import Id, explain
 
@@ -44,13 +45,20 @@ FullName = tuple[str, str]
 
 def clean_params(params: str) -> str:
     if len(params) > PARAMS_LIMIT:
-        raise Invalid(f"params must be at most {PARAMS_LIMIT:,} characters; got {len(params):,}.")
+        raise Invalid(
+            _(
+                "%(field)s must be at most %(limit)s characters; got %(n)s.",
+                field="params",
+                limit=PARAMS_LIMIT,
+                n=len(params),
+            )
+        )
     return require_storable(params, "params")
 
 
 def require_storable(text: str, field: str) -> str:
     if UNSTORABLE.search(text):
-        raise Invalid(f"{field} must not contain NUL or half of a surrogate pair.")
+        raise Invalid(_("%(field)s must not contain NUL or half of a surrogate pair.", field=field))
     return text
 
 
@@ -74,7 +82,7 @@ def _no_boolean(value: Any) -> Any:
 
 def _in_utc(moment: datetime) -> datetime:
     if not 1970 < moment.year < 9999:
-        raise Invalid(f"the year must be from 1971 to 9998; got {moment.year}.")
+        raise Invalid(_("the year must be from 1971 to 9998; got %(year)s.", year=moment.year))
     return moment.astimezone(UTC)
 
 
@@ -161,9 +169,20 @@ class JobSpec(BaseModel):
         if self.after and self.after_any:
             raise Invalid("Give after or after_any, not both.")
         if self.route == "broadcast" and self.shards > 1:
-            raise Invalid("shards cannot go with the broadcast route: it makes one per executor.")
+            raise Invalid(
+                _(
+                    "%(field)s cannot go with the broadcast route: it makes one per executor.",
+                    field="shards",
+                )
+            )
         if self.starts_at and self.ends_at and self.ends_at < self.starts_at:
-            raise Invalid("ends_at must not be before starts_at.")
+            raise Invalid(
+                _(
+                    "%(field)s must not be before %(other_field)s.",
+                    field="ends_at",
+                    other_field="starts_at",
+                )
+            )
         self.schedule()
         return self
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from jobroll_admin.errors import Invalid
+from jobroll_admin.phrases import _
 from jobroll_executor.zones import load_zone, zone_names
 
 DAY_SECONDS = 86400
@@ -25,8 +26,17 @@ def find_zone(name: str) -> ZoneInfo:
     places = {key: full for key, full in _names().items() if not any(map(str.isdigit, key))}
     places = {key.rpartition("/")[2]: full for key, full in places.items()} | places
     nearest = get_close_matches(typed[:64], places, n=1, cutoff=0.8)
-    fix = f'did you mean "{places[nearest[0]]}"?' if nearest else 'use one like "Asia/Shanghai"'
-    raise Invalid(f'timezone "{name.strip()[:64]}" is not an IANA name; {fix}')
+    fix = _('use one like "Asia/Shanghai"')
+    if nearest:
+        fix = _('did you mean "%(name)s"?', name=places[nearest[0]])
+    raise Invalid(
+        _(
+            '%(field)s "%(name)s" is not an IANA name; %(fix)s',
+            field="timezone",
+            name=name.strip()[:64],
+            fix=fix,
+        )
+    )
 
 
 @cache

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from urllib.parse import urlsplit
 
 from jobroll_admin.errors import Invalid
+from jobroll_admin.phrases import _
 from jobroll_admin.text import clean_name
 
 Networks = Sequence[IPv4Network | IPv6Network]
@@ -40,13 +41,15 @@ def clean_address(text: str, networks: Networks = ()) -> str:
         valid = False
     if not valid or re.search(r"[\s?#\\]", address) or "@" in parts.netloc:
         raise Invalid(
-            "The address must look like http://10.0.0.5:9999/, with no user, query or space."
+            _("The address must look like http://10.0.0.5:9999/, with no user, query or space.")
         )
     ip = literal_ip(host)
     if ip is None and not HOST_NAME.fullmatch(host):
-        raise Invalid(f"The address {address} has no valid host.")
+        raise Invalid(_("The address %(address)s has no valid host.", address=address))
     if ip and (reason := forbidden(ip, networks)):
-        raise Invalid(f"The address {address} is refused: {reason}.")
+        raise Invalid(
+            _("The address %(address)s is refused: %(cause)s.", address=address, cause=reason)
+        )
     return address
 
 

@@ -15,7 +15,7 @@ from jobroll_admin.registry.addresses import Networks, clean_address
 from jobroll_admin.registry.changes import changing
 from jobroll_admin.registry.leases import Departure, delete_leases, load_leases, record_departures
 from jobroll_admin.registry.members import Details, Key, ensure_apps
-from jobroll_admin.text import UNSTORABLE, clean_name
+from jobroll_admin.text import UNSTORABLE, clean_app_name, clean_name
 from jobroll_executor.wire import PULL_SCHEME, Presence, Registration
 
 GROUP = "EXECUTOR"
@@ -146,7 +146,7 @@ def read_registration(
 ) -> Beat:
     if message.registry_group.strip().upper() != GROUP:
         raise Invalid(f"registryGroup must be {GROUP}; got {message.registry_group[:50]!r}.")
-    app = clean_name(message.registry_key, "registryKey")
+    app = clean_app_name(message.registry_key, "registryKey")
     address = clean_name(message.registry_value, "registryValue")
     presence = message.jobroll
     if not (presence and address.startswith(PULL_SCHEME)):

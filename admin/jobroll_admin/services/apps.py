@@ -13,10 +13,11 @@ from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps, job_registry, manual_addresses
 from jobroll_admin.errors import Conflict, Invalid, NotFound
+from jobroll_admin.phrases import _
 from jobroll_admin.registry.addresses import clean_address
 from jobroll_admin.registry.changes import changing, lock_state
 from jobroll_admin.registry.members import Key, ensure_apps
-from jobroll_admin.text import clean_name
+from jobroll_admin.text import clean_app_name, clean_name
 
 ADDRESS_LIMIT = 1000
 
@@ -49,9 +50,16 @@ def save_app(
 ) -> None:
     """Create the app if need be. What is None is left as it is; an empty value clears it."""
     who.require_admin()
-    name = clean_name(name, "name")
+    name = clean_app_name(name, "name")
     if addresses and len(addresses) > ADDRESS_LIMIT:
-        raise Invalid(f"addresses may list at most {ADDRESS_LIMIT:,}; got {len(addresses):,}.")
+        raise Invalid(
+            _(
+                "%(field)s may list at most %(limit)s; got %(n)s.",
+                field="addresses",
+                limit=ADDRESS_LIMIT,
+                n=len(addresses),
+            )
+        )
     networks = ctx.settings.executor_networks
     listed = {clean_address(text, networks) for text in addresses or () if text.strip()}
     label = clean_name(title, "title") if title and title.strip() else None
@@ -78,7 +86,7 @@ def set_app_token(ctx: Context, who: Principal, name: str, token: str | None) ->
     def save(conn: Connection) -> None:
         change = update(apps).where(apps.c.name == name).values(access_token=token)
         if not conn.execute(change).rowcount:
-            raise NotFound(f"There is no app {name}.")
+            raise NotFound(_("There is no app %(name)s.", name=name))
         audit.record(conn, ctx.db.now(), who, [audit.Action("app.token", name, name)])
 
     ctx.db.write(save)
@@ -92,12 +100,12 @@ def delete_app(ctx: Context, who: Principal, name: str) -> None:
         lock_state(conn)
         now = ctx.db.now()
         if conn.scalar(select(jobs.c.id).where(jobs.c.app == name, jobs.c.deleted == 0).limit(1)):
-            raise Conflict(f"The app {name} still has jobs. Delete them first.")
+            raise Conflict(_("The app %(name)s still has jobs. Delete them first.", name=name))
         if _registered(conn, name):
-            raise Conflict(f"The app {name} still has executors. Stop them first.")
+            raise Conflict(_("The app %(name)s still has executors. Stop them first.", name=name))
         _list_addresses(conn, now, name, set())
         if not conn.execute(delete(apps).where(apps.c.name == name)).rowcount:
-            raise NotFound(f"There is no app {name}.")
+            raise NotFound(_("There is no app %(name)s.", name=name))
         audit.record(conn, now, who, [audit.Action("app.delete", name, name)])
 
     ctx.db.write(remove)

@@ -16,6 +16,7 @@ from jobroll_admin.db.tables.registry import drains, registry_events
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.records import ACTIVE
 from jobroll_admin.registry.addresses import endpoints
+from jobroll_admin.phrases import _
 from jobroll_admin.registry.changes import changing
 from jobroll_admin.registry.leases import load_leases
 from jobroll_admin.registry.members import Member
@@ -65,7 +66,7 @@ def describe(ctx: Context, members: list[Member]) -> list[Executor]:
 
 def set_draining(ctx: Context, who: Principal, executor_id: str, draining: bool) -> Executor:
     member = next((m for m in _members(ctx, who) if m.id == executor_id), None)
-    who.require_on("operator", member.app if member else None, f"executor {executor_id}")
+    who.require_on("operator", member.app if member else None, _("executor %(id)s", id=executor_id))
     assert member
     app, address = member.app, member.address
 

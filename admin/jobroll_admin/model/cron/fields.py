@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from jobroll_admin.errors import Invalid
+from jobroll_admin.phrases import Phrase, _, verbatim
 
 _ITEM = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?|(?=/))(?:/(?P<step>\d+))?", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    label: str
+    label: Phrase
     low: int
     high: int
     names: tuple[str, ...] = ()
@@ -25,10 +26,20 @@ class Field:
         for number, name in enumerate(self.names, self.low):
             if len(word) >= 3 and name.startswith(word):
                 return number
-        allowed = f"{self.low}-{self.high}"
+        allowed = verbatim(f"{self.low}-{self.high}")
         if self.names:
-            allowed += f" ({self.low} is {self.names[0][:3]}) or a name"
-        raise Invalid(f'{self.label} must be {allowed}; got "{word}"')
+            first = self.names[0][:3]
+            allowed = _(
+                "%(range)s (%(n)s is %(name)s) or a name", range=allowed, n=self.low, name=first
+            )
+        raise Invalid(
+            _(
+                '%(part)s must be %(allowed)s; got "%(value)s"',
+                part=self.label,
+                allowed=allowed,
+                value=word,
+            )
+        )
 
 
 # fmt: off
@@ -37,14 +48,14 @@ _MONTHS = ("JANUARY", "FEBRUARY", "MARCH", "APRIL", "MAY", "JUNE",
 # fmt: on
 _WEEKDAYS = ("SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY")
 
-SECOND = Field("second", 0, 59, cycle=60)
-MINUTE = Field("minute", 0, 59, cycle=60)
-HOUR = Field("hour", 0, 23, cycle=24)
-DAY = Field("day of month", 1, 31, cycle=31)
-MONTH = Field("month", 1, 12, _MONTHS, cycle=12)
-UNIX_WEEKDAY = Field("weekday", 0, 7, _WEEKDAYS, cycle=7)
-QUARTZ_WEEKDAY = Field("weekday", 1, 7, _WEEKDAYS, cycle=7)
-YEAR = Field("year", 1970, 2199)
+SECOND = Field(_("second"), 0, 59, cycle=60)
+MINUTE = Field(_("minute"), 0, 59, cycle=60)
+HOUR = Field(_("hour"), 0, 23, cycle=24)
+DAY = Field(_("day of month"), 1, 31, cycle=31)
+MONTH = Field(_("month"), 1, 12, _MONTHS, cycle=12)
+UNIX_WEEKDAY = Field(_("weekday"), 0, 7, _WEEKDAYS, cycle=7)
+QUARTZ_WEEKDAY = Field(_("weekday"), 1, 7, _WEEKDAYS, cycle=7)
+YEAR = Field(_("year"), 1970, 2199)
 
 
 @lru_cache(maxsize=4096)
@@ -61,8 +72,12 @@ def _expand_item(field: Field, item: str, quartz: bool) -> range:
     match = _ITEM.fullmatch(item)
     if not match:
         raise Invalid(
-            f"{field.label} must be *, a value, a range (1-5) or a step (*/5), "
-            f'or a list of those with no spaces; got "{item}"'
+            _(
+                "%(part)s must be *, a value, a range (1-5) or a step (*/5), or a list of"
+                ' those with no spaces; got "%(value)s"',
+                part=field.label,
+                value=item,
+            )
         )
     first, last, step = match.groups()
     if quartz and first and first.isalpha():
@@ -72,7 +87,13 @@ def _expand_item(field: Field, item: str, quartz: bool) -> range:
     stop = field.value(last) if last else start if first and step is None else field.high
     if stop < start:
         if not field.cycle:
-            raise Invalid(f'a range of {field.label}s must run forwards; got "{item}"')
+            raise Invalid(
+                _(
+                    'a range of %(part)ss must run forwards; got "%(value)s"',
+                    part=field.label,
+                    value=item,
+                )
+            )
         stop += field.cycle
 
     stride = int(step or 1)
@@ -81,7 +102,14 @@ def _expand_item(field: Field, item: str, quartz: bool) -> range:
     largest = field.high if quartz else field.cycle
     if stride == 0 or (largest and not last and stride > largest):
         raise Invalid(
-            f'a step in the {field.label} field must be 1-{largest}; got "{item}". '
-            'For a longer interval, give "every" in place of "cron"'
+            _(
+                'a step in the %(part)s field must be 1-%(n)s; got "%(value)s". For a '
+                'longer interval, give "%(every_field)s" in place of "%(field)s"',
+                part=field.label,
+                n=str(largest),
+                value=item,
+                every_field="every",
+                field="cron",
+            )
         )
     return range(start, stop + 1, stride)

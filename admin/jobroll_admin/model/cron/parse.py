@@ -9,11 +9,12 @@ from jobroll_admin.model.cron import fields
 from jobroll_admin.model.cron.clock import Cron
 from jobroll_admin.model.cron.days import SATURDAY, DayRule, Days, Month
 from jobroll_admin.model.cron.fields import expand
+from jobroll_admin.phrases import _
 
 # Room to list every value of every field but the year.
 CRON_LIMIT = 1000
 
-_ALIASES = {
+ALIASES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
     "@midnight": "0 0 * * *",
@@ -37,25 +38,41 @@ def parse_cron(expression: str) -> Cron:
     # NFKC turns the full-width signs of a Chinese keyboard into plain ones.
     text = unicodedata.normalize("NFKC", expression).strip()
     try:
-        return _parse(_ALIASES.get(text.lower(), text).upper().split())
+        return _parse(ALIASES.get(text.lower(), text).upper().split())
     except Invalid as error:
-        raise Invalid(f'cron "{text}": {error}') from None
+        raise Invalid(
+            _('%(field)s "%(text)s": %(cause)s', field="cron", text=text, cause=error.phrase)
+        ) from None
 
 
 def _parse(parts: list[str]) -> Cron:
     first = parts[0] if parts else ""
     if any(_ZONE.match(part) for part in parts):
-        raise Invalid('give the zone as "timezone", and leave it out of the expression')
+        raise Invalid(
+            _(
+                'give the zone as "%(zone_field)s", and leave it out of the expression',
+                zone_field="timezone",
+            )
+        )
     if first.startswith("@EVERY"):
-        raise Invalid('for an interval, give "every" in seconds in place of "cron"')
-    if first.lower() in _ALIASES:
-        raise Invalid(f"nothing may follow {first.lower()}")
+        raise Invalid(
+            _(
+                'for an interval, give "%(every_field)s" in seconds in place of "%(field)s"',
+                every_field="every",
+                field="cron",
+            )
+        )
+    if first.lower() in ALIASES:
+        raise Invalid(_("nothing may follow %(alias)s", alias=first.lower()))
     if first.startswith("@"):
-        raise Invalid(f"unknown alias; use one of {', '.join(_ALIASES)}")
+        raise Invalid(_("unknown alias; use one of %(aliases)s", aliases=", ".join(ALIASES)))
     if not 5 <= len(parts) <= 7:
         raise Invalid(
-            "expected 5 fields (minute hour day month weekday), "
-            f"or 6 or 7 (second minute hour day month weekday [year]); got {len(parts)}"
+            _(
+                "expected 5 fields (minute hour day month weekday), or 6 or 7 (second "
+                "minute hour day month weekday [year]); got %(n)s",
+                n=len(parts),
+            )
         )
     quartz = len(parts) > 5
     second, minute, hour, day, month, weekday, *year = parts if quartz else ["0", *parts]
@@ -80,8 +97,10 @@ def _days(day: str, month: str, weekday: str, year: str, quartz: bool) -> Days:
 def _unix_rule(day: str, weekday: str) -> DayRule:
     if "?" in (day, weekday):
         raise Invalid(
-            "? belongs to Quartz, which has six fields and starts with the second. "
-            "Add the missing field, or write * if the first field is the minute"
+            _(
+                "? belongs to Quartz, which has six fields and starts with the second. "
+                "Add the missing field, or write * if the first field is the minute"
+            )
         )
     by_day, by_weekday = _day_rule(day, quartz=False), _weekday_rule(weekday, quartz=False)
     # As in Vixie cron, a field that starts with a star is not "restricted", even */2.
@@ -92,15 +111,19 @@ def _unix_rule(day: str, weekday: str) -> DayRule:
 
 def _quartz_rule(day: str, weekday: str) -> DayRule:
     if day == weekday == "?":
-        raise Invalid("only one of day of month and weekday may be ?; write * for every day")
+        raise Invalid(_("only one of day of month and weekday may be ?; write * for every day"))
     if weekday in ("?", "*"):
         return _day_rule("*" if day == "?" else day, quartz=True)
     if day not in ("?", "*"):
-        raise Invalid("day of month and weekday cannot both be given; write ? for one of them")
+        raise Invalid(_("day of month and weekday cannot both be given; write ? for one of them"))
     if day == "*" and _WEEKDAY_NUMBER.search(weekday):
         raise Invalid(
-            f'weekday "{weekday}" is ambiguous beside *, since 1 is Monday in Spring and Sunday '
-            "in Quartz. Use names such as MON, or write ? as the day of month to count as Quartz"
+            _(
+                'weekday "%(value)s" is ambiguous beside *, since 1 is Monday in Spring '
+                "and Sunday in Quartz. Use names such as MON, or write ? as the day of "
+                "month to count as Quartz",
+                value=weekday,
+            )
         )
     return _weekday_rule(weekday, quartz=True)
 
@@ -119,7 +142,9 @@ def _day_item(item: str, quartz: bool) -> DayRule:
     fixed = fields.DAY.value(special["day"]) if special["day"] else None
     back = int(special["back"] or 0)
     if back > 30:
-        raise Invalid(f'L-n counts at most 30 days back from the last day; got "{item}"')
+        raise Invalid(
+            _('L-n counts at most 30 days back from the last day; got "%(value)s"', value=item)
+        )
 
     def pick(month: Month) -> list[int]:
         day = fixed or month.length - back
@@ -139,9 +164,11 @@ def _weekday_rule(text: str, quartz: bool) -> DayRule:
         if special["nth"] is None:
             return lambda month: month.days_on(weekday)[-1:]
         if not 1 <= (nth := int(special["nth"])) <= 5:
-            raise Invalid(f'the number after # must be 1-5; got "{text}"')
+            raise Invalid(_('the number after # must be 1-5; got "%(value)s"', value=text))
         return lambda month: month.days_on(weekday)[nth - 1 : nth]
     if "L" in text or "#" in text:
-        raise Invalid(f'L and # take a single weekday, such as FRIL or FRI#3; got "{text}"')
+        raise Invalid(
+            _('L and # take a single weekday, such as FRIL or FRI#3; got "%(value)s"', value=text)
+        )
     weekdays = [value - field.low for value in expand(field, text, quartz)]
     return lambda month: [day for weekday in weekdays for day in month.days_on(weekday)]

@@ -7,6 +7,7 @@ from msgspec import json
 
 from jobroll_admin.access.principal import RANK, Principal, Role
 from jobroll_admin.errors import Invalid
+from jobroll_admin.phrases import _
 from jobroll_admin.text import clean_name
 
 Grants = dict[str, Role]
@@ -25,7 +26,13 @@ def clean_grants(given: Mapping[str, str]) -> Grants:
         if role is None:
             raise Invalid(f"grants.{app} must be viewer, operator or editor; got {text[:40]!r}.")
         if grants.setdefault(app, role) != role:
-            raise Invalid(f"grants names the app {app} twice, with different roles.")
+            raise Invalid(
+                _(
+                    "%(field)s names the app %(app)s twice, with different roles.",
+                    field="grants",
+                    app=app,
+                )
+            )
     return grants
 
 

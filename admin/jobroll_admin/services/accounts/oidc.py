@@ -20,6 +20,7 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.tables.access import sessions, users
 from jobroll_admin.errors import Forbidden, Invalid, Refusal
 from jobroll_admin.model.access_options import OidcRoles
+from jobroll_admin.phrases import _
 from jobroll_admin.services.accounts import user_store
 from jobroll_admin.services.accounts.grants import EVERY_APP, Grants, clean_grants, greater
 from jobroll_admin.services.accounts.sessions import begin_session
@@ -77,7 +78,9 @@ def invite_user(
     who.require_admin()
     email, cleaned = email.strip().lower(), clean_grants(grants)
     if not all(email.partition("@")):
-        raise Invalid("name must be an email address, for a user who has no password.")
+        raise Invalid(
+            _("%(field)s must be an email address, for a user who has no password.", field="name")
+        )
 
     def invite(conn: Connection) -> user_store.User:
         user_store.lock_users(conn)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from secrets import choice
 
 from jobroll_admin.errors import Invalid, TooMany
+from jobroll_admin.phrases import _
 
 SHORTEST = 8
 LONGEST = 1024
@@ -42,7 +43,15 @@ def generate_password() -> str:
 
 def hash_new_password(password: str) -> str:
     if not SHORTEST <= (length := len(password.strip())) <= LONGEST:
-        raise Invalid(f"password must be {SHORTEST} to {LONGEST:,} characters; got {length:,}.")
+        raise Invalid(
+            _(
+                "%(field)s must be %(least)s to %(most)s characters; got %(n)s.",
+                field="password",
+                least=SHORTEST,
+                most=LONGEST,
+                n=length,
+            )
+        )
     return hash_password(password)
 
 

@@ -25,6 +25,7 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.tables.access import api_tokens, users
 from jobroll_admin.errors import Forbidden, Invalid, NotFound, Unauthenticated
+from jobroll_admin.phrases import _
 from jobroll_admin.services.accounts.grants import (
     EVERY_APP,
     Grants,
@@ -98,7 +99,12 @@ def create_token(
     if is_admin:
         who.require_admin()
     elif not scope:
-        raise Invalid("grants must give the token a role in at least one app, or in every app (*).")
+        raise Invalid(
+            _(
+                "%(field)s must give the token a role in at least one app, or in every app (*).",
+                field="grants",
+            )
+        )
     for app, role in scope.items():
         # A role in every app is harmless to ask for: it reaches only as far as its owner's.
         if app != EVERY_APP:
@@ -140,7 +146,7 @@ def revoke_token(ctx: Context, who: Principal, token_id: int) -> None:
     def revoke(conn: Connection) -> None:
         name = conn.scalar(select(api_tokens.c.name).where(chosen))
         if name is None:
-            raise NotFound(f"There is no API token {token_id}.")
+            raise NotFound(_("There is no API token %(id)s.", id=token_id))
         conn.execute(delete(api_tokens).where(chosen))
         audit.record(conn, ctx.db.now(), who, [audit.Action("token.revoke", name)])
 

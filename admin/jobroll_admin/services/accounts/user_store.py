@@ -16,6 +16,7 @@ from jobroll_admin.access.secrets import digest
 from jobroll_admin.db.database import take_lock
 from jobroll_admin.db.tables.access import sessions, sign_in_failures, users
 from jobroll_admin.errors import Conflict, NotFound
+from jobroll_admin.phrases import _
 from jobroll_admin.services.accounts.grants import Grants, dump_grants, load_grants, principal_with
 from jobroll_admin.text import clean_name
 
@@ -60,7 +61,7 @@ def user_from(row: Row[Any]) -> User:
 def load_row(conn: Connection, user_id: int) -> Row[Any]:
     if row := conn.execute(select(users).where(users.c.id == user_id)).first():
         return row
-    raise NotFound(f"There is no user {user_id}.")
+    raise NotFound(_("There is no user %(id)s.", id=user_id))
 
 
 def row_named(conn: Connection, name: str) -> Row[Any] | None:
@@ -81,7 +82,13 @@ def add_user(
 ) -> User:
     name = clean_name(name, "name")
     if taken := row_named(conn, name):
-        raise Conflict(f"name is taken: there is already a user {taken.name}.")
+        raise Conflict(
+            _(
+                "%(field)s is taken: there is already a user %(name)s.",
+                field="name",
+                name=taken.name,
+            )
+        )
     new = insert(users).values(
         name=name,
         name_key=name_key(name),
@@ -124,4 +131,6 @@ def keep_an_admin(conn: Connection, leaving: User) -> None:
     can_sign_in = users.c.password_hash.is_not(None) | users.c.signed_in_at.is_not(None)
     others = select(users.c.id).where(users.c.is_admin, can_sign_in, users.c.id != leaving.id)
     if leaving.is_admin and conn.scalar(others.limit(1)) is None:
-        raise Conflict(f"{leaving.name} is the last administrator. Make another one first.")
+        raise Conflict(
+            _("%(name)s is the last administrator. Make another one first.", name=leaving.name)
+        )

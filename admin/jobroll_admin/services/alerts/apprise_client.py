@@ -14,10 +14,7 @@ from contextlib import closing, suppress
 from jobroll_admin.config import Settings
 from jobroll_admin.model.channel_urls import ANSWER_SECONDS, by_mail_server, is_email
 from jobroll_admin.services.alerts.messages import Message
-
-NO_ANSWER = f"It did not answer in {ANSWER_SECONDS} s."
-NO_MAIL_SERVER = "An email address needs a mail server. Set smtp_url in the admin's settings."
-DIED = "The process that sends alerts ended before it answered."
+from jobroll_admin.services.alerts.problems import DIED, NO_ANSWER, NO_MAIL_SERVER
 
 
 class AppriseClient:

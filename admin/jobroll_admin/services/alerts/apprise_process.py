@@ -20,6 +20,7 @@ from apprise.plugins.email import NotifyEmail
 
 from jobroll_admin.model.channel_urls import ANSWER_SECONDS, scrub
 from jobroll_admin.registry.addresses import Networks, forbidden
+from jobroll_admin.services.alerts.problems import REFUSED, UNREADABLE
 from jobroll_admin.text import storable
 
 # Apprise reads a reply whole, so only the process's memory limit bounds its size.
@@ -34,9 +35,6 @@ CAUSE = re.compile(r"Socket Exception: (.+)", re.DOTALL)
 REPLY = re.compile(r"Response Details:\s*b?['\"](.+)['\"]", re.DOTALL)
 # Requests wraps a cause in layers of its own, one of which quotes the URL.
 WRAPPING = re.compile(r"^HTTPS?ConnectionPool\(.*(?:\[Errno -?\d+\] |url: \S+ |\): |, ')|['\"]\)+$")
-UNKNOWN = (
-    "Apprise cannot read it. For a webhook, write https:// as jsons://, or http:// as json://."
-)
 
 
 def check_target(networks: Networks, event: str, arguments: tuple[Any, ...]) -> None:
@@ -102,7 +100,7 @@ class Server:
         try:
             service = Apprise.instantiate(url, asset=self._asset, suppress_exceptions=False)
             if service is None:
-                problem: str | None = UNKNOWN
+                problem: str | None = UNREADABLE
             elif message and not self._send(service, *message):
                 problem = _explain(lines, url)
             else:
@@ -134,7 +132,7 @@ def _wait_longer(service: NotifyBase) -> None:
 
 def _explain(lines: list[str], url: str) -> str:
     said = " ".join(scrub(" ".join(dict.fromkeys(lines)), url).split())
-    return storable(said or "The service refused it.", ERROR_LIMIT)
+    return storable(said or REFUSED, ERROR_LIMIT)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from msgspec import Struct, json
 from sqlalchemy import ColumnElement, Connection, select
 
 from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.phrases import Phrase, _
 from jobroll_admin.services.jobs.queries import LIVE
 
 
@@ -15,8 +16,10 @@ class Audience(Struct):
     owner: str
     notify: list[str]
 
-    def with_owner(self, detail: str) -> str:
-        return f"{detail} (owner: {self.owner})" if self.owner else detail
+    def with_owner(self, detail: Phrase) -> Phrase:
+        if not self.owner:
+            return detail
+        return _("%(detail)s (owner: %(owner)s)", detail=detail, owner=self.owner)
 
 
 _parse = json.Decoder(Audience).decode

@@ -13,9 +13,11 @@ from jobroll_admin.db.sets import among, insert_rows
 from jobroll_admin.db.tables.alerts import alerts, channels
 from jobroll_admin.errors import Conflict, Invalid, NotFound
 from jobroll_admin.model.channel_urls import clean_url, is_email, masked, split_emails
+from jobroll_admin.phrases import _
 from jobroll_admin.services.alerts.apprise_client import send_now
 from jobroll_admin.services.alerts.messages import trial
 from jobroll_admin.services.alerts.outbox import with_alerts_lock
+from jobroll_admin.services.alerts.problems import problem_phrase
 from jobroll_admin.text import clean_name
 
 
@@ -78,7 +80,9 @@ def create_channel(ctx: Context, who: Principal, name: str, url: str) -> Channel
 
     def create(conn: Connection) -> Channel:
         if conn.scalar(select(channels.c.id).where(channels.c.name == name)):
-            raise Conflict(f"name: there is already a channel named {name}.")
+            raise Conflict(
+                _("%(field)s: there is already a channel named %(name)s.", field="name", name=name)
+            )
         [id] = _insert(conn, ctx.db.now(), who, {name: url})
         return _channel(_row(conn, id))
 
@@ -129,7 +133,7 @@ def try_channel(ctx: Context, who: Principal, channel_id: int) -> str | None:
     who.require_admin()
     with ctx.db.read() as conn:
         row = _row(conn, channel_id)
-    error = send_now(ctx.settings, row.url, trial(row.name, ctx.settings.console_url))
+    error = send_now(ctx.settings, row.url, trial(row.name, ctx.settings))
 
     def record(conn: Connection) -> None:
         outcome = {"error": error} if error else {"error": None, "sent_at": ctx.db.now()}
@@ -156,7 +160,7 @@ def ensure_email_channels(
 def _checked(ctx: Context, text: str) -> str:
     url = clean_url(text)
     if not is_email(url) and (problem := send_now(ctx.settings, url)):
-        raise Invalid(f"url: {problem}")
+        raise Invalid(_("%(field)s: %(cause)s", field="url", cause=problem_phrase(problem)))
     return url
 
 
@@ -176,7 +180,7 @@ def _end_backoff(conn: Connection, channel_id: int) -> None:
 def _row(conn: Connection, channel_id: int) -> Row[*tuple[Any, ...]]:
     if row := conn.execute(select(channels).where(channels.c.id == channel_id)).first():
         return row
-    raise NotFound(f"There is no channel {channel_id}.")
+    raise NotFound(_("There is no channel %(id)s.", id=channel_id))
 
 
 def _channel(row: Row[*tuple[Any, ...]]) -> Channel:

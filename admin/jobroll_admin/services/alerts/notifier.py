@@ -11,9 +11,10 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.alerts import alerts, channels
 from jobroll_admin.model.channel_urls import ANSWER_SECONDS
-from jobroll_admin.services.alerts.apprise_client import NO_ANSWER, AppriseClient
+from jobroll_admin.services.alerts.apprise_client import AppriseClient
 from jobroll_admin.services.alerts.messages import compose
 from jobroll_admin.services.alerts.outbox import Alert, load_alerts, store_alerts, with_alerts_lock
+from jobroll_admin.services.alerts.problems import NO_ANSWER
 from jobroll_admin.times import MINUTE, SECOND
 
 POLL_SECONDS = 1
@@ -96,9 +97,7 @@ class Notifier:
                 return
         for notification in with_alerts_lock(ctx, self._lease):
             self._apprise = self._apprise or AppriseClient(ctx.settings)
-            message = compose(
-                notification.alerts, notification.written_at, ctx.settings.console_url
-            )
+            message = compose(notification.alerts, notification.written_at, ctx.settings)
             self._sending[self._apprise.ask(notification.url, message)] = notification
 
     def _report_missing(self, missing: set[str]) -> None:

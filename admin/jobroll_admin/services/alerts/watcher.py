@@ -18,9 +18,11 @@ from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.alerts import alerts, watches
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps
+from jobroll_admin.phrases import Phrase, _
 from jobroll_admin.registry.changes import read_state
 from jobroll_admin.registry.sweep import in_grace
 from jobroll_admin.services.alerts.audience import load_audiences
+from jobroll_admin.services.alerts.messages import alert_wording
 from jobroll_admin.services.alerts.outbox import (
     LONGEST_QUIET_MS,
     Event,
@@ -30,7 +32,7 @@ from jobroll_admin.services.alerts.outbox import (
 )
 from jobroll_admin.services.jobs.overview import LAST_SUCCESS
 from jobroll_admin.services.jobs.queries import STATUSES
-from jobroll_admin.times import DAY, time_text
+from jobroll_admin.times import DAY
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,11 @@ def _look_at_jobs(
     late, well = {}, {}
     for id, seconds, succeeded_at in conn.execute(query):
         watched = found.watches[str(id)] = old.get(str(id), Watch(now))
-        last = f"Last success: {time_text(succeeded_at) if succeeded_at else 'none'}."
+        last = _("Last success: none.")
+        if succeeded_at:
+            last = _("Last success: %(succeeded_at)s.", succeeded_at=succeeded_at)
         if now - max(watched.since, succeeded_at or 0) > seconds * 1000:
-            late[id] = f"A success is expected every {seconds:,} s. {last}"
+            late[id] = _("A success is expected every %(n)s s. %(last)s", n=seconds, last=last)
         elif watched.alerted:
             well[id] = last
     details = well if _in_grace(ctx, conn) else well | late
@@ -110,7 +114,8 @@ def _look_at_jobs(
         watched = found.watches[subject]
         alerted = frozenset() if over else watched.alerted.union(job.notify)
         found.watches[subject] = Watch(watched.since, alerted)
-        about = job.app, job.name, job.with_owner(details[id]), f"/jobs/{id}"
+        detail = job.with_owner(details[id]).word(alert_wording(ctx.settings))
+        about = job.app, job.name, detail, f"/jobs/{id}"
         channels = watched.alerted ^ alerted
         found.events.append(Event(channels, "overdue", subject, *about, int(not over), over))
     return found
@@ -128,7 +133,8 @@ def _look_at_apps(
         if not any(member.takes_work for member in membership.of(app).by_address.values()):
             found.watches[app] = old.get(app, Watch(now))
         elif app in old:
-            found.events.append(_app_event(app, old[app].alerted, "Its jobs can run.", over=True))
+            detail = _("Its jobs can run.")
+            found.events.append(_app_event(ctx, app, old[app].alerted, detail, over=True))
     if _in_grace(ctx, conn):
         return found
     empty = [app for app, w in found.watches.items() if now - w.since >= ctx.settings.lease_ms]
@@ -138,14 +144,20 @@ def _look_at_apps(
     for app, channels in named.items():
         watched = found.watches[app]
         found.watches[app] = Watch(watched.since, watched.alerted | channels)
-        detail = f"None has taken work since {time_text(watched.since)}, so its jobs cannot run."
-        found.events.append(_app_event(app, channels - watched.alerted, detail, over=False))
+        detail = _(
+            "None has taken work since %(since_at)s, so its jobs cannot run.",
+            since_at=watched.since,
+        )
+        found.events.append(_app_event(ctx, app, channels - watched.alerted, detail, over=False))
     return found
 
 
-def _app_event(app: str, channels: Collection[str], detail: str, *, over: bool) -> Event:
+def _app_event(
+    ctx: Context, app: str, channels: Collection[str], detail: Phrase, *, over: bool
+) -> Event:
     path = f"/executors?{urlencode({'app': app})}"
-    return Event(channels, "executors", app, app, "", detail, path, int(not over), over)
+    text = detail.word(alert_wording(ctx.settings))
+    return Event(channels, "executors", app, app, "", text, path, int(not over), over)
 
 
 def _in_grace(ctx: Context, conn: Connection) -> bool:

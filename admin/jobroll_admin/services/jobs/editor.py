@@ -31,13 +31,14 @@ from jobroll_admin.model.spec import (
     differences,
     patch_spec,
 )
+from jobroll_admin.phrases import Phrase, _
 from jobroll_admin.registry.members import ensure_apps
 from jobroll_admin.runs.fires import WAITING_LIMIT, plan_all, skip_if_stopped
 from jobroll_admin.runs.outcomes import complete
 from jobroll_admin.runs.unit_of_work import RUNS, RulesCache, UnitOfWork
 from jobroll_admin.services.jobs.parents import check_graph, ids_by_name, with_parent_ids
 from jobroll_admin.services.jobs.queries import Job, load_jobs
-from jobroll_admin.times import time_text
+from jobroll_admin.text import clean_app_name
 
 T = TypeVar("T")
 
@@ -83,7 +84,9 @@ class Editor:
     def get(self, ids: Sequence[int]) -> list[Job]:
         found = {job.id: job for job in load_jobs(self.conn, among(jobs.c.id, ids))}
         for id in ids:
-            self.who.require_on("viewer", found[id].spec.app if id in found else None, f"job {id}")
+            self.who.require_on(
+                "viewer", found[id].spec.app if id in found else None, _("job %(id)s", id=id)
+            )
         return [found[id] for id in dict.fromkeys(ids)]
 
     def find(self, names: Collection[FullName]) -> dict[FullName, Job]:
@@ -99,6 +102,8 @@ class Editor:
         """
         for job, spec in edits:
             self._authorize(job, spec)
+            if not job or job.spec.app != spec.app:
+                clean_app_name(spec.app, "app")
         self._check_names(edits)
         now, zone = self.ctx.db.now(), self.ctx.settings.timezone
         specs = [_with_zone(spec, zone) for _, spec in edits]
@@ -130,7 +135,13 @@ class Editor:
         links = select(job_parents).where(among(job_parents.c.parent_id, ids))
         for parent, child in self.conn.execute(links):
             if child not in ids:
-                raise Conflict(f"Job {child} runs after job {parent}. Change or delete it first.")
+                raise Conflict(
+                    _(
+                        "%(child)s runs after %(parent)s. Change or delete it first.",
+                        child=self._name(child),
+                        parent=self._name(parent),
+                    )
+                )
         now = self._advance(dict.fromkeys(ids))
         self.conn.execute(delete(failures).where(among(failures.c.job_id, ids)))
         rows = [(job.id, job.id, False, None, None) for job in doomed]
@@ -149,7 +160,7 @@ class Editor:
         for job in adopted:
             self.who.require("editor", job.spec.app)
             if not job.left_code:
-                raise Conflict(f"{job.spec.name} has not left the code of a worker.")
+                raise Conflict(_("%(name)s has not left the code of a worker.", name=job.spec.name))
         self._set_left_code(adopted, False, "job.adopt")
         rows = [(job.id, None, None) for job in adopted]
         update_rows(self.conn, jobs, ["code_fields", "code_origin"], rows)
@@ -164,6 +175,11 @@ class Editor:
         update_rows(self.conn, jobs, ["left_code"], [(job.id, left) for job in changed])
         actions = [audit.Action(action, j.spec.name, j.spec.app, j.id) for j in changed]
         audit.record(self.conn, work.now, self.who, actions)
+
+    def _name(self, job_id: int) -> str | Phrase:
+        visible = select(jobs.c.name).where(jobs.c.id == job_id, self.who.sees(jobs.c.app))
+        name: str | None = self.conn.scalar(visible)
+        return name or _("job %(id)s", id=job_id)
 
     def _authorize(self, job: Job | None, spec: JobSpec) -> None:
         changed = differences(job.spec, spec).keys() if job else None
@@ -181,7 +197,14 @@ class Editor:
             if name in seen:
                 raise Invalid(f"name: the job {spec.name} of the app {spec.app} is given twice.")
             if name in taken and (job is None or job.id != taken[name]):
-                raise Conflict(f"name: the app {spec.app} already has a job named {spec.name}.")
+                raise Conflict(
+                    _(
+                        "%(field)s: the app %(app)s already has a job named %(name)s.",
+                        field="name",
+                        app=spec.app,
+                        name=spec.name,
+                    )
+                )
             seen.add(name)
 
     def _insert(self, specs: Sequence[JobSpec], now: int, ids: Sequence[int]) -> Sequence[int]:
@@ -318,7 +341,11 @@ def respect_code(editor: Editor, job: Job, changed: Collection[str]) -> None:
     """
     if owned := [name for name in job.locked_fields if name in changed]:
         raise Conflict(
-            f"{owned[0]} of {job.spec.name} is set in its worker's code. Change it there."
+            _(
+                "%(field)s of %(name)s is set in its worker's code. Change it there.",
+                field=owned[0],
+                name=job.spec.name,
+            )
         )
     if job.left_code and any(name in changed for name in (*SCHEDULE_KINDS, *PARENT_FIELDS)):
         editor.adopt([job])
@@ -352,7 +379,13 @@ def _next_at(rules: Rules, now: int, last_due: int, *, new_at: bool) -> int | No
     # A one-off time that has just passed is late, not void: the misfire policy decides.
     next_at = rules.due_times.next_after(last_due)
     if next_at is None and last_due:
-        raise Invalid(f"at must be after the job's last due time, {time_text(last_due)}.")
+        raise Invalid(
+            _(
+                "%(field)s must be after the job's last due time, %(due_at)s.",
+                field="at",
+                due_at=last_due,
+            )
+        )
     return next_at
 
 

@@ -13,6 +13,7 @@ from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.spec import SCHEDULE_FIELDS, FullName, JobSpec
+from jobroll_admin.phrases import _
 from jobroll_admin.runs.job_graph import load_ancestors, load_descendants, reachable
 from jobroll_admin.services.jobs.queries import LIVE, Job, load_jobs
 
@@ -54,7 +55,14 @@ def with_parent_ids(
                     return named[name]
         elif parent in visible or (old and parent in old.spec.parents):
             return parent
-        raise Invalid(f"{spec.parents_field}: there is no job {parent} for {spec.name} to follow.")
+        raise Invalid(
+            _(
+                "%(field)s: there is no job %(parent)s for %(name)s to follow.",
+                field=spec.parents_field,
+                parent=str(parent),
+                name=spec.name,
+            )
+        )
 
     return [spec.with_parents(id_of(p, old, spec) for p in spec.parents) for _, old, spec in edits]
 
@@ -82,7 +90,11 @@ def check_graph(conn: Connection, who: Principal, now: int, changed: Collection[
         TopologicalSorter({job_id: parents[job_id] for job_id in affected}).prepare()
     except CycleError as cycle:
         raise Invalid(
-            f"after would make a cycle: {' -> '.join(map(name, cycle.args[1]))}."
+            _(
+                "%(field)s would make a cycle: %(path)s.",
+                field="after",
+                path=" -> ".join(map(name, cycle.args[1])),
+            )
         ) from None
     for job_id in sorted(affected):
         if len(specs[job_id].after) < 2:
@@ -91,10 +103,17 @@ def check_graph(conn: Connection, who: Principal, now: int, changed: Collection[
         for one, other in combinations(sorted(origins), 2):
             if not _could_meet(specs, origins[one], origins[other], now):
                 raise Invalid(
-                    f"after: {name(job_id)} would never fire, because its parents {name(one)} and "
-                    f"{name(other)} share no root and are never due at the same time. Give them "
-                    "a common due time (`jobroll apply` changes several jobs at once), or use "
-                    "after_any."
+                    _(
+                        "%(field)s: %(name)s would never fire, because its parents %(one)s and "
+                        "%(other)s share no root and are never due at the same time. Give them a "
+                        "common due time (`jobroll apply` changes several jobs at once), or use "
+                        "%(any_field)s.",
+                        field="after",
+                        name=name(job_id),
+                        one=name(one),
+                        other=name(other),
+                        any_field="after_any",
+                    )
                 )
 
 

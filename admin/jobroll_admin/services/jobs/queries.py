@@ -15,6 +15,7 @@ from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_waits, jobs
 from jobroll_admin.model.reasons import Reason, load_reason
 from jobroll_admin.model.spec import JobSpec
+from jobroll_admin.phrases import _
 from jobroll_admin.runs.job_graph import inherited_zones
 
 Status = Literal["enabled", "paused", "failing", "starved"]
@@ -85,7 +86,7 @@ def load_jobs(conn: Connection, *where: ColumnElement[bool]) -> list[Job]:
 def get_job(ctx: Context, who: Principal, job_id: int) -> Job:
     with ctx.db.read() as conn:
         found = load_jobs(conn, jobs.c.id == job_id)
-    who.require_on("viewer", found[0].spec.app if found else None, f"job {job_id}")
+    who.require_on("viewer", found[0].spec.app if found else None, _("job %(id)s", id=job_id))
     return found[0]
 
 

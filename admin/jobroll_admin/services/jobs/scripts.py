@@ -16,6 +16,7 @@ from jobroll_admin.db.sets import among, insert_rows, update_rows
 from jobroll_admin.db.tables.jobs import jobs, scripts
 from jobroll_admin.errors import Conflict, Invalid, NotFound
 from jobroll_admin.model.spec import JobSpec, require_storable
+from jobroll_admin.phrases import _
 from jobroll_admin.services.jobs.editor import Editor, edit_jobs
 from jobroll_admin.services.jobs.queries import Job
 from jobroll_admin.text import NAME_LIMIT, storable
@@ -64,9 +65,16 @@ def clean_script(
     # Browsers send CRLF, and to a shell the CR is part of the command.
     source = source.removeprefix("\ufeff").replace("\r\n", "\n")
     if not (source.strip() or may_be_blank):
-        raise Invalid("source must not be blank.")
+        raise Invalid(_("%(field)s must not be blank.", field="source"))
     if (size := len(source.encode(errors="replace"))) > SOURCE_LIMIT:
-        raise Invalid(f"source must be at most {SOURCE_LIMIT:,} bytes; got {size:,}.")
+        raise Invalid(
+            _(
+                "%(field)s must be at most %(limit)s bytes; got %(n)s.",
+                field="source",
+                limit=SOURCE_LIMIT,
+                n=size,
+            )
+        )
     return Script(
         language, require_storable(source, "source"), storable(remark.strip(), NAME_LIMIT)
     )
@@ -93,7 +101,7 @@ def save_script(
     def save(editor: Editor) -> None:
         [job] = editor.get([job_id])
         if replaces not in (None, job.script_id or 0):
-            raise Conflict("Someone else has saved this script since you opened it.")
+            raise Conflict(_("Someone else has saved this script since you opened it."))
         add_versions(editor, [(job_id, script)])
 
     edit_jobs(ctx, who, save)
@@ -105,7 +113,9 @@ def add_versions(editor: Editor, versions: Sequence[tuple[int, Script]]) -> None
     who.require_admin()
     found = editor.get([job_id for job_id, _ in versions])
     if declared := next((job.spec.name for job in found if job.code_fields), None):
-        raise Conflict(f"{declared} is declared in a worker's code, so it has no script.")
+        raise Conflict(
+            _("%(name)s is declared in a worker's code, so it has no script.", name=declared)
+        )
     current = load_versions(conn, [job.script_id for job in found if job.script_id])
     # Executors keep a script for as long as its time is the same.
     now = max([editor.ctx.db.now(), *(version.created_at + 1 for version in current.values())])
@@ -135,7 +145,7 @@ def get_script(ctx: Context, who: Principal, job_id: int, version_id: int) -> Sc
     query = SCRIPTS.where(scripts.c.id == version_id, scripts.c.job_id == job_id)
     with ctx.db.read() as conn:
         if (row := conn.execute(query).first()) is None:
-            raise NotFound(f"The script of job {job_id} has no version {version_id}.")
+            raise NotFound(_("This script has no version %(id)s.", id=version_id))
     return Script(*row)
 
 

@@ -15,6 +15,7 @@ from jobroll_admin.errors import Conflict, Invalid, NotFound, TooMany
 from jobroll_admin.model.reasons import because
 from jobroll_admin.model.records import OPEN, UNSPLIT, FireKind, LockedJob, Run
 from jobroll_admin.model.spec import clean_params
+from jobroll_admin.phrases import _
 from jobroll_admin.registry.mirror import AppMembers
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.failures import FailureChanges
@@ -96,12 +97,20 @@ def backfill(
 ) -> Backfill:
     """Fire the job for each past due time from `start` to `end`, both included, oldest first."""
     if start > end or start not in TIMES:
-        raise Invalid("start must not be after end, nor before 1970.")
+        raise Invalid(
+            _(
+                "%(field)s must not be after %(other_field)s, nor before 1970.",
+                field="start",
+                other_field="end",
+            )
+        )
 
     def fire(work: UnitOfWork) -> Backfill:
         job = _lock_job(work, who, job_id)
         if job.rules.due_times is None:
-            raise Invalid(f"The job {job.rules.name} has no schedule, so it has no due times.")
+            raise Invalid(
+                _("The job %(name)s has no schedule, so it has no due times.", name=job.rules.name)
+            )
         # The times from `next_at` on will be fired by the schedule itself.
         until = min(end, work.now, work.now if job.next_at is None else job.next_at - 1)
         count, times = job.rules.due_times.tally(start, until, WAITING_LIMIT)
@@ -120,7 +129,7 @@ def rerun(ctx: Context, who: Principal, run_id: int) -> list[int]:
     def again(work: UnitOfWork) -> list[int]:
         job, run = _lock_run(work, who, run_id)
         if job.rules.deleted:
-            raise Conflict(f"The job of run {run_id} has been deleted.")
+            raise Conflict(_("The job of run %(id)s has been deleted.", id=run_id))
         who.require("operator", job.rules.app)
         # An attempt that has not been split stands for every shard.
         attempts = [
@@ -129,7 +138,9 @@ def rerun(ctx: Context, who: Principal, run_id: int) -> list[int]:
             if each.shard == run.shard or UNSPLIT in (each.shard_total, run.shard_total)
         ]
         if busy := next((each for each in attempts if each.state in OPEN), None):
-            raise Conflict(f"Run {busy.id} of the same fire and shard has not ended yet.")
+            raise Conflict(
+                _("Run %(id)s of the same fire and shard has not ended yet.", id=busy.id)
+            )
         _require_room(job, 1)
         # The fire keeps the shards that it was once divided into.
         shards = {each.shard: each for each in attempts if each.shard_total != UNSPLIT}
@@ -157,7 +168,7 @@ def abandon(ctx: Context, who: Principal, run_id: int) -> Run:
     def give_up(work: UnitOfWork, run: Run) -> bool:
         is_open = run.state in OPEN
         if is_open and not run.stopping:
-            raise Conflict(f"Run {run_id} has not been asked to stop. Kill it first.")
+            raise Conflict(_("Run %(id)s has not been asked to stop. Kill it first.", id=run_id))
         state_machine.lose(work, run, because("abandoned", name=who.name))
         return is_open
 
@@ -197,23 +208,29 @@ def _change_run(
 
 def _lock_job(work: UnitOfWork, who: Principal, job_id: int) -> LockedJob:
     locked = [job for job in work.lock([job_id]) if not job.rules.deleted]
-    who.require_on("operator", locked[0].rules.app if locked else None, f"job {job_id}")
+    who.require_on("operator", locked[0].rules.app if locked else None, _("job %(id)s", id=job_id))
     return locked[0]
 
 
 def _lock_run(work: UnitOfWork, who: Principal, run_id: int) -> tuple[LockedJob, Run]:
     work.lock(work.conn.scalars(select(runs.c.job_id).where(runs.c.id == run_id)).all())
     if (run := work.get_runs([run_id]).get(run_id)) is None:
-        raise NotFound(f"There is no run {run_id}.")
-    who.require_on("operator", run.app, f"run {run_id}")
+        raise NotFound(_("There is no %(thing)s.", thing=_("run %(id)s", id=run_id)))
+    who.require_on("operator", run.app, _("run %(id)s", id=run_id))
     return work.jobs[run.job_id], run
 
 
 def _require_room(job: LockedJob, fires: int) -> None:
     if not has_room(job, fires):
         raise TooMany(
-            f"At most {WAITING_LIMIT:,} fires of a job can wait. {job.rules.name} has "
-            f"{job.queued // job.rules.shards:,}, and this would add {fires:,}."
+            _(
+                "At most %(limit)s fires of a job can wait. %(name)s has %(waiting)s, and"
+                " this would add %(n)s.",
+                limit=WAITING_LIMIT,
+                name=job.rules.name,
+                waiting=job.queued // job.rules.shards,
+                n=fires,
+            )
         )
 
 
@@ -223,9 +240,16 @@ def _require_small_backfill(members: AppMembers, job: LockedJob, fires: int) -> 
     most = min(BACKFILL_RUNS // max(shards, 1), BACKFILL_PARAMS // max(len(rules.params), 1))
     if fires > most:
         raise TooMany(
-            f"One backfill can make at most {BACKFILL_RUNS:,} runs, with {BACKFILL_PARAMS:,} "
-            f"characters of params. For {rules.name} that is {most:,} due times, and this range "
-            f"has {fires:,}. Backfill it in parts."
+            _(
+                "One backfill can make at most %(runs)s runs, with %(characters)s "
+                "characters of params. For %(name)s that is %(most)s due times, and this "
+                "range has %(n)s. Backfill it in parts.",
+                runs=BACKFILL_RUNS,
+                characters=BACKFILL_PARAMS,
+                name=rules.name,
+                most=most,
+                n=fires,
+            )
         )
 
 
@@ -237,7 +261,13 @@ def _own_address(members: AppMembers, job: LockedJob, address: str) -> str:
     for member in members.in_order:
         if member.takes_work and member.address.rstrip("/") == address.strip().rstrip("/"):
             return member.address
-    raise Invalid(f"address must be one of the executors of {job.rules.app} that take work.")
+    raise Invalid(
+        _(
+            "%(field)s must be one of the executors of %(app)s that take work.",
+            field="address",
+            app=job.rules.app,
+        )
+    )
 
 
 def _split(ctx: Context, work: UnitOfWork, job: LockedJob, whole: list[Run]) -> list[Run]:

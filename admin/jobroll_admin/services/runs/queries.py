@@ -24,6 +24,7 @@ from jobroll_admin.db.sets import among, fetch_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import failures, run_progress, runs
 from jobroll_admin.model.records import OPEN, STATES, Fire, Run, State
+from jobroll_admin.phrases import _
 from jobroll_admin.runs.fan_in import Match, load_history
 from jobroll_admin.runs.unit_of_work import FIRES_BY_ID, RUNS_BY_FIRE, RUNS_BY_ID
 from jobroll_admin.services.jobs.queries import Wait
@@ -40,7 +41,7 @@ LOOK_BACK = 100
 def get_run(ctx: Context, who: Principal, run_id: int) -> Run:
     with ctx.db.read() as conn:
         found = load_runs(conn, ctx.db.now(), [run_id])
-    who.require_on("viewer", found[0].app if found else None, f"run {run_id}")
+    who.require_on("viewer", found[0].app if found else None, _("run %(id)s", id=run_id))
     return found[0]
 
 
