@@ -3,7 +3,8 @@
 import functools
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Optional
 
 import httpx
 import pydantic
@@ -78,6 +79,24 @@ def test_params_are_left_as_text_when_the_handler_takes_only_the_run():
     assert run_handler(lambda context: context.params, "not json").message == "not json"
 
 
+@pytest.mark.parametrize(
+    "annotation",
+    [Run | None, Optional[Run], "Run | None", "typing.Optional[jobroll_executor.Run]"],  # noqa: UP045
+)
+def test_an_optional_run_is_given(annotation):
+    def handler(current: annotation = None):
+        return current.params
+
+    assert run_handler(handler, "not json").result == "not json"
+
+
+def test_a_path_is_filled_from_text_and_a_default_of_none_allows_null():
+    def handler(folder: Path, note: str = None):  # noqa: RUF013
+        return [folder.name, note]
+
+    assert run_handler(handler, {"folder": Path("/srv/in"), "note": None}).result == ["in", None]
+
+
 def typed_extra(city: str, **days: date):
     return f"{city} {days['since'].year}"
 
@@ -131,11 +150,21 @@ def in_async_wrapper(function):
     return wrapper
 
 
+def by_keywords_only(function):
+    @functools.wraps(function)
+    def wrapper(**kwargs):
+        return function(connection="db", **kwargs)
+
+    return wrapper
+
+
 def annotated(connection: httpx.Client, run: Run, day: date):
     return [connection, run.attempt, day.year]
 
 
-@pytest.mark.parametrize("supplying", [as_keyword, as_first_argument, in_async_wrapper])
+@pytest.mark.parametrize(
+    "supplying", [as_keyword, as_first_argument, in_async_wrapper, by_keywords_only]
+)
 class TestADecoratorThatSuppliesAnArgument:
     @pytest.mark.parametrize(
         ("function", "params", "result"),
@@ -173,6 +202,11 @@ def test_a_decorator_that_supplies_nothing_leaves_the_first_argument_to_the_run(
 
     assert run_handler(passing_on).result == 1
     assert run_handler(with_own_signature).result == ["db", 1, 2027]
+
+
+def test_a_decorator_that_takes_only_keywords_gets_even_the_first_argument_as_one():
+    handler = by_keywords_only(lambda city, *rest, connection, **extra: [city, connection, extra])
+    assert run_handler(handler, {"city": "Oslo", "a": 1}).result == ["Oslo", "db", {"a": 1}]
 
 
 def test_declared_params_that_do_not_fit_stop_the_start():

@@ -177,6 +177,11 @@ def test_a_generator_behind_a_decorator_fails_and_says_why():
         assert "returned a generator" in outcome.message
 
 
+def test_a_map_that_nothing_has_iterated_over_fails_and_says_why():
+    outcome = run_handler(lambda: map(print, ["never printed"]))
+    assert (outcome.state, "returned a map" in outcome.message) == ("failed", True)
+
+
 def recorder(events, name):
     @contextmanager
     def record(run=None):

@@ -8,6 +8,7 @@ import typing
 from collections import deque
 from collections.abc import Callable, Mapping, MappingView
 from inspect import Parameter
+from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,7 @@ from jobroll_executor.handlers import decorators
 from jobroll_executor.run import Run
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_RUN_AS_TEXT = r"(\w+\.)*(Optional\[(\w+\.)*Run\]|Run( *\| *None)?)"
 _keys_decoder = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -58,7 +60,14 @@ class Arguments:
         named = [each for each in parameters if each.kind not in _VARIADIC]
         supplied = named[: decorators.count_prepended(function)]
         named = named[len(supplied) :]
-        self._signature = signature.replace(parameters=[p for p in parameters if p not in supplied])
+        passed = [each for each in parameters if each not in supplied]
+        if decorators.takes_only_keywords(function):
+            passed = [
+                each if each.kind is each.VAR_KEYWORD else each.replace(kind=each.KEYWORD_ONLY)
+                for each in passed
+                if each.kind is not each.VAR_POSITIONAL
+            ]
+        self._signature = signature.replace(parameters=passed)
 
         self._run = next((each.name for each in named if _is_the_run(each)), None)
         fields = [each for each in named if each.name != self._run]
@@ -169,7 +178,8 @@ class Arguments:
             if not self._is_decorated:
                 raise
             return _NotFromJson  # It is presumably one that the decorator supplies.
-        return kind["type"]
+        # `note: str = None` is a common way to write `note: str | None = None`.
+        return kind["type"] | None if parameter.default is None else kind["type"]
 
 
 class _NotFromJson:
@@ -180,17 +190,23 @@ def _is_the_run(parameter: Parameter) -> bool:
     annotation = parameter.annotation
     if annotation is Parameter.empty:
         return parameter.name == "run"
-    # As text, the name may have been imported for the type checker alone.
-    return annotation is Run or (isinstance(annotation, str) and annotation.split(".")[-1] == "Run")
+    # Text is not evaluated, since the name may have been imported for the type checker alone.
+    if isinstance(annotation, str):
+        return bool(re.fullmatch(_RUN_AS_TEXT, annotation))
+    return annotation in (Run, Run | None)
 
 
 def _decoder_for(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind, dec_hook=_convert_model)
+    return msgspec.json.Decoder(kind, dec_hook=_from_builtin)
 
 
-def _convert_model(kind: Any, value: object) -> object:
-    """Let pydantic's models check themselves. For other classes, msgspec names the mismatch."""
-    return kind.model_validate(value) if hasattr(kind, "model_validate") else value
+def _from_builtin(kind: Any, value: object) -> object:
+    """msgspec's hook for the types that it cannot decode by itself. It names any mismatch left."""
+    if hasattr(kind, "model_validate"):  # pydantic
+        return kind.model_validate(value)
+    if isinstance(value, str) and inspect.isclass(kind) and issubclass(kind, PurePath):
+        return kind(value)
+    return value
 
 
 def _globals_of(function: Any) -> dict[str, Any]:

@@ -22,6 +22,12 @@ def passes_arguments_on(function: Any) -> bool:
     return code is None or bool(code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS))
 
 
+def takes_only_keywords(function: Any) -> bool:
+    """Whether one of its wrappers is written as `wrapper(**kwargs)`."""
+    codes = (wrapper.__code__ for wrapper in _wrappers(function))
+    return any(not (code.co_argcount or code.co_flags & inspect.CO_VARARGS) for code in codes)
+
+
 def count_prepended(function: Any) -> int:
     """How many arguments its wrappers put before the caller's, as in `function(db, *args)`."""
     return sum(map(_count_prepended_by, _wrappers(function)))

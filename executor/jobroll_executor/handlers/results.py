@@ -1,9 +1,8 @@
 """Turns what a handler returned or raised into the result of its run."""
 
 import asyncio
-import inspect
 import traceback
-from types import TracebackType
+from types import AsyncGeneratorType, GeneratorType, TracebackType
 
 import msgspec
 
@@ -25,10 +24,11 @@ def as_message(text: str) -> str:
 def success(run: Run, value: object) -> Result:
     if value is None:
         return Result(run.id, "succeeded")
-    if inspect.isgenerator(value) or inspect.isasyncgen(value):
+    if isinstance(value, GeneratorType | AsyncGeneratorType | map):
+        kind = "map" if isinstance(value, map) else "generator"
         raise Fail(
-            "The handler returned a generator, whose code runs only when something iterates over "
-            "it. Use a loop or return a list in place of yield."
+            f"The handler returned a {kind}, whose code runs only when something iterates over it. "
+            "Use a loop, or return a list."
         )
     if isinstance(value, str):
         value = value.encode(errors="replace").decode()  # JSON has no lone surrogates.
