@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -137,6 +138,22 @@ def test_the_applications_masking_applies_to_records_the_traceback_and_the_messa
     assert outcome.message == "PermissionError: *** was refused"
     assert "hunter2" not in outcome.log
     assert all(text in outcome.log for text in ("trying ***", "using ***", "Traceback"))
+
+
+@pytest.mark.parametrize("destination", ["logger", "stream"])
+def test_printed_text_is_masked_by_a_wrapper_that_the_application_made_its_stdout(
+    logger, monkeypatch, destination
+):
+    sink, stdout = logging.StreamHandler(io.StringIO()), sys.__stdout__
+    sink.addFilter(mask_in_place)
+    logger.addHandler(sink)
+    writes = {
+        "logger": lambda text: text.strip() and logger.warning(text),
+        "stream": lambda text: stdout.write(text.replace("hunter2", "***")),
+    }
+    monkeypatch.setattr(sys, "stdout", SimpleNamespace(write=writes[destination]))
+    log = run_handler(lambda: print("using hunter2")).log
+    assert (log.count("using"), log.endswith("using ***\n")) == (1, True)
 
 
 def test_a_traceback_is_masked_by_any_logger_of_the_handlers_module_in_both_logs(

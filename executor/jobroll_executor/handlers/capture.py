@@ -17,7 +17,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, TextIO
+from typing import Any
 
 from jobroll_executor.handlers.masking import Observed, format_record
 from jobroll_executor.handlers.runlog import Write
@@ -77,7 +77,9 @@ def _intercept_standard_streams() -> None:
         stream = getattr(sys, name)
         if isinstance(stream, io.TextIOWrapper):
             intercept_stream(stream)
-        elif stream and not isinstance(stream, _CopyingStream):
+        # Any other object is the application's own wrapper, which may mask the text. That is
+        # copied once the wrapper passes it on to a logger or to the real stream.
+        elif isinstance(stream, io.TextIOBase):
             setattr(sys, name, _CopyingStream(stream))
     _intercepted = sys.stdout, sys.stderr
 
@@ -102,7 +104,7 @@ class _CopyingWrite:
 class _CopyingStream:
     """Replaces a stream that has no binary buffer, such as a notebook's."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: io.TextIOBase) -> None:
         self._stream = stream
         self.write = _CopyingWrite(stream.write)
 
