@@ -45,6 +45,8 @@ audit.addHandler(logging.handlers.QueueHandler(listener.queue))
 listener.start()
 audit.warning("imported")
 atexit.register(Path("worker-exited").touch)
+journal = Path("journal").open("a")  # noqa: SIM115
+journal.write("imported\n")
 
 generators = numpy.random, numpy.random.default_rng(), random, random.Random()
 engine = create_async_engine("sqlite+aiosqlite:///shop.db", pool_size=1, max_overflow=0)
@@ -114,6 +116,7 @@ def use_pool():
 @executor.handler(process=True)
 def leave_work_behind():
     audit.warning("from the run")
+    journal.write("from the run\n")
     atexit.register(Path("run-exited").touch)
     threading.Timer(0.1, Path("thread-finished").touch).start()
     return opened_by == [os.getpid()]

@@ -141,7 +141,8 @@ def test_a_run_in_its_own_process_opens_the_lifespan_and_ends_as_a_program_does(
     files = {path.name for path in service.folder.iterdir()}
     assert files >= {"run-exited", "thread-finished"}
     assert "worker-exited" not in files
-    assert (service.folder / "queued").read_text() == "imported\nfrom the run\n"
+    for name in "queued", "journal":
+        assert (service.folder / name).read_text() == "imported\nfrom the run\n"
     assert (service.folder / "buffered").read_text() == "from the run\n"
 
 

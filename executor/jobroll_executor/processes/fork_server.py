@@ -19,7 +19,7 @@ import msgspec
 from jobroll_executor.handlers.execution import NOTICE_SECONDS
 from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.processes.child import Update, call_handler, redirect_output, send_update
-from jobroll_executor.processes.inherited import Inherited
+from jobroll_executor.processes.inherited import Inherited, flush
 from jobroll_executor.processes.scripts import write_script
 from jobroll_executor.run import Run
 from jobroll_executor.wire import Assignment
@@ -27,7 +27,7 @@ from jobroll_executor.wire import Assignment
 
 def fork(work: Callable[[], object]) -> int:
     """Do the work in a child, which never returns into the parent's code or exit hooks."""
-    _flush()
+    flush([sys.stdout, sys.stderr])
     if pid := os.fork():
         return pid
     code = 1
@@ -37,7 +37,7 @@ def fork(work: Callable[[], object]) -> int:
     except BaseException:
         traceback.print_exc()
     finally:
-        _flush()
+        flush([sys.stdout, sys.stderr])
         os._exit(code)
 
 
@@ -134,9 +134,3 @@ def _exec(command: list[str]) -> None:
     except (OSError, ValueError) as error:
         os.write(2, f"Cannot start {command[0]}: {error}\n".encode())
         os._exit(127)
-
-
-def _flush() -> None:
-    for stream in sys.stdout, sys.stderr:
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()

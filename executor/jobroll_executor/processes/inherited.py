@@ -2,14 +2,17 @@
 
 import atexit
 import concurrent.futures.thread
+import contextlib
+import io
 import logging
 import logging.handlers
 import queue
 import random
 import sys
 import threading
+from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import Any
+from typing import IO, Any
 
 from jobroll_executor.handlers import monitoring
 from jobroll_executor.handlers.masking import instances_of, listener_of
@@ -27,6 +30,7 @@ class Inherited:
         concurrent.futures.thread._threads_queues.clear()  # type: ignore[attr-defined]
         for handler in instances_of(logging.Handler):
             _detach_from_worker(handler)
+        self._files = buffered_files()
         self._generators = instances_of(random.Random)
         self._numpy = sys.modules.get("numpy.random")
         self._bit_generators: list[Any] = []
@@ -49,6 +53,20 @@ class Inherited:
         atexit._run_exitfuncs()
         logging.shutdown()
         monitoring.flush()
+        flush(self._files)
+
+
+def buffered_files() -> list[IO[Any]]:
+    """The open files that may hold text or bytes that are not yet written."""
+    files: list[Any] = [*instances_of(io.BufferedWriter), *instances_of(io.BufferedRandom)]
+    # Flushing a file that is open for reading would wait for any thread that is reading it.
+    return files + [each for each in instances_of(io.TextIOWrapper) if each.buffer in files]
+
+
+def flush(files: Iterable[IO[Any]]) -> None:
+    for file in files:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # It is closed, or None.
+            file.flush()
 
 
 def _detach_from_worker(handler: logging.Handler) -> None:

@@ -18,6 +18,7 @@ from jobroll_executor.handlers.results import as_message
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.processes.child import Update
 from jobroll_executor.processes.fork_server import fork, supervise
+from jobroll_executor.processes.inherited import buffered_files, flush
 from jobroll_executor.run import Run
 from jobroll_executor.wire import BODY_LIMIT, Result
 
@@ -38,6 +39,7 @@ class Processes:
             self._requests.close()
             supervise(theirs, handlers)
 
+        flush(buffered_files())  # Or each run would write its copy of their buffers again.
         with theirs:
             self._supervisor = fork(supervisor)
 
