@@ -121,7 +121,11 @@ def test_check_lists_next_times_and_names_each_mistake(tmp_path, missing):
         "cron='61 * * * *'": "61",
         "every=5, timezone='Berlin'": "Europe/Berlin",
         "every=5, cron='@daily'": "at most one of cron, every and at",
-    } | ({} if missing else {"shards=0": "shards must be"})
+        "retries=-1": "retries must be",
+        "timeout=0.5": "timeout",
+        "route='broadcast', shards=2": "cannot go with the broadcast route",
+        "after='report', after_any='report'": "not both",
+    }
     lines = [f"executor.handler('{n}', {job})(lambda: 0)\n" for n, job in enumerate(mistakes)]
     done = check(REPORT + "".join(lines) + "executor.handler('loop', after='loop')(lambda: 0)")
     errors = [line for line in done.stderr.splitlines() if line.startswith("Error")]

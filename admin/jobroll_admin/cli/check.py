@@ -1,24 +1,25 @@
 """`jobroll check`: find the mistakes in the jobs that a module declares, with no admin running.
 
-It applies the admin's own rules. Schedules need only the standard library, so they are checked on
-a plain install too. Ranges are those of `JobSpec`, which needs pydantic from the admin extra.
+It applies the admin's own rules. `JobSpec` needs pydantic from the admin extra, so a plain install
+checks types against the decorator's options instead, and leaves out the limits on length.
 """
 
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import find_spec
 from itertools import islice
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Any, Union, get_args, get_origin
 
 import click
 import msgspec
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.declared import read_declared
+from jobroll_admin.model.limits import RANGES, check_combination
 from jobroll_admin.model.schedule import build_schedule
 from jobroll_admin.model.zones import find_zone
 from jobroll_admin.text import suggestion
@@ -38,11 +39,20 @@ Fields = Mapping[str, Any]
 class ScheduleFields(msgspec.Struct):
     timezone: str
     cron: str | None = None
-    every: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    every: int | None = None
     at: Moment | None = None
     starts_at: Moment | None = None
     ends_at: Moment | None = None
     exclude_dates: list[date] = []
+
+
+class CombinedFields(msgspec.Struct):
+    after: list[Any] = []
+    after_any: list[Any] = []
+    route: str = ""
+    shards: int = 1
+    starts_at: Moment | None = None
+    ends_at: Moment | None = None
 
 
 @click.command()
@@ -77,8 +87,6 @@ def check(module: str, timezone: str) -> None:
     for parent in sorted({parent for job in jobs.values() for parent in _parents(job)} - own):
         hint = suggestion(parent, jobs)
         say(f"The parent {parent} is not in this code, so the admin must have it.{hint}", err=True)
-    if not find_spec("pydantic"):
-        say("Ranges and most pairs of fields are checked only with the admin extra.", err=True)
     for mistake in mistakes:
         say(f"Error: {mistake}", err=True, colour="red")
     if mistakes:
@@ -97,9 +105,19 @@ def _checked(app: str, fields: Fields) -> dict[str, Any]:
             raise Invalid(f"{field} is not a known name.{suggestion(field, types)}")
         if not _has_type(value, types[field]):
             raise Invalid(f"{field} cannot be {value!r}.")
+        if field in RANGES:
+            _check_range(field, value)
     # msgspec alone would refuse a time without seconds, which the admin takes.
     times = {name: _read_time(name, fields[name]) for name in TIME_FIELDS if name in fields}
-    return {**fields, **times}
+    job = {**fields, **times}
+    check_combination(msgspec.convert(job, CombinedFields, strict=False))
+    return job
+
+
+def _check_range(field: str, value: Any) -> None:
+    lowest, highest = RANGES[field]
+    if not lowest <= float(value) <= highest:
+        raise Invalid(f"{field} must be from {lowest:,} to {highest:,}; got {value!r}.")
 
 
 def _read_time(field: str, text: str) -> str:
@@ -114,7 +132,8 @@ def _read_time(field: str, text: str) -> str:
 def _has_type(value: object, annotation: Any) -> bool:
     """As lenient as the admin, which takes numbers as text and choices in any letter case."""
     is_union = get_origin(annotation) in (Union, UnionType)
-    for kind in get_args(annotation) if is_union else [annotation]:
+    # A timedelta has become seconds by now, and msgspec would take any fraction for one.
+    for kind in set(get_args(annotation)) - {timedelta} if is_union else [annotation]:
         with suppress(msgspec.ValidationError):
             cleaned = value.strip().lower() if isinstance(value, str) else value
             msgspec.convert(cleaned, kind, strict=False)

@@ -18,6 +18,7 @@ from pydantic import (
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.cron import CRON_LIMIT
+from jobroll_admin.model.limits import RANGES, check_combination
 from jobroll_admin.model.schedule import Schedule, build_schedule
 from jobroll_admin.model.zones import find_zone
 from jobroll_admin.phrases import _
@@ -25,10 +26,8 @@ from jobroll_admin.text import NAME_LIMIT, UNSTORABLE, clean_name
 from jobroll_admin.validation import Id, explain
 
 PARAMS_LIMIT = 65_536
-MOST_RETRIES = 100
 MOST_PARENTS = 100
 MOST_CHANNELS = 20
-YEAR_SECONDS = 366 * 86400
 SCHEDULE_KINDS = ("cron", "every", "at")
 SCHEDULE_FIELDS = (*SCHEDULE_KINDS, "timezone", "starts_at", "ends_at", "exclude_dates")
 PARENT_FIELDS = ("after", "after_any")
@@ -86,6 +85,11 @@ def _in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC)
 
 
+def _in_range(field: str) -> Any:
+    lowest, highest = RANGES[field]
+    return Field(ge=lowest, le=highest)
+
+
 def _distinct(values: Iterable[Any]) -> list[Any]:
     return list(dict.fromkeys(values))
 
@@ -94,8 +98,6 @@ Name = Annotated[str, Field(min_length=1), AfterValidator(_name)]
 Text = Annotated[str, AfterValidator(_text)]
 Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 NUMBER = BeforeValidator(_no_boolean)
-Seconds = Annotated[int, Field(ge=0, le=YEAR_SECONDS), NUMBER]
-Period = Annotated[int, Field(ge=1, le=10 * YEAR_SECONDS), NUMBER]
 Parent = Annotated[Id, Field(strict=True)] | Annotated[Text, Field(max_length=2 * NAME_LIMIT + 1)]
 Parents = Annotated[list[Parent], Field(max_length=MOST_PARENTS), AfterValidator(_distinct)]
 Zone = Annotated[str, Field(max_length=NAME_LIMIT), AfterValidator(lambda z: find_zone(z).key)]
@@ -114,7 +116,7 @@ class JobSpec(BaseModel):
 
     cron: Annotated[Text, Field(max_length=CRON_LIMIT)] | None = None
     """Five fields are Unix cron; six or seven are Quartz."""
-    every: Period | None = None
+    every: Annotated[int, _in_range("every"), NUMBER] | None = None
     """Seconds between due times, counted from `starts_at` or else from the Unix epoch."""
     at: Moment | None = None
     """One due time."""
@@ -125,27 +127,27 @@ class JobSpec(BaseModel):
     ends_at: Moment | None = None
     exclude_dates: Annotated[list[date], Field(max_length=5000), AfterValidator(_distinct)] = []
     """Days, in the job's zone, on which nothing is due."""
-    jitter: Seconds = 0
+    jitter: Annotated[int, _in_range("jitter"), NUMBER] = 0
     """Start up to this many seconds after each due time, by the same amount every time."""
 
     params: Annotated[str, AfterValidator(clean_params)] = ""
     route: Annotated[Route, BeforeValidator(_any_case)] = "round"
-    shards: Annotated[int, Field(ge=1, le=1000), NUMBER] = 1
-    priority: Annotated[int, Field(ge=-100, le=100), NUMBER] = 0
+    shards: Annotated[int, _in_range("shards"), NUMBER] = 1
+    priority: Annotated[int, _in_range("priority"), NUMBER] = 0
     """When work waits for a slot, that of a higher priority starts first."""
     overlap: Annotated[Overlap, BeforeValidator(_any_case)] = "queue"
     """What a fire does when an earlier run of the same shard has not ended."""
     misfire: Annotated[Misfire, BeforeValidator(_any_case)] = "once"
     """How many of the fires that are more than `grace` late still run."""
-    grace: Seconds = 60
-    timeout: Seconds = 0
+    grace: Annotated[int, _in_range("grace"), NUMBER] = 60
+    timeout: Annotated[int, _in_range("timeout"), NUMBER] = 0
     """0 is none."""
-    retries: Annotated[int, Field(ge=0, le=MOST_RETRIES), NUMBER] = 0
-    retry_delay: Annotated[float, Field(ge=0, le=YEAR_SECONDS), NUMBER] = 1
+    retries: Annotated[int, _in_range("retries"), NUMBER] = 0
+    retry_delay: Annotated[float, _in_range("retry_delay"), NUMBER] = 1
     """Seconds before the first retry."""
-    retry_backoff: Annotated[float, Field(ge=1, le=100), NUMBER] = 1
+    retry_backoff: Annotated[float, _in_range("retry_backoff"), NUMBER] = 1
     """What each further retry multiplies the delay by."""
-    retry_lost: Annotated[int, Field(ge=0, le=MOST_RETRIES), NUMBER] = 0
+    retry_lost: Annotated[int, _in_range("retry_lost"), NUMBER] = 0
     """How often a lost run is tried again without spending `retries`."""
 
     after: Parents = []
@@ -157,32 +159,16 @@ class JobSpec(BaseModel):
     """Who to ask."""
     notify: Annotated[list[Name], Field(max_length=MOST_CHANNELS), AfterValidator(_distinct)] = []
     """Names of alert channels."""
-    expect_success_within: Period | None = None
+    expect_success_within: Annotated[int, _in_range("expect_success_within"), NUMBER] | None = None
     """Seconds without a success before an alert."""
-    retention_days: Annotated[int, Field(ge=1, le=36500), NUMBER] | None = None
+    retention_days: Annotated[int, _in_range("retention_days"), NUMBER] | None = None
     """How long its runs are kept. If absent, the admin's setting applies."""
     keep_logs: bool = False
     """Copy the logs of successful runs from an XXL-JOB executor, as those of failed ones are."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.after and self.after_any:
-            raise Invalid("Give after or after_any, not both.")
-        if self.route == "broadcast" and self.shards > 1:
-            raise Invalid(
-                _(
-                    "%(field)s cannot go with the broadcast route: it makes one per executor.",
-                    field="shards",
-                )
-            )
-        if self.starts_at and self.ends_at and self.ends_at < self.starts_at:
-            raise Invalid(
-                _(
-                    "%(field)s must not be before %(other_field)s.",
-                    field="ends_at",
-                    other_field="starts_at",
-                )
-            )
+        check_combination(self)
         self.schedule()
         return self
 

@@ -11,7 +11,7 @@ from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.registry import declarations, departures, job_registry
 from jobroll_admin.errors import Unavailable
 from jobroll_admin.model.declared import DeclaredJob, read_declared
-from jobroll_admin.model.spec import YEAR_SECONDS
+from jobroll_admin.model.limits import YEAR_SECONDS
 from jobroll_admin.registry.members import Member
 from jobroll_admin.registry.mirror import AppMembers
 from jobroll_admin.text import clean_name

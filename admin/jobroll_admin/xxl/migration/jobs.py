@@ -7,7 +7,8 @@ from hashlib import blake2b
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.channel_urls import split_emails
-from jobroll_admin.model.spec import MOST_CHANNELS, MOST_RETRIES, JobSpec, parse_spec
+from jobroll_admin.model.limits import MOST_RETRIES
+from jobroll_admin.model.spec import MOST_CHANNELS, JobSpec, parse_spec
 from jobroll_admin.services.jobs.scripts import Script, clean_script
 from jobroll_admin.times import to_datetime
 from jobroll_admin.xxl.jobinfo import MISFIRES, OVERLAPS, JobInfo, parse_fields, split_ids
