@@ -15,8 +15,8 @@ from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.registry import drains, registry_events
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.records import ACTIVE
-from jobroll_admin.registry.addresses import endpoints
 from jobroll_admin.phrases import _
+from jobroll_admin.registry.addresses import endpoints
 from jobroll_admin.registry.changes import changing
 from jobroll_admin.registry.leases import load_leases
 from jobroll_admin.registry.members import Member
