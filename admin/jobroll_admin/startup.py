@@ -15,7 +15,11 @@ from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.registry import registry_state
 from jobroll_admin.errors import Invalid, Unavailable
-from jobroll_admin.services.accounts.first_admin import FIRST_ADMIN, ensure_first_admin, still_works
+from jobroll_admin.services.accounts.first_admin import (
+    FIRST_ADMIN,
+    ensure_first_admin,
+    is_first_admins_password,
+)
 from jobroll_executor.credentials import Credentials
 
 # PostgreSQL's errors for a missing privilege and a missing schema.
@@ -32,7 +36,7 @@ def prepare(ctx: Context, *, demo: bool = False) -> list[str]:
     access_token = ctx.db.write(lambda conn: ensure_secret(conn, SHARED_TOKEN, configured))
     old = Credentials.read(settings.data_dir)
     password = ensure_first_admin(ctx)
-    if demo and not password and old and still_works(ctx, old.demo_password):
+    if demo and not password and old and is_first_admins_password(ctx, old.demo_password):
         password = old.demo_password
     api_token = old.api_token if old else new_token()
     credentials = Credentials(

@@ -13,7 +13,7 @@ from tests.support.admin import PASSWORD
 
 @pytest.fixture(scope="module", autouse=True)
 def _cheap_hashes():
-    """The same scrypt with less work. Admins that run as processes pay the full price."""
+    """Scrypt with a low cost, for speed. Admins that run as processes keep the real one."""
     cheap = partial(security.generate_password_hash, method="scrypt:256:8:1")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(security, "generate_password_hash", cheap)
@@ -28,14 +28,14 @@ def make_site():
 
 
 @pytest.fixture
-def lite(make_ctx):
+def sqlite_ctx(make_ctx):
     """Services on SQLite alone, for tests that are not about SQL."""
     return make_ctx()
 
 
 @pytest.fixture
-def site(make_site, lite):
-    return make_site(lite)
+def site(make_site, sqlite_ctx):
+    return make_site(sqlite_ctx)
 
 
 @pytest.fixture

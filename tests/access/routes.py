@@ -1,6 +1,6 @@
 """Every route, who may use it, and a call to it that succeeds for them.
 
-A name in braces stands for a thing in the scene. Roles are roles in the app `billing`.
+A name in braces stands for a thing in the populated. Roles are roles in the app `billing`.
 """
 
 from typing import Any, NamedTuple

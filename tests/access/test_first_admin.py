@@ -51,13 +51,13 @@ def test_of_three_nodes_starting_together_one_shows_the_password(unstarted, data
 
 
 def test_a_later_start_hashes_nothing_and_leaves_a_deleted_admin_deleted(
-    lite, add_user, monkeypatch
+    sqlite_ctx, add_user, monkeypatch
 ):
-    add_user(lite, is_admin=True)
-    users.delete_user(lite, SYSTEM, users.find_user(lite, SYSTEM, "admin").id)
+    add_user(sqlite_ctx, is_admin=True)
+    users.delete_user(sqlite_ctx, SYSTEM, users.find_user(sqlite_ctx, SYSTEM, "admin").id)
     monkeypatch.delattr(passwords, "hash_password")
-    assert prepare(lite) == []
-    assert users.find_user(lite, SYSTEM, "admin") is None
+    assert prepare(sqlite_ctx) == []
+    assert users.find_user(sqlite_ctx, SYSTEM, "admin") is None
 
 
 def test_the_demo_prints_its_password_on_every_start_for_as_long_as_it_works(unstarted):
@@ -77,23 +77,23 @@ def test_an_import_before_the_first_start_does_not_lock_everyone_out(unstarted):
     assert sign_in(ctx, "admin").is_admin
 
 
-def test_reset_password_ends_sessions_lifts_throttling_and_prints_a_new_one(lite):
-    session = sessions.sign_in(lite, "admin", PASSWORD, "127.0.0.1", "console")
+def test_reset_password_ends_sessions_lifts_throttling_and_prints_a_new_one(sqlite_ctx):
+    session = sessions.sign_in(sqlite_ctx, "admin", PASSWORD, "127.0.0.1", "console")
     for _ in range(10):
         with pytest.raises(Unauthenticated):
-            sign_in(lite, "admin", "a guess")
-    [password] = shown(reset(lite).output)
-    assert sign_in(lite, "admin", password).is_admin
+            sign_in(sqlite_ctx, "admin", "a guess")
+    [password] = shown(reset(sqlite_ctx).output)
+    assert sign_in(sqlite_ctx, "admin", password).is_admin
     with pytest.raises(Unauthenticated):
-        sessions.principal_for_session(lite, session, "console")
+        sessions.principal_for_session(sqlite_ctx, session, "console")
 
 
-def test_reset_password_takes_a_piped_password_and_promotes_nobody(lite, add_user):
-    add_user(lite)
-    result = reset(lite, "ADA", "--ask", input="\ufeffmy own secret\r\n")
+def test_reset_password_takes_a_piped_password_and_promotes_nobody(sqlite_ctx, add_user):
+    add_user(sqlite_ctx)
+    result = reset(sqlite_ctx, "ADA", "--ask", input="\ufeffmy own secret\r\n")
     assert result.exit_code == 0 and "my own secret" not in result.output
-    assert not sign_in(lite, "ada", "my own secret").is_admin
-    assert "There is no user 'bob'" in reset(lite, "bob").output
+    assert not sign_in(sqlite_ctx, "ada", "my own secret").is_admin
+    assert "There is no user 'bob'" in reset(sqlite_ctx, "bob").output
 
 
 def test_reset_password_in_the_wrong_folder_says_so(unstarted):

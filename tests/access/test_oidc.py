@@ -28,7 +28,7 @@ def issuer():
 
 
 @pytest.fixture
-def lite(make_ctx, issuer):
+def sqlite_ctx(make_ctx, issuer):
     return make_ctx(**client_of(issuer), oidc_roles=ROLES)
 
 
@@ -80,7 +80,7 @@ def test_by_default_only_the_invited_get_in_and_an_invitation_is_used_once(
     assert not is_signed_in(client)
 
 
-def test_rules_give_the_most_that_any_of_them_allows(site, lite):
+def test_rules_give_the_most_that_any_of_them_allows(site, sqlite_ctx):
     cases = [
         (verified("a@example.com"), {"*": "viewer"}),
         (verified("b@example.com", groups=["pay"]), {"*": "viewer", "billing": "editor"}),
@@ -91,20 +91,20 @@ def test_rules_give_the_most_that_any_of_them_allows(site, lite):
     ]
     for number, (claims, expected) in enumerate(cases):
         client, _ = arrive(site, f"person-{number}", claims)
-        assert rights(lite, claims.get("preferred_username") or claims["email"]) == expected
+        assert rights(sqlite_ctx, claims.get("preferred_username") or claims["email"]) == expected
         assert is_signed_in(client) == (expected is not None)
 
 
-def test_leaving_a_group_takes_its_rights_unless_an_administrator_has_set_them(site, lite):
+def test_leaving_a_group_takes_its_rights_unless_an_administrator_has_set_them(site, sqlite_ctx):
     earlier, _ = arrive(site, "bob", {"groups": ["sre"]})
-    bob = users.find_user(lite, SYSTEM, "bob")
-    _, secret = tokens.create_token(lite, bob.principal(), "t", {}, is_admin=True)
+    bob = users.find_user(sqlite_ctx, SYSTEM, "bob")
+    _, secret = tokens.create_token(sqlite_ctx, bob.principal(), "t", {}, is_admin=True)
     assert arrive(site, "bob", {"groups": []})[1].status_code == 403
     assert not is_signed_in(earlier)
-    assert not tokens.principal_for_token(lite, secret).can("viewer", "billing")
-    users.update_user(lite, SYSTEM, bob.id, grants={"mail": "viewer"})
+    assert not tokens.principal_for_token(sqlite_ctx, secret).can("viewer", "billing")
+    users.update_user(sqlite_ctx, SYSTEM, bob.id, grants={"mail": "viewer"})
     assert is_signed_in(arrive(site, "bob", {"groups": []})[0])
-    assert rights(lite, "bob") == {"mail": "viewer"}
+    assert rights(sqlite_ctx, "bob") == {"mail": "viewer"}
 
 
 def test_nobody_becomes_a_password_user_by_having_the_same_name(site):
@@ -142,29 +142,29 @@ def test_passwords_work_while_the_provider_is_down(make_ctx, make_site):
 
 
 @pytest.mark.parametrize("iss", oidc.GOOGLE)
-def test_at_google_a_domain_rule_fits_only_the_accounts_that_the_domain_manages(lite, iss):
+def test_at_google_a_domain_rule_fits_only_the_accounts_that_the_domain_manages(sqlite_ctx, iss):
     def at_google(email, **claims):
-        return oidc.sign_in(lite, verified(email, iss=iss, sub=email, **claims), {}, None)
+        return oidc.sign_in(sqlite_ctx, verified(email, iss=iss, sub=email, **claims), {}, None)
 
-    oidc.invite_user(lite, SYSTEM, "invited@example.com", {"billing": "editor"})
+    oidc.invite_user(sqlite_ctx, SYSTEM, "invited@example.com", {"billing": "editor"})
     for email in "ada@example.com", "invited@example.com":
         for claims in {}, {"hd": "example.org"}:
             with pytest.raises(oidc.PrivateAccount):
                 at_google(email, **claims)
-    assert rights(lite, "ada@example.com") is None
+    assert rights(sqlite_ctx, "ada@example.com") is None
     assert at_google("ada@example.com", hd="Example.com")
     assert at_google("eve@example.net")
 
 
 @pytest.mark.parametrize("pointer", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
-def test_groups_that_were_left_out_of_the_token_change_no_right(site, lite, pointer):
+def test_groups_that_were_left_out_of_the_token_change_no_right(site, sqlite_ctx, pointer):
     earlier, _ = arrive(site, "bob", verified("bob@example.com", groups=["sre"]))
     client, reply = arrive(site, "bob", verified("bob@example.com", **pointer))
     assert reply.status_code == 403 and "left your groups out" in reply.text
     assert not is_signed_in(client) and is_signed_in(earlier)
-    assert rights(lite, "bob@example.com") == "admin"
+    assert rights(sqlite_ctx, "bob@example.com") == "admin"
 
-    oidc.invite_user(lite, SYSTEM, "ada@example.org", {"billing": "viewer"})
+    oidc.invite_user(sqlite_ctx, SYSTEM, "ada@example.org", {"billing": "viewer"})
     assert is_signed_in(arrive(site, "ada", verified("ada@example.org", **pointer))[0])
 
 

@@ -56,7 +56,7 @@ def test_a_session_works_on_every_node_and_a_copy_of_it_ends_with_sign_out(
 @pytest.mark.parametrize("how", ["reset", "deletion", "age"])
 def test_every_session_ends(ctx, add_user, how):
     user = add_user(ctx)
-    held = {door: sessions.sign_in(ctx, "ada", PASSWORD, None, door) for door in ("console", "xxl")}
+    held = {kind: sessions.sign_in(ctx, "ada", PASSWORD, None, kind) for kind in ("console", "xxl")}
     assert sessions.principal_for_session(ctx, held["xxl"], "xxl").name == "ada"
     if how == "reset":
         users.update_user(ctx, SYSTEM, user.id, password="a new password")
@@ -65,16 +65,16 @@ def test_every_session_ends(ctx, add_user, how):
         add_user(ctx)
     else:
         skip_ahead(ctx, sessions.SESSION_MS)
-    for door, token in held.items():
+    for kind, token in held.items():
         with pytest.raises(Unauthenticated):
-            sessions.principal_for_session(ctx, token, door)
+            sessions.principal_for_session(ctx, token, kind)
 
 
-def test_each_credential_opens_only_its_own_door(site, lite):
+def test_each_credential_opens_only_its_own_door(site, sqlite_ctx):
     for issued, tried in (("console", "xxl"), ("xxl", "console")):
-        token = sessions.sign_in(lite, "admin", PASSWORD, None, issued)
+        token = sessions.sign_in(sqlite_ctx, "admin", PASSWORD, None, issued)
         with pytest.raises(Unauthenticated):
-            sessions.principal_for_session(lite, token, tried)
+            sessions.principal_for_session(sqlite_ctx, token, tried)
     assert sign_in(site.test_client()).get("/api/v1/jobs").status_code == 401
     bearer = {"Authorization": f"Bearer {API_TOKEN}"}
     assert site.test_client().get("/users", headers=bearer).status_code == 302
@@ -93,11 +93,11 @@ def test_changing_ones_password_needs_the_old_one_and_ends_the_other_sessions(si
     sign_in(elsewhere, "admin", "a new password")
 
 
-def test_a_change_of_rights_holds_in_an_open_session(site, lite, add_user):
-    user = add_user(lite, is_admin=True)
+def test_a_change_of_rights_holds_in_an_open_session(site, sqlite_ctx, add_user):
+    user = add_user(sqlite_ctx, is_admin=True)
     client = sign_in(site.test_client(), "ada")
     assert client.get("/users").status_code == 200
-    users.update_user(lite, SYSTEM, user.id, is_admin=False)
+    users.update_user(sqlite_ctx, SYSTEM, user.id, is_admin=False)
     assert client.get("/users").status_code == 403
 
 

@@ -16,13 +16,13 @@ from tests.support.admin import ACCESS_TOKEN, API_TOKEN
 any_grants = st.dictionaries(st.sampled_from(["a", "b", "*"]), st.sampled_from(list(ROLES)))
 
 
-def test_the_configured_and_the_local_token_are_administrators_and_no_other_is(lite):
-    local = Credentials.read(lite.settings.data_dir).api_token
-    assert principal_for_token(lite, f" {API_TOKEN}\n").is_admin
-    assert principal_for_token(lite, local).is_admin
+def test_the_configured_and_the_local_token_are_administrators_and_no_other_is(sqlite_ctx):
+    local = Credentials.read(sqlite_ctx.settings.data_dir).api_token
+    assert principal_for_token(sqlite_ctx, f" {API_TOKEN}\n").is_admin
+    assert principal_for_token(sqlite_ctx, local).is_admin
     for wrong in (" ", ACCESS_TOKEN, API_TOKEN.upper(), "jobroll_\0é\ud800"):
         with pytest.raises(Unauthenticated):
-            principal_for_token(lite, wrong)
+            principal_for_token(sqlite_ctx, wrong)
 
 
 def test_a_token_is_stored_hashed_and_dies_on_every_node_when_revoked(
@@ -64,21 +64,24 @@ def test_a_token_expires(ctx):
         principal_for_token(ctx, secret)
 
 
-def test_nobody_makes_a_token_beyond_their_rights_or_touches_anothers(lite, add_user):
-    ada, bob = add_user(lite, billing="viewer").principal(), add_user(lite, "bob").principal()
+def test_nobody_makes_a_token_beyond_their_rights_or_touches_anothers(sqlite_ctx, add_user):
+    ada, bob = (
+        add_user(sqlite_ctx, billing="viewer").principal(),
+        add_user(sqlite_ctx, "bob").principal(),
+    )
     for asked in ({"grants": {"billing": "operator"}}, {"grants": {}, "is_admin": True}):
         with pytest.raises(Forbidden):
-            create_token(lite, ada, "t", **asked)
+            create_token(sqlite_ctx, ada, "t", **asked)
     with pytest.raises(Invalid, match="grants must"):
-        create_token(lite, ada, "t", {})
-    record, secret = create_token(lite, ada, "t", {"*": "editor"})
-    token = principal_for_token(lite, secret)
+        create_token(sqlite_ctx, ada, "t", {})
+    record, secret = create_token(sqlite_ctx, ada, "t", {"*": "editor"})
+    token = principal_for_token(sqlite_ctx, secret)
     assert (token.everywhere, token.grants) == (None, {"billing": "viewer"})
     with pytest.raises(Forbidden):
-        create_token(lite, token, "successor", {"billing": "viewer"})
-    assert tokens.list_tokens(lite, bob).items == []
+        create_token(sqlite_ctx, token, "successor", {"billing": "viewer"})
+    assert tokens.list_tokens(sqlite_ctx, bob).items == []
     with pytest.raises(NotFound):
-        tokens.revoke_token(lite, bob, record.id)
+        tokens.revoke_token(sqlite_ctx, bob, record.id)
 
 
 @given(any_grants, any_grants)

@@ -46,10 +46,10 @@ def test_a_name_and_a_password_work_however_they_are_typed(ctx):
     ],
     ids=range(6),
 )
-def test_a_bad_user_is_refused_with_the_cause(lite, name, password, grants, cause):
+def test_a_bad_user_is_refused_with_the_cause(sqlite_ctx, name, password, grants, cause):
     with pytest.raises(Invalid, match=cause):
-        users.create_user(lite, SYSTEM, name, password, grants)
-    assert [user.name for user in users.list_users(lite, SYSTEM).items] == ["admin"]
+        users.create_user(sqlite_ctx, SYSTEM, name, password, grants)
+    assert [user.name for user in users.list_users(sqlite_ctx, SYSTEM).items] == ["admin"]
 
 
 def test_the_last_administrator_who_can_sign_in_stays(ctx):
@@ -85,12 +85,14 @@ def test_an_imported_hash_works_and_is_replaced_at_the_first_sign_in(ctx, kind):
 
 
 @pytest.mark.parametrize("kind", ["md5", "sha256"])
-def test_an_imported_123456_never_works(lite, kind):
-    user = users.import_user(lite, SYSTEM, "old", hashlib.new(kind, b"123456").hexdigest(), {})
+def test_an_imported_123456_never_works(sqlite_ctx, kind):
+    user = users.import_user(
+        sqlite_ctx, SYSTEM, "old", hashlib.new(kind, b"123456").hexdigest(), {}
+    )
     assert not user.has_password
     for password in ("123456", ""):
         with pytest.raises(Unauthenticated):
-            sign_in(lite, "old", password)
+            sign_in(sqlite_ctx, "old", password)
 
 
 def test_changes_to_a_user_are_audited_without_the_password(ctx, add_user):

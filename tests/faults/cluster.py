@@ -159,7 +159,7 @@ class Cluster(ExitStack):
     @contextmanager
     def holding(self, lock):
         """Run this statement in a transaction that no time limit ends."""
-        engine = open_engine(self.ctx.db.url, patient=True)
+        engine = open_engine(self.ctx.db.url, unlimited=True)
         try:
             with engine.connect() as conn:
                 conn.exec_driver_sql(lock)

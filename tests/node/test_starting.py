@@ -185,5 +185,5 @@ def test_a_thousand_watchers_starve_no_heartbeat_and_delay_no_shutdown(make_admi
         assert admin.get("/jobs")["items"] == []
         assert not replies.select(0)
         assert admin.stop() == 0
-    # Had the polls held it up, it would have been ended by force, and said so.
+    # If the polls had delayed the shutdown, the forced exit would be in the log.
     assert "ERROR" not in admin.log

@@ -21,7 +21,7 @@ from tests.support.world import World
 from tests.xxl.old_database import OldDatabase
 
 
-class Move:
+class Importer:
     def __init__(self, ctx, old):
         self.ctx, self.old = ctx, old
 
@@ -60,17 +60,17 @@ def old(server):
 
 
 @pytest.fixture
-def move(make_ctx, old):
-    return Move(make_ctx(), old)
+def importer(make_ctx, old):
+    return Importer(make_ctx(), old)
 
 
 @pytest.mark.parametrize("generation", ["2.2.0", "2.4.2", "master"])
 def test_a_job_of_any_generation_arrives_paused_with_its_id(make_ctx, server, generation):
-    move = Move(make_ctx(), OldDatabase(server("mariadb").create_database(), generation))
+    importer = Importer(make_ctx(), OldDatabase(server("mariadb").create_database(), generation))
     policies = {"executor_route_strategy": "CONSISTENT_HASH", "executor_fail_retry_count": 2}
-    move.old.jobs({"id": 41, "job_desc": "对账\n", "alarm_email": "A@example.com"} | policies)
-    assert "Imported 1 job, 1 app and 0 users" in move.run()
-    job = move.jobs[41]
+    importer.old.jobs({"id": 41, "job_desc": "对账\n", "alarm_email": "A@example.com"} | policies)
+    assert "Imported 1 job, 1 app and 0 users" in importer.run()
+    job = importer.jobs[41]
     assert (job.app, job.name, job.handler, job.owner) == ("billing", "对账", "settle", "Li")
     assert (job.cron, job.timezone, job.enabled) == ("0 0 12 * * ?", "Asia/Shanghai", False)
     assert (job.route, job.retries, job.misfire, job.notify) == (
@@ -79,55 +79,55 @@ def test_a_job_of_any_generation_arrives_paused_with_its_id(make_ctx, server, ge
         "skip",
         ["a@example.com"],
     )
-    assert (move.apps["billing"].id, move.apps["billing"].title) == (7, "对账")
+    assert (importer.apps["billing"].id, importer.apps["billing"].title) == (7, "对账")
 
 
 def test_ids_are_kept_and_new_ones_start_above_the_old(make_ctx, database, server, old):
     # A database of its own, since the sequences stay moved.
     url = {} if database == "sqlite" else {"database_url": server(database).create_database()}
-    move = Move(make_ctx(**url), old)
-    world = World(move.ctx)
+    importer = Importer(make_ctx(**url), old)
+    world = World(importer.ctx)
     for app in ("early", "billing"):
         world.join(app=app)
     old.add("group", {"id": 1, "app_name": "shipping"})
     old.jobs({"id": 5000, "glue_type": "GLUE_SHELL", "glue_source": "true"})
     old.add("log", {"id": 2**33})
     old.clear_log()
-    move.run()
+    importer.run()
     new_job = world.job(app="late")
-    ids = {name: app.id for name, app in move.apps.items()}
+    ids = {name: app.id for name, app in importer.apps.items()}
     assert (ids["shipping"], ids["billing"]) == (1, 7)
     assert min(ids["early"], ids["late"]) > 100
     assert new_job > 6000
     [run] = world.trigger(5000)
     assert run > 2**33 + 10**8
-    move.run()
+    importer.run()
     assert world.trigger(5000)[0] < run + 10
 
 
-def test_one_command_resumes_what_was_running_and_only_once(move, old):
+def test_one_command_resumes_what_was_running_and_only_once(importer, old):
     old.add("group", {"id": 8, "app_name": "shipping"})
     old.jobs({"id": 1}, {"id": 2, "trigger_status": 0}, {"id": 3, "job_group": 8})
-    move.run()
-    assert move.resume("--app", "shipping") == "Resumed 1 job.\n"
-    assert move.resume() == "Resumed 1 job.\n"
-    assert {id for id, job in move.jobs.items() if job.enabled} == {1, 3}
-    set_enabled(move.ctx, SYSTEM, [1], False)
-    assert move.resume() == "No job is left to resume.\n"
+    importer.run()
+    assert importer.resume("--app", "shipping") == "Resumed 1 job.\n"
+    assert importer.resume() == "Resumed 1 job.\n"
+    assert {id for id, job in importer.jobs.items() if job.enabled} == {1, 3}
+    set_enabled(importer.ctx, SYSTEM, [1], False)
+    assert importer.resume() == "No job is left to resume.\n"
 
 
-def test_a_stopped_child_follows_its_parents_and_not_its_own_schedule(move, old):
+def test_a_stopped_child_follows_its_parents_and_not_its_own_schedule(importer, old):
     old.jobs(
         {"id": 1, "trigger_status": 0, "schedule_conf": "* * * * * ?"},
         {"id": 2, "child_jobid": "1, 99,x"},
         {"id": 3, "child_jobid": "1", "executor_route_strategy": "SHARDING_BROADCAST"},
     )
-    report = move.run()
+    report = importer.run()
     for words in ("still fires it as a child", "fired it for each", "all its parent's shards"):
         assert under(report, words) == [1]
     assert under(report, "Its child") == [2, 2]
-    move.resume()
-    world = World(move.ctx)
+    importer.resume()
+    world = World(importer.ctx)
     world.join()
     assert world.get_job(1).next_at is None
     run = world.start(2)
@@ -136,18 +136,18 @@ def test_a_stopped_child_follows_its_parents_and_not_its_own_schedule(move, old)
     assert "queued" in world.states(1)
 
 
-def test_a_cycle_is_broken_at_the_job_that_starts_it(move, old):
+def test_a_cycle_is_broken_at_the_job_that_starts_it(importer, old):
     stopped = {"trigger_status": 0}
     old.jobs(
         {"id": 1, "child_jobid": "2"} | stopped,
         {"id": 2, "child_jobid": "1"},
         {"id": 3, "child_jobid": "3"},
     )
-    assert under(move.run(), "would be a cycle") == [1, 3]
-    assert [move.jobs[id].after_any for id in (1, 2, 3)] == [[2], [], []]
+    assert under(importer.run(), "would be a cycle") == [1, 3]
+    assert [importer.jobs[id].after_any for id in (1, 2, 3)] == [[2], [], []]
 
 
-def test_a_dry_run_reports_each_difference_and_changes_nothing(move, old):
+def test_a_dry_run_reports_each_difference_and_changes_nothing(importer, old):
     old.jobs(
         {"id": 1},
         {"id": 2, "job_desc": "job 1"},
@@ -158,7 +158,7 @@ def test_a_dry_run_reports_each_difference_and_changes_nothing(move, old):
         {"id": 7, "executor_route_strategy": "ROUND"},
         {"id": 8, "executor_fail_retry_count": 500, "alarm_email": "a@example.com,nobody"},
     )
-    report = move.run("--dry-run", zone="America/New_York")
+    report = importer.run("--dry-run", zone="America/New_York")
     for words, ids in {
         "its id is added": [2],
         "clocks go forward": [3],
@@ -173,9 +173,9 @@ def test_a_dry_run_reports_each_difference_and_changes_nothing(move, old):
     }.items():
         assert under(report, words) == ids, words
     assert "  job 1 " not in report
-    assert (move.jobs, move.apps) == ({}, {})
-    move.run()
-    assert move.jobs[2].name == "job 1 #2"
+    assert (importer.jobs, importer.apps) == ({}, {})
+    importer.run()
+    assert importer.jobs[2].name == "job 1 #2"
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_a_cron_that_xxl_job_reads_another_way_is_reported(cron, words):
     assert [words in note for note in notes] == ([True] if words else [])
 
 
-def test_a_bad_row_is_reported_and_a_second_import_brings_only_what_is_new(move, old):
+def test_a_bad_row_is_reported_and_a_second_import_brings_only_what_is_new(importer, old):
     old.jobs(
         {"id": 1, "child_jobid": "2"},
         {"id": 2, "schedule_conf": "0 0 25 * * ?"},
@@ -211,86 +211,86 @@ def test_a_bad_row_is_reported_and_a_second_import_brings_only_what_is_new(move,
         {"id": 4, "executor_route_strategy": None},
         {"id": 5},
     )
-    assert under(move.run(), "Left out. ") == [2, 3, 4]
-    delete_jobs(move.ctx, SYSTEM, [5])
+    assert under(importer.run(), "Left out. ") == [2, 3, 4]
+    delete_jobs(importer.ctx, SYSTEM, [5])
     old.change_job(1, author="Wang")
     old.change_job(2, schedule_conf="0 0 23 * * ?")
-    report = move.run()
+    report = importer.run()
     assert under(report, "has changed") == [1]
     assert "Imported 1 job, 0 apps" in report
-    assert {id: (j.owner, j.after_any) for id, j in move.jobs.items()} == {
+    assert {id: (j.owner, j.after_any) for id, j in importer.jobs.items()} == {
         1: ("Li", []),
         2: ("Li", [1]),
     }
 
 
-def test_a_strict_import_brings_every_row_or_none(move, old):
+def test_a_strict_import_brings_every_row_or_none(importer, old):
     old.jobs({"id": 1, "glue_type": "GLUE_SHELL"}, {"id": 2, "job_group": 404})
-    result = move.invoke("import-xxl", old.url, "--timezone", "UTC", "--strict")
-    assert (result.exit_code, under(result.stdout, "Left out. "), move.jobs) == (1, [2], {})
+    result = importer.invoke("import-xxl", old.url, "--timezone", "UTC", "--strict")
+    assert (result.exit_code, under(result.stdout, "Left out. "), importer.jobs) == (1, [2], {})
     old.change_job(2, job_group=7)
-    assert "Imported 2 jobs" in move.run("--strict")
+    assert "Imported 2 jobs" in importer.run("--strict")
 
 
-def test_a_second_import_reports_a_job_that_was_stopped_but_not_one_that_only_fired(move, old):
+def test_a_second_import_reports_a_job_that_was_stopped_but_not_one_that_only_fired(importer, old):
     old.jobs({"id": 1}, {"id": 2})
-    move.run()
+    importer.run()
     old.change_job(1, trigger_status=0)
     old.change_job(2, trigger_next_time=1)
-    assert under(move.run(), "has changed") == [1]
+    assert under(importer.run(), "has changed") == [1]
 
 
-def test_a_second_import_counts_every_job_that_is_left_to_resume(move, old):
+def test_a_second_import_counts_every_job_that_is_left_to_resume(importer, old):
     old.jobs({"id": 1}, {"id": 2}, {"id": 3, "trigger_status": 0})
-    assert "resume the 2 that" in move.run()
+    assert "resume the 2 that" in importer.run()
     old.jobs({"id": 4})
-    assert "resume the 3 that" in move.run()
-    assert move.resume() == "Resumed 3 jobs.\n"
-    assert "resume-imported" not in move.run()
+    assert "resume the 3 that" in importer.run()
+    assert importer.resume() == "Resumed 3 jobs.\n"
+    assert "resume-imported" not in importer.run()
 
 
-def test_a_clash_of_ids_imports_nothing(move, old):
-    mine = World(move.ctx).job("mine", app="here")
+def test_a_clash_of_ids_imports_nothing(importer, old):
+    mine = World(importer.ctx).job("mine", app="here")
     old.jobs({"id": mine}, {"id": mine + 1})
-    result = move.invoke("import-xxl", old.url, "--timezone", "UTC")
+    result = importer.invoke("import-xxl", old.url, "--timezone", "UTC")
     assert result.exit_code == 1
     assert f"clash with other jobs here: {mine} (here/mine)." in result.output
-    assert (list(move.jobs), list(move.apps)) == ([mine], ["here"])
+    assert (list(importer.jobs), list(importer.apps)) == ([mine], ["here"])
 
 
-def test_scripts_come_with_their_history(move, old):
+def test_scripts_come_with_their_history(importer, old):
     old.jobs({"id": 1, "glue_type": "GLUE_SHELL", "glue_source": "new\r\n", "executor_handler": ""})
     old.add("logglue", *({"job_id": 1, "glue_source": text} for text in ("old", "", "new\r\n")))
-    move.run()
-    versions = list_versions(move.ctx, SYSTEM, 1)
-    assert [get_script(move.ctx, SYSTEM, 1, v.id).source for v in versions] == ["new\n", "old"]
-    assert World(move.ctx).get_job(1).script_id == versions[0].id
+    importer.run()
+    versions = list_versions(importer.ctx, SYSTEM, 1)
+    assert [get_script(importer.ctx, SYSTEM, 1, v.id).source for v in versions] == ["new\n", "old"]
+    assert World(importer.ctx).get_job(1).script_id == versions[0].id
 
 
-def test_a_fixed_rate_keeps_its_beat(move, old):
+def test_a_fixed_rate_keeps_its_beat(importer, old):
     rate = {"schedule_type": "FIX_RATE", "schedule_conf": "3600"}
     old.jobs({"id": 1, "trigger_next_time": 1_700_000_123_456} | rate)
-    move.run()
-    assert move.jobs[1].schedule().next_after(1_700_000_123_456) == 1_700_003_723_000
+    importer.run()
+    assert importer.jobs[1].schedule().next_after(1_700_000_123_456) == 1_700_003_723_000
 
 
 def test_addresses_and_tokens_of_apps_come_too(make_ctx, server):
-    move = Move(make_ctx(), OldDatabase(server("mariadb").create_database(), "master"))
+    importer = Importer(make_ctx(), OldDatabase(server("mariadb").create_database(), "master"))
     manual = {"address_type": 1, "address_list": "http://127.0.0.1:1/ ,nowhere"}
-    move.old.add("group", {"id": 2, "access_token": "its-own-token"} | manual)
-    move.old.add("group", {"id": 9, "app_name": "sample", "access_token": "default_token"})
-    move.old.add("group", {"id": 10})
-    move.old.jobs({"id": 1, "job_group": 10})
-    assert "an address of app 2" in move.run()
-    assert {name: (app.addresses, app.has_own_token) for name, app in move.apps.items()} == {
+    importer.old.add("group", {"id": 2, "access_token": "its-own-token"} | manual)
+    importer.old.add("group", {"id": 9, "app_name": "sample", "access_token": "default_token"})
+    importer.old.add("group", {"id": 10})
+    importer.old.jobs({"id": 1, "job_group": 10})
+    assert "an address of app 2" in importer.run()
+    assert {name: (app.addresses, app.has_own_token) for name, app in importer.apps.items()} == {
         "billing": ([], False),
         "billing-2": (["http://127.0.0.1:1/"], True),
         "sample": ([], False),
     }
-    assert move.jobs[1].app == "billing"
+    assert importer.jobs[1].app == "billing"
 
 
-def test_passwords_keep_working_except_the_shipped_one(move, old):
+def test_passwords_keep_working_except_the_shipped_one(importer, old):
     old.add(
         "user",
         {"username": "admin", "password": md5(b"theirs").hexdigest(), "role": 1},
@@ -298,11 +298,11 @@ def test_passwords_keep_working_except_the_shipped_one(move, old):
         {"username": "wang", "password": sha256(b"newer").hexdigest(), "role": 1},
         {"username": "lazy", "password": md5(b"123456").hexdigest()},
     )
-    assert "makes a new one.\n  user lazy" in move.run()
+    assert "makes a new one.\n  user lazy" in importer.run()
 
     def who(name, password):
-        session = sign_in(move.ctx, name, password, None, "xxl")
-        return principal_for_session(move.ctx, session, "xxl")
+        session = sign_in(importer.ctx, name, password, None, "xxl")
+        return principal_for_session(importer.ctx, session, "xxl")
 
     assert who("li", "old").grants == {"billing": "editor"}
     assert who("wang", "newer").is_admin
@@ -310,18 +310,20 @@ def test_passwords_keep_working_except_the_shipped_one(move, old):
     with pytest.raises(Unauthenticated):
         who("lazy", "123456")
 
-    delete_user(move.ctx, SYSTEM, find_user(move.ctx, SYSTEM, "li").id)
-    assert "not brought back.\n  user li" in move.run()
+    delete_user(importer.ctx, SYSTEM, find_user(importer.ctx, SYSTEM, "li").id)
+    assert "not brought back.\n  user li" in importer.run()
 
 
-def test_it_asks_for_the_time_zone(move, old):
+def test_it_asks_for_the_time_zone(importer, old):
     old.jobs({"id": 1})
-    assert "Give --timezone" in move.invoke("import-xxl", old.url).output
-    move.invoke("import-xxl", f"jdbc:{old.url}?useUnicode=true", input="asia/tokyo\n")
-    assert move.jobs[1].timezone == "Asia/Tokyo"
+    assert "Give --timezone" in importer.invoke("import-xxl", old.url).output
+    importer.invoke("import-xxl", f"jdbc:{old.url}?useUnicode=true", input="asia/tokyo\n")
+    assert importer.jobs[1].timezone == "Asia/Tokyo"
 
 
-def test_an_account_that_can_only_read_will_do_and_no_error_shows_its_password(move, old, server):
+def test_an_account_that_can_only_read_will_do_and_no_error_shows_its_password(
+    importer, old, server
+):
     name = old.url.rpartition("/")[2]
     server("mariadb").execute(f"GRANT SELECT ON {name}.* TO {name}@localhost IDENTIFIED BY 'hush'")
     reader = old.url.replace("root@", f"{name}:hush@")
@@ -330,6 +332,6 @@ def test_an_account_that_can_only_read_will_do_and_no_error_shows_its_password(m
         reader + "_absent": "Cannot read XXL-JOB's database",
         reader.replace("mysql", "postgresql"): "must look like mysql://",
     }.items():
-        output = move.invoke("import-xxl", url, "--timezone", "UTC").output
+        output = importer.invoke("import-xxl", url, "--timezone", "UTC").output
         assert words in output
         assert "hush" not in output

@@ -1,4 +1,4 @@
-"""The one rule set. Services apply it themselves, so no edge can forget to."""
+"""Who may do what. The services check this themselves, so no API or page can forget to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class Principal:
             )
 
     def require_on(self, role: Role, app: str | None, thing: str | Phrase) -> None:
-        """For a thing found by id, or not found: to an outsider the two look the same."""
+        """Check a role for something looked up by id. Another app's is reported as not found."""
         if app is None or not self.can("viewer", app):
             raise NotFound(_("There is no %(thing)s.", thing=thing))
         self.require(role, app)

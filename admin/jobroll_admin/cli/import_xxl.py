@@ -34,7 +34,7 @@ def import_xxl(
 
     from jobroll_admin.access.principal import Principal
     from jobroll_admin.model.zones import find_zone
-    from jobroll_admin.xxl.migration.carry_out import carry_out
+    from jobroll_admin.xxl.migration.apply import apply_plan
     from jobroll_admin.xxl.migration.plan import plan_import
     from jobroll_admin.xxl.migration.source import read_source
 
@@ -51,7 +51,7 @@ def import_xxl(
             total = len(plan.jobs) + len(plan.users)
             with Progress(console=Console(stderr=True), disable=not total) as progress:
                 task = progress.add_task("Importing", total=total)
-                for count in carry_out(ctx, who, plan):
+                for count in apply_plan(ctx, who, plan):
                     progress.advance(task, count)
     url = ctx.db.url
     where = f"{url.database} on {url.host}" if url.host else str(url.database)
@@ -65,9 +65,9 @@ def resume_imported(app: str | None, config: Path | None) -> None:
     """Resume the imported jobs that were running in XXL-JOB. Stop them there first."""
     with open_context(config) as ctx:
         from jobroll_admin.access.principal import Principal
-        from jobroll_admin.xxl.migration import carry_out
+        from jobroll_admin.xxl.migration import apply_plan
 
-        count = carry_out.resume_imported(ctx, Principal("import-xxl", is_admin=True), app)
+        count = apply_plan.resume_imported(ctx, Principal("import-xxl", is_admin=True), app)
     of_app = f" of the app {app}" if app else ""
     click.echo(
         f"Resumed {counted(count, 'job')}." if count else f"No job{of_app} is left to resume."

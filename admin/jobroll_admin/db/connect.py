@@ -101,7 +101,7 @@ def _disconnect_if_read_only(failure: ExceptionContext) -> None:
 
 
 def _ping_after_idling(engine: Engine) -> None:
-    """As `pool_pre_ping`, but a connection that worked a moment ago is spared the round trip."""
+    """Like `pool_pre_ping`, but without the round trip for a connection that was just used."""
 
     @event.listens_for(engine, "checkin")
     def note(_: object, record: ConnectionPoolEntry) -> None:

@@ -64,7 +64,7 @@ class Database:
 
         So `work` must change nothing outside the database, and must not start another write.
         """
-        with unavailable_on_failure(), self._turn_to_write():
+        with unavailable_on_failure(), self._write_lock():
             for _ in range(ATTEMPTS - 1):
                 try:
                     return self._transact(work)
@@ -91,8 +91,8 @@ class Database:
             return result
 
     @contextmanager
-    def _turn_to_write(self) -> Iterator[None]:
-        """Waiting for SQLite's lock means polling, so this process's threads queue here instead."""
+    def _write_lock(self) -> Iterator[None]:
+        """Waiting for SQLite's lock means polling, so threads queue on a lock of our own."""
         if not self._is_sqlite:
             yield
             return

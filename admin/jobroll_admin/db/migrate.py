@@ -32,10 +32,10 @@ MYSQL_LOCK = "CONCAT('jobroll:', SHA2(DATABASE(), 224))"
 def migrate(url: URL) -> None:
     engine = open_engine(url, unlimited=True)
     try:
-        with unavailable_on_failure(), _alone(url), engine.connect() as conn:
+        with unavailable_on_failure(), _sqlite_file_lock(url), engine.connect() as conn:
             _require_no_old_node(conn)
             _lock(conn)
-            _clear_the_way(conn)
+            _require_free_table_names(conn)
             command.upgrade(alembic_config(conn), "head")
             conn.commit()
     except CommandError as error:
@@ -61,7 +61,7 @@ def alembic_config(conn: Connection) -> Config:
 
 
 @contextmanager
-def _alone(url: URL) -> Iterator[None]:
+def _sqlite_file_lock(url: URL) -> Iterator[None]:
     """Even switching a new SQLite file to WAL fails if another process is doing the same."""
     if url.get_backend_name() == "sqlite":
         with FileLock(f"{url.database}.lock"):
@@ -95,7 +95,7 @@ def _old_nodes(conn: Connection) -> Sequence[Row[*tuple[Any, ...]]]:
         return conn.execute(select(nodes).where(nodes.c.seen_at > clock.now() - SILENT_MS)).all()
 
 
-def _clear_the_way(conn: Connection) -> None:
+def _require_free_table_names(conn: Connection) -> None:
     """Before the first migration, none of our table names may be in use."""
     existing = set(inspect(conn).get_table_names())
     in_the_way = sorted(existing & metadata.tables.keys())

@@ -39,7 +39,7 @@ def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
     return func.coalesce(column, column)
 
 
-def unforeseen(value: ColumnElement[Any]) -> ColumnElement[Any]:
+def hidden_from_planner(value: ColumnElement[Any]) -> ColumnElement[Any]:
     """The same value, in a form that PostgreSQL plans for as it would for an average one.
 
     For a common value it walks the primary key, sure of an early match, however far off that is.

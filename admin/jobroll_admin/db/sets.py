@@ -132,7 +132,7 @@ def upsert(
     if not rows:
         return
     key = key or table.primary_key.columns.keys()
-    # Two transactions that take their rows in the same order cannot deadlock.
+    # Two transactions that lock their rows in the same order cannot deadlock.
     rows = sorted(rows, key=lambda row: [row[name] for name in key])
     conn.execute(_upsert(conn.dialect.name, table, tuple(key), tuple(replace), tuple(add)), rows)
 

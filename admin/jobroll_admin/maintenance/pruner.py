@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.planning import unforeseen
+from jobroll_admin.db.planning import hidden_from_planner
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.cluster import audit, nodes
 from jobroll_admin.db.tables.jobs import job_waits, jobs, scripts
@@ -164,7 +164,7 @@ def _expired_runs(ctx: Context) -> Iterator[Deletion]:
     yield from _walk(ctx, runs.c.id < ends[default])
     for job_id, its_days in brief_jobs:
         for state in ENDED:
-            of_job = runs.c.job_id == unforeseen(literal(job_id)), runs.c.state == state
+            of_job = runs.c.job_id == hidden_from_planner(literal(job_id)), runs.c.state == state
             yield from _walk(ctx, *of_job, runs.c.id < ends[its_days])
 
 

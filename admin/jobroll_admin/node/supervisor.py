@@ -30,7 +30,7 @@ from jobroll_admin.node.links import (
 )
 from jobroll_executor.errors import JobrollError
 
-# Past this many waiting requests the server answers 503, which loses some executors' results.
+# Past this many waiting requests Granian answers 503, and some executors never resend a result.
 BACKPRESSURE = 20_000
 # A connection is closed if the next request's headers take longer. A proxy must give up its idle
 # connections sooner, or it may send a request into one that is closing.
@@ -77,8 +77,8 @@ class Supervisor(MPServer):
         self._demo = demo
         self._failure: str | None = None
         self._stopping = threading.Event()
-        self._web_stop_pipe, self._web_held = SPAWN.Pipe(duplex=False)
-        self._engine_stop_pipe, self._engine_held = SPAWN.Pipe(duplex=False)
+        self._web_stop_pipe, self._web_stop_writer = SPAWN.Pipe(duplex=False)
+        self._engine_stop_pipe, self._engine_stop_writer = SPAWN.Pipe(duplex=False)
         self._wake_sockets = socket.socketpair()
 
     def run(self, on_ready: Callable[[list[str]], None]) -> None:
@@ -95,7 +95,7 @@ class Supervisor(MPServer):
             web = Links(self._settings, self._web_stop_pipe, self._wake_sockets[0])
             self.serve(target_loader=partial(load_web, web, prepared), wrap_loader=False)
         finally:
-            self._release_children()
+            self._stop_children()
         if self._failure:
             raise JobrollError(self._failure)
 
@@ -103,19 +103,19 @@ class Supervisor(MPServer):
         self.on_stop()
         for worker in self.wrks:
             worker.interrupt_by_parent = True
-        self._release_children()
+        self._stop_children()
         super().shutdown(exit_code)  # type: ignore[no-untyped-call]
 
-    def _release_children(self) -> None:
+    def _stop_children(self) -> None:
         """Stop the engine first, so that the results of its last runs are still received."""
         self._stopping.set()
-        self._engine_held.close()
+        self._engine_stop_writer.close()
         self._engine_monitor.join(STOP_SECONDS + 1)
         if self._engine_monitor.is_alive():
             # A slow engine has ended itself by now, so this one is frozen.
             self._engine.kill()
             self._engine_monitor.join()
-        self._web_held.close()
+        self._web_stop_writer.close()
 
     def _monitor_engine(self, announce: Connection, on_ready: Callable[[list[str]], None]) -> None:
         links = Links(self._settings, self._engine_stop_pipe, self._wake_sockets[1])

@@ -34,7 +34,7 @@ def add_job(ctx: Context, who: Principal, app: str, info: JobInfo) -> int:
     def add(editor: Editor) -> int:
         spec = parse_spec(fields | {"notify": _channels(editor, info.alarm_email)})
         repeated = bool(editor.find([spec.full_name]))
-        # Its lasting name needs the id that it is about to get.
+        # Its final name includes its id, so it is created under a temporary one.
         first = patch_spec(spec, {"name": token_hex(16)}) if repeated else spec
         [saved] = editor.save([(None, first)])
         if repeated:
@@ -67,7 +67,7 @@ def update_job(
         fields["app"], name = app or job.spec.app, new["name"]
         repeated = any(each.id != job_id for each in editor.find([(fields["app"], name)]).values())
         fields["name"] = with_id(name, job_id) if repeated else name
-        # There, giving a job a schedule does not start it.
+        # In XXL-JOB, giving a job a schedule does not start it.
         if job.next_at is None and job.spec.enabled and (new["cron"] or new["every"]):
             fields |= _stopped(editor, job.spec, is_child=bool(job.spec.parents), scheduled=True)
         _patch(editor, job, fields)
@@ -140,7 +140,7 @@ def _set_children(editor: Editor, job_id: int, wanted: Collection[int]) -> None:
     for child in editor.get([id for id in wanted if id not in present]):
         spec = child.spec
         fields: dict[str, Any] = {spec.parents_field: [*spec.parents, job_id]}
-        # One that already has parents was paused on purpose, by someone who meant their fires too.
+        # A paused job that already has parents was paused to skip their fires too, so it stays so.
         if not (spec.enabled or spec.parents):
             fields |= _stopped(editor, spec, is_child=True, scheduled=bool(spec.schedule()))
         _patch(editor, child, fields)

@@ -28,7 +28,7 @@ PREFIXES = ("", "/xxl-job-admin")
 REGISTRATION_LIMIT = 2 * MIB
 # Java's batches have no bound, and it resends a refused one for ever.
 CALLBACK_LIMIT = 64 * MIB
-# Other people's executors send the same few bytes every time, so those are checked only once.
+# XXL-JOB's executors send the same few bytes every time, so those are checked only once.
 CACHED_BODY = 400
 
 APP_KEY = "HTTP_XXL_JOB_APPNAME"

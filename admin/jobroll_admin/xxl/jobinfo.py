@@ -91,11 +91,11 @@ class JobInfo(Fields):
         return self.glue_type != BEAN
 
     def script(self) -> Script:
-        """There, a script job may be created first and given its source later."""
+        """In XXL-JOB, a script job may be created first and given its source later."""
         return clean_script(self.glue_type, self.glue_source, self.glue_remark, may_be_blank=True)
 
     def spec_fields(self) -> dict[str, Any]:
-        """The fields of our job that these settle by themselves."""
+        """The fields of our job that follow from these alone, with no look at the database."""
         if self.is_script and self.glue_type not in LANGUAGES:
             raise Invalid(f"glueType must be {BEAN} or one of {', '.join(LANGUAGES)}.")
         if not self.name:
@@ -131,7 +131,7 @@ class JobInfo(Fields):
 
 
 def info_of(job: Job, language: str | None) -> JobInfo:
-    """What XXL-JOB has no word for takes the nearest that it has."""
+    """A value that XXL-JOB does not have is shown as the nearest one that it has."""
     spec = job.spec
     return JobInfo.model_construct(
         job_desc=spec.name,

@@ -63,7 +63,7 @@ class _Pages:
         """Java's page is the whole remainder, which may be more than a reply can hold."""
         with suppress(NoAnswer):
             return await self._ask(line)
-        # If an empty page arrives and this one again does not, its size is to blame.
+        # If an empty page arrives but this one fails again, this one is too large.
         await self._ask(PAST_ANY_END)
         with suppress(NoAnswer):
             return await self._ask(line)

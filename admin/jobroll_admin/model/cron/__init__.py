@@ -5,8 +5,8 @@ sets in hand the next match is a few lookups. So we match on them directly. A li
 (APScheduler's, say) would need this same front end, would search field by field on every fire,
 and could not count the matches in a range without visiting each.
 
-`fields` and `parse` read the text, `days` and `clock` match a wall clock, and `zoned` places that
-clock in a time zone.
+`fields` and `parse` read the text, `days` and `wall_clock` match local times, and `zoned` places
+those in a time zone.
 """
 
 from jobroll_admin.model.cron.parse import CRON_LIMIT, parse_cron

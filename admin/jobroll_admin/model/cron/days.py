@@ -66,7 +66,7 @@ class Days:
         return total
 
     def _mask(self, year: int) -> int:
-        """A bit for each day of the year. There are only fourteen calendars, so each is kept."""
+        """A bit for each day of the year. There are only fourteen kinds of year, all cached."""
         if self.years and year not in self.years:
             return 0
         kind = _calendar_of(year)

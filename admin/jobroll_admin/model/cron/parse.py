@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.cron import fields
-from jobroll_admin.model.cron.clock import Cron
 from jobroll_admin.model.cron.days import SATURDAY, DayRule, Days, Month
 from jobroll_admin.model.cron.fields import expand
+from jobroll_admin.model.cron.wall_clock import Cron
 from jobroll_admin.phrases import _
 
 # Room to list every value of every field but the year.

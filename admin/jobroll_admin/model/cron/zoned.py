@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
-from jobroll_admin.model.cron.clock import Cron
+from jobroll_admin.model.cron.wall_clock import Cron
 from jobroll_admin.model.zones import DAY_SECONDS, Span, span_at
 
 

@@ -36,14 +36,14 @@ def ensure_first_admin(ctx: Context) -> str | None:
     return password if ctx.db.write(create) and not configured else None
 
 
-def still_works(ctx: Context, password: str | None) -> bool:
+def is_first_admins_password(ctx: Context, password: str | None) -> bool:
     with ctx.db.read() as conn:
         row = user_store.row_named(conn, FIRST_ADMIN)
     return bool(password and row and passwords.matches(row.password_hash, password))
 
 
 def reset_password(ctx: Context, name: str, password: str) -> user_store.User:
-    """For whoever can reach the database. `admin` is also made anew, or an administrator again."""
+    """Needs no rights, only the database. It also recreates `admin`, or restores its rights."""
     hashed = passwords.hash_new_password(password)
 
     def reset(conn: Connection) -> user_store.User:

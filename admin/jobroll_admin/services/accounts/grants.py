@@ -49,7 +49,7 @@ def role_in(grants: Grants, app: str) -> Role | None:
 
 
 def lesser(first: Grants, second: Grants) -> Grants:
-    """What both allow."""
+    """In each app, the lower of the two roles."""
     roles = {
         app: min(role_in(first, app), role_in(second, app), key=RANK.__getitem__)
         for app in first | second
@@ -58,7 +58,7 @@ def lesser(first: Grants, second: Grants) -> Grants:
 
 
 def greater(first: Grants, second: Grants) -> Grants:
-    """What either allows."""
+    """In each app, the higher of the two roles."""
     return first | {app: role for app, role in second.items() if RANK[role] > RANK[first.get(app)]}
 
 

@@ -13,28 +13,28 @@ from jobroll_admin.phrases import _
 
 SHORTEST = 8
 LONGEST = 1024
-WAITING_PLACES = 32
+QUEUE_LIMIT = 32
 # No characters that are taken for one another, or that end a double click's selection.
 ALPHABET = "abcdefghjkmnpqrstuvwxyzABCDEFGHJKMNPQRSTUVWXYZ23456789"
-# By the length of their hex digest.
+# XXL-JOB's hash functions, by the length of their hex digest.
 UNSALTED = {32: "md5", 64: "sha256"}
-# What every XXL-JOB is installed with.
+# The password that every XXL-JOB is installed with.
 WELL_KNOWN = b"123456"
 
-_places = threading.BoundedSemaphore(WAITING_PLACES)
-_turn = threading.RLock()
+_queue_slots = threading.BoundedSemaphore(QUEUE_LIMIT)
+_hash_lock = threading.RLock()
 
 
 @contextmanager
-def turn_to_hash() -> Iterator[None]:
-    """For callers that anyone can reach: a crowd is refused before it holds every thread."""
-    if not _places.acquire(blocking=False):
+def hashing_slot() -> Iterator[None]:
+    """Wait for a turn to hash. Past the queue's limit it refuses, so sign-ins hold few threads."""
+    if not _queue_slots.acquire(blocking=False):
         raise TooMany("Too many people are signing in at once. Try again in a moment.")
     try:
-        with _turn:
+        with _hash_lock:
             yield
     finally:
-        _places.release()
+        _queue_slots.release()
 
 
 def generate_password() -> str:
@@ -59,7 +59,7 @@ def hash_password(password: str) -> str:
     # The engine's process needs Werkzeug on its very first start only.
     from werkzeug.security import generate_password_hash
 
-    with _turn:
+    with _hash_lock:
         return generate_password_hash(_normal(password))
 
 
@@ -90,7 +90,7 @@ def matches(stored: str | None, password: str) -> bool:
     kind, _, salted = stored.rpartition("/")
     if kind:
         password = hashlib.new(kind, password.strip().encode(errors="replace")).hexdigest()
-    with _turn:
+    with _hash_lock:
         return check_password_hash(salted, _normal(password))
 
 

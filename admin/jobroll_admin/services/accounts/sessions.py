@@ -24,7 +24,7 @@ from jobroll_admin.services.accounts.user_store import (
 )
 from jobroll_admin.times import DAY
 
-Door = Literal["console", "xxl"]
+SessionKind = Literal["console", "xxl"]
 """A session works only at the edge that began it: XXL-JOB's API has no CSRF protection."""
 
 SESSION_MS = 7 * DAY
@@ -33,7 +33,7 @@ WRONG = "The name or the password is wrong."
 log = logging.getLogger(__name__)
 
 
-def sign_in(ctx: Context, name: str, password: str, address: str | None, door: Door) -> str:
+def sign_in(ctx: Context, name: str, password: str, address: str | None, kind: SessionKind) -> str:
     """Returns a session's token, or raises Unauthenticated or TooMany."""
     origin = throttle.origin_of(address)
     row = _verify(ctx, name, password, origin)
@@ -45,14 +45,14 @@ def sign_in(ctx: Context, name: str, password: str, address: str | None, door: D
             return None
         conn.execute(update(users).where(users.c.id == row.id).values(password_hash=hashed))
         throttle.forgive(conn, row.name_key, origin)
-        return begin_session(conn, ctx.db.now(), user_from(row), origin, door)
+        return begin_session(conn, ctx.db.now(), user_from(row), origin, kind)
 
-    # If the hash changed while we checked it, whether the password is right is open again.
-    return ctx.db.write(begin) or sign_in(ctx, name, password, address, door)
+    # If the password was changed while we checked it, check it again.
+    return ctx.db.write(begin) or sign_in(ctx, name, password, address, kind)
 
 
 def change_password(ctx: Context, who: Principal, old: str, new: str, address: str | None) -> str:
-    """One's own. Ends all of the user's sessions, and returns a new one for the console."""
+    """Change the caller's password and end their sessions. Returns a new console session."""
     origin = throttle.origin_of(address)
     row = _verify(ctx, who.name, old, origin)
     hashed = passwords.hash_new_password(new)
@@ -66,11 +66,11 @@ def change_password(ctx: Context, who: Principal, old: str, new: str, address: s
     return ctx.db.write(change)
 
 
-def principal_for_session(ctx: Context, token: str | None, door: Door) -> Principal:
+def principal_for_session(ctx: Context, token: str | None, kind: SessionKind) -> Principal:
     query = (
         select(users)
         .join(sessions, sessions.c.user_id == users.c.id)
-        .where(sessions.c.digest == _key(token, door), sessions.c.expires_at > ctx.db.now())
+        .where(sessions.c.digest == _key(token, kind), sessions.c.expires_at > ctx.db.now())
     )
     with ctx.db.read() as conn:
         if row := conn.execute(query).first():
@@ -78,17 +78,17 @@ def principal_for_session(ctx: Context, token: str | None, door: Door) -> Princi
     raise Unauthenticated("You are not signed in.")
 
 
-def sign_out(ctx: Context, token: str | None, door: Door) -> None:
-    end = delete(sessions).where(sessions.c.digest == _key(token, door))
+def sign_out(ctx: Context, token: str | None, kind: SessionKind) -> None:
+    end = delete(sessions).where(sessions.c.digest == _key(token, kind))
     ctx.db.write(lambda conn: conn.execute(end))
 
 
 def begin_session(
-    conn: Connection, now: int, user: User, origin: str, door: Door, lasts: int = SESSION_MS
+    conn: Connection, now: int, user: User, origin: str, kind: SessionKind, lasts: int = SESSION_MS
 ) -> str:
     token = new_token()
     conn.execute(delete(sessions).where(sessions.c.expires_at <= now))
-    row = {"digest": _key(token, door), "user_id": user.id, "expires_at": now + lasts}
+    row = {"digest": _key(token, kind), "user_id": user.id, "expires_at": now + lasts}
     conn.execute(insert(sessions).values(row))
     seen = {"signed_in_at": now, "signed_in_from": origin}
     conn.execute(update(users).where(users.c.id == user.id).values(seen))
@@ -107,14 +107,15 @@ def _verify(ctx: Context, name: str, password: str, origin: str) -> Row[Any]:
             throttle.check(conn, ctx.db.now(), key, origin, familiar=familiar)
         return row
 
-    # Once so that the throttled take no place in the queue, and again to count those ahead in it.
+    # Check before queueing, so that a throttled caller takes no slot. Check again afterwards, since
+    # the attempts ahead in the queue may have reached the limit.
     admit()
-    with passwords.turn_to_hash():
+    with passwords.hashing_slot():
         row = admit()
         if passwords.matches(row.password_hash if row else None, password) and row:
             return row
         ctx.db.write(lambda conn: throttle.count_failure(conn, ctx.db.now(), key, origin))
-    # A name that is no user's may be a password typed into the wrong field.
+    # An unknown name is not logged, since it may be a password typed into the wrong field.
     log.warning("Wrong password for %s from %r.", repr(row.name) if row else "no user", origin)
     raise Unauthenticated(WRONG)
 
@@ -125,5 +126,5 @@ def _unchanged(conn: Connection, row: Row[Any]) -> bool:
     return bool(stored == row.password_hash)
 
 
-def _key(token: str | None, door: Door) -> str:
-    return digest(f"{door} {token}")
+def _key(token: str | None, kind: SessionKind) -> str:
+    return digest(f"{kind} {token}")

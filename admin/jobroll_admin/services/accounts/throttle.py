@@ -16,8 +16,8 @@ from jobroll_admin.text import NAME_LIMIT, storable
 from jobroll_admin.times import MINUTE
 
 WINDOW_MS = 10 * MINUTE
-TIGHT_LIMIT = 10
-WIDE_LIMIT = 100
+NAME_AND_ADDRESS_LIMIT = 10
+NAME_OR_ADDRESS_LIMIT = 100
 
 
 class Throttled(TooMany):
@@ -39,9 +39,9 @@ def origin_of(address: str | None) -> str:
 
 def check(conn: Connection, now: int, name_key: str, origin: str, *, familiar: bool) -> None:
     by_name, by_origin = failures.c.name_key == name_key, failures.c.origin == origin
-    limits: list[tuple[ColumnElement[bool], int]] = [(by_name & by_origin, TIGHT_LIMIT)]
+    limits: list[tuple[ColumnElement[bool], int]] = [(by_name & by_origin, NAME_AND_ADDRESS_LIMIT)]
     if not familiar:
-        limits += [(by_name, WIDE_LIMIT), (by_origin, WIDE_LIMIT)]
+        limits += [(by_name, NAME_OR_ADDRESS_LIMIT), (by_origin, NAME_OR_ADDRESS_LIMIT)]
     recent = select(failures.c.at).where(failures.c.at > now - WINDOW_MS)
     for counted, limit in limits:
         oldest = recent.where(counted).order_by(failures.c.at.desc()).offset(limit - 1).limit(1)

@@ -169,7 +169,7 @@ def _use(ctx: Context, row: Row[Any]) -> Principal:
 
 
 def _require_person_or_admin(who: Principal) -> None:
-    """Or a narrow token could make itself a successor, or revoke its owner's others."""
+    """Otherwise a limited token could create its own replacement, or revoke its owner's others."""
     if not who.is_admin and (who.is_token or who.user_id is None):
         raise Forbidden("Only an administrator's token can manage tokens. Use the console.")
 

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
-from jobroll_admin.db.planning import unforeseen
+from jobroll_admin.db.planning import hidden_from_planner
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_waits, jobs
 from jobroll_admin.model.reasons import Reason, load_reason
@@ -147,7 +147,7 @@ def _newest_of_apps(
     count: int,
 ) -> list[int]:
     """Asked about several apps at once, a planner walks every newer job of the other apps."""
-    of_app = jobs.c.app == unforeseen(bindparam("app", type_=jobs.c.app.type))
+    of_app = jobs.c.app == hidden_from_planner(bindparam("app", type_=jobs.c.app.type))
     query = select(jobs.c.id).where(of_app, *where).order_by(jobs.c.id.desc()).limit(count)
     if cursor is not None:
         query = query.where(jobs.c.id < cursor)

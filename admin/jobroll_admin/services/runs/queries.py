@@ -19,7 +19,7 @@ from sqlalchemy import (
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
-from jobroll_admin.db.planning import force_index, unforeseen
+from jobroll_admin.db.planning import force_index, hidden_from_planner
 from jobroll_admin.db.sets import among, fetch_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import failures, run_progress, runs
@@ -155,7 +155,7 @@ class _Search:
     count: int
 
     def of_job(self, job_id: int, apps: list[str] | None) -> set[int]:
-        where = [runs.c.job_id == unforeseen(literal(job_id))]
+        where = [runs.c.job_id == hidden_from_planner(literal(job_id))]
         if apps is not None:
             # Without this, it would take the job's whole history to find that none of it matches.
             possible = among(jobs.c.app, apps) | jobs.c.moved
@@ -174,7 +174,7 @@ class _Search:
             found = set(self.conn.scalars(query))
             if len(found) >= self.count:
                 return found
-        of_app = runs.c.app == unforeseen(bindparam("app", type_=runs.c.app.type))
+        of_app = runs.c.app == hidden_from_planner(bindparam("app", type_=runs.c.app.type))
         query = self._by_state("ix_runs_app_state_id", of_app)
         return {id for app in apps for id in self.conn.scalars(query, {"app": app})}
 

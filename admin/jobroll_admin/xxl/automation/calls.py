@@ -114,7 +114,7 @@ def time_of(millis: int | None) -> str | None:
 
 
 def _pages_the_old_way() -> bool:
-    """The two shapes cannot be merged, so the caller's own spelling decides."""
+    """Old and new XXL-JOB shape a page differently. The caller's parameter names show which."""
     given = set(request.values)
     if given & {"offset", "pagesize"}:
         return False

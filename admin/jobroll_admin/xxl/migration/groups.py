@@ -36,7 +36,7 @@ def plan_groups(ctx: Context, rows: list[Row], report: Report) -> dict[int, Grou
     """By XXL-JOB's id. Groups that share their executors become one app."""
     groups: dict[int, Group] = {}
     by_name: dict[str, Group] = {}
-    # Executors register under the name, so a group that relies on that has first call on it.
+    # Executors register under the name, so a group that relies on registration keeps it.
     for row in sorted(rows, key=lambda row: (row["address_type"], row["id"])):
         subject = f"app {row['id']} {row['app_name']}"
         try:

@@ -16,7 +16,7 @@ from jobroll_admin.xxl.migration.groups import Group
 from jobroll_admin.xxl.migration.source import Row
 
 CRON_FIELDS = 7
-# These change whenever it fires.
+# These columns change whenever a job fires, so they do not count as an edit.
 MOVING = ("trigger_last_time", "trigger_next_time", "update_time")
 
 
@@ -75,7 +75,7 @@ def convert_job(row: Row, groups: Mapping[int, Group], history: list[Row], zone:
 
 
 def _as_xxl_reads(row: Row) -> Row:
-    """It falls back on these for a word that it does not know."""
+    """XXL-JOB uses these defaults for a strategy that it does not know."""
     block, misfire = row["executor_block_strategy"], row.get("misfire_strategy")
     description = row.get("job_desc") or row.get("name") or ""
     return row | {

@@ -15,9 +15,9 @@ from jobroll_admin.model.spec import FullName
 from jobroll_admin.services.jobs.queries import LIVE
 from jobroll_admin.xxl.jobinfo import split_ids, with_id
 from jobroll_admin.xxl.migration.differences import differences_of
-from jobroll_admin.xxl.migration.family import link_jobs
 from jobroll_admin.xxl.migration.groups import Group, plan_groups
 from jobroll_admin.xxl.migration.jobs import NewJob, convert_job, digest_of, origin_of
+from jobroll_admin.xxl.migration.parents import link_jobs
 from jobroll_admin.xxl.migration.report import Report
 from jobroll_admin.xxl.migration.source import Row, Source
 from jobroll_admin.xxl.migration.users import NewUser, plan_users

@@ -77,6 +77,6 @@ def _read(conn: Connection) -> Source:
 
 
 def _next_id(conn: Connection, table: str) -> int:
-    """The counter too, since people clear their logs."""
+    """Looks at the auto-increment counter too, since the newest rows may have been deleted."""
     highest = conn.exec_driver_sql(f"SELECT max(id) FROM {table}").scalar() or 0
     return max(highest + 1, next_mysql_id(conn, table))

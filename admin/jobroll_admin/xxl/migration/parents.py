@@ -31,7 +31,7 @@ def link_jobs(
     order = _without_cycles(new, parents)
     for child, its_parents in parents.items():
         if its_parents:
-            _adopt(new[child], its_parents, new, now)
+            _set_parents(new[child], its_parents, new, now)
     return order
 
 
@@ -49,7 +49,7 @@ def _without_cycles(new: Mapping[int, NewJob], parents: dict[int, list[int]]) ->
             new[parent].notes.append(f"It no longer fires job {child}: that would be a cycle.")
 
 
-def _adopt(job: NewJob, parents: list[int], new: Mapping[int, NewJob], now: int) -> None:
+def _set_parents(job: NewJob, parents: list[int], new: Mapping[int, NewJob], now: int) -> None:
     if extra := parents[MOST_PARENTS:]:
         job.notes.append(f"It can have {MOST_PARENTS} parents, so it no longer follows {extra}.")
     fields = {"after_any": parents[:MOST_PARENTS]}

@@ -27,7 +27,7 @@ TEXTS = {"billing": MARKUP, "payroll": "payroll-text"}
 OWN_TOKENS = {"billing": "billing-payroll-token", "payroll": "payroll-token"}
 
 
-class Scene:
+class PopulatedSite:
     def __init__(self, ctx, site, stub):
         self.ctx, self.site, self.world = ctx, site, World(ctx)
         self.secrets = [PASSWORD, ACCESS_TOKEN, *OWN_TOKENS.values()]
@@ -47,7 +47,7 @@ class Scene:
         self._version = self._data_version()
 
     def call(self, caller, route, csrf=True, **things):
-        """Each caller sends all that it has, so no edge can let in more than it should."""
+        """Each caller sends all of its credentials, so a route that takes a wrong one is caught."""
         things = self.things | things
         method, path = route.call.format(**things).split()
         cookies, headers = self.callers[caller]
@@ -125,7 +125,7 @@ class Scene:
             _, token = tokens.create_token(
                 ctx, user.principal(), "t", {"*": "editor"}, user.is_admin
             )
-            # Its first use is a write, which would pass for a call's doing.
+            # A token's first use is a write, which would look like a change made by the call.
             tokens.principal_for_token(ctx, token)
             cookies["xxl_job_login_token"] = sessions.sign_in(ctx, name, PASSWORD, None, "xxl")
             self.secrets += [token, *cookies.values()]

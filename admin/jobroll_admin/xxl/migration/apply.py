@@ -30,7 +30,7 @@ BATCH = 500
 APP_GAP, JOB_GAP, RUN_GAP = 100, 1000, 100_000_000
 
 
-def carry_out(ctx: Context, who: Principal, plan: Plan) -> Iterator[int]:
+def apply_plan(ctx: Context, who: Principal, plan: Plan) -> Iterator[int]:
     """Yields how many jobs or users each step has written."""
     source = plan.source
     for table, theirs, gap in (
