@@ -32,6 +32,7 @@ JOBROLL_ONLY: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
     "worker": worker.worker,
     "footprint": worker.footprint,
     "pull": worker.pull,
+    "idle-pulls": registry.idle_pulls,
     "burst": fires.burst,
     "stampede": registry.stampede,
     "cluster": fires.cluster,

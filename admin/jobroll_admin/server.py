@@ -29,7 +29,7 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 from granian.rsgi import RSGIReadError, Scope
 
 from jobroll_admin.bodies import KIB, MIB, SMALL_BODY
-from jobroll_admin.errors import TooMany, TooSlow
+from jobroll_admin.errors import Invalid, Refusal, TooMany, TooSlow
 from jobroll_executor.errors import JobrollError
 
 THREADS, UPLOAD_THREADS = 128, 16
@@ -84,9 +84,7 @@ class Server:
             reply = await self._answer(environ, body)
             if hold := environ.get(HOLD):
                 reply = await self._hold_back(reply, hold, protocol)
-        except RSGIReadError:
-            return
-        except (TooSlow, TooMany) as error:
+        except Refusal as error:
             protocol.write_bytes(*_refusal(error))
             return
         protocol.write_bytes(*reply)
@@ -190,12 +188,15 @@ class _Body:
         self.complete = not chunked and environ.get("CONTENT_LENGTH", "0") == "0"
 
     async def read_chunk(self) -> bytes:
-        chunk, self.complete = await self._reader.read()
+        try:
+            chunk, self.complete = await self._reader.read()
+        except RSGIReadError:
+            raise Invalid("The body broke off, or its chunks are malformed.") from None
         return bytes(chunk)
 
     async def discard(self) -> None:
         """Most clients read the reply only when they have sent everything."""
-        with suppress(TimeoutError, RSGIReadError):
+        with suppress(TimeoutError, Invalid):
             async with asyncio.timeout(SMALL_BODY_SECONDS):
                 while not self.complete:
                     await self.read_chunk()
@@ -255,7 +256,7 @@ class _Upload:
         reading = asyncio.wait_for(self._rest.read_chunk(), seconds)
         try:
             return asyncio.run_coroutine_threadsafe(reading, self._loop).result()
-        except (TimeoutError, RSGIReadError):
+        except TimeoutError:
             self._rest.complete = True
             raise TooSlow(
                 f"The body did not arrive within the limit of {LARGE_BODY_SECONDS} s, "
@@ -305,6 +306,6 @@ def _call(app: WSGIApplication, environ: WSGIEnvironment) -> HttpReply:
     return HttpReply(started[0], started[1], body)
 
 
-def _refusal(error: TooSlow | TooMany) -> HttpReply:
+def _refusal(error: Refusal) -> HttpReply:
     headers = [("Content-Type", "application/json"), ("Connection", "close"), ("Retry-After", "1")]
     return HttpReply(error.status, headers, json.dumps({"error": {"message": str(error)}}).encode())

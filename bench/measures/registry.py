@@ -13,9 +13,13 @@ from bench.jobroll import Jobroll
 from bench.net import Client, serve
 from bench.options import Figures, Options
 from bench.output import say
+from bench.processes import Usage
 from bench.stubs import OK, accepted, new_app, register, registration
 from bench.timing import each, percentile, seconds_for, sleep_until
 from jobroll_executor import Registry
+from jobroll_executor.wire import Presence, Pull, Registration
+from jobroll_executor.worker.options import DEFAULT_HEARTBEAT_SECONDS
+from jobroll_executor.worker.pull import WAIT_SECONDS
 
 _APPS, _CONNECTIONS, _WATCHERS, _ROUNDS = 100, 64, 100, 11
 
@@ -53,6 +57,32 @@ async def stampede(admin: Jobroll, options: Options) -> Figures:
         figures[f"{label}: p99 reply, ms"] = percentile((took for _, took in replies), 99) * 1000
         figures[f"{label}: refused"] = sum(not ok for ok, _ in replies)
     return figures
+
+
+async def idle_pulls(admin: Jobroll, options: Options) -> Figures:
+    """Pull workers with nothing to do, calling as often as real ones do by default."""
+    client, app, count = admin.wire(), new_app(), options.size // 10
+
+    async def pull_for_ever(number: int) -> None:
+        address, boot = f"pull://{number}", f"boot-{number}"
+        beat = Registration("EXECUTOR", app, address, Presence(boot, slots=1))
+        pull = Pull(app, address, boot, wait=WAIT_SECONDS)
+        await asyncio.sleep(WAIT_SECONDS * number / count)
+        while True:
+            await client.call("POST", "/api/registry", beat)
+            for _ in range(DEFAULT_HEARTBEAT_SECONDS // WAIT_SECONDS):
+                await client.call("POST", "/api/jobroll/pull", pull)
+
+    async with asyncio.TaskGroup() as group:
+        workers = [group.create_task(pull_for_ever(number)) for number in range(count)]
+        await asyncio.sleep(WAIT_SECONDS + 2)
+        usage = Usage(admin.pids)
+        before = usage.cpu_seconds()
+        await asyncio.sleep(DEFAULT_HEARTBEAT_SECONDS)
+        share = (usage.cpu_seconds() - before) / DEFAULT_HEARTBEAT_SECONDS
+        for worker in workers:
+            worker.cancel()
+    return {f"{count:,} idle pull workers: admin CPU, % of a core": share * 100}
 
 
 async def discovery(admin: Jobroll, options: Options) -> Figures:

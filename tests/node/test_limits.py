@@ -101,6 +101,10 @@ def test_what_would_be_far_larger_in_memory_is_refused_by_name(admin, body, word
     assert words in admin.api("POST", "/apply", json=body).text
 
 
+def test_a_malformed_body_is_refused(send):
+    assert send("/sign-in", "Transfer-Encoding: chunked", b"zz\r\n").recv(12) == b"HTTP/1.1 400"
+
+
 def test_headers_are_limited(admin):
     def status(size):
         return requests.get(f"{admin.url}/healthz", headers={"X-Pad": "x" * size}).status_code
