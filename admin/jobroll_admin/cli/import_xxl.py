@@ -65,9 +65,9 @@ def resume_imported(app: str | None, config: Path | None) -> None:
     """Resume the imported jobs that were running in XXL-JOB. Stop them there first."""
     with open_context(config) as ctx:
         from jobroll_admin.access.principal import Principal
-        from jobroll_admin.xxl.migration import apply_plan
+        from jobroll_admin.xxl.migration import apply
 
-        count = apply_plan.resume_imported(ctx, Principal("import-xxl", is_admin=True), app)
+        count = apply.resume_imported(ctx, Principal("import-xxl", is_admin=True), app)
     of_app = f" of the app {app}" if app else ""
     click.echo(
         f"Resumed {counted(count, 'job')}." if count else f"No job{of_app} is left to resume."
