@@ -55,8 +55,8 @@ class Executor:
             while the executor runs. It may take the executor as its argument.
         pull: Open no port, and fetch work from the admin instead.
         scripts: Run the shell and Python scripts that the admin sends.
-        program: Tells it apart from other programs that serve the app with other jobs. Default:
-            the name of the module that creates it, or that `jobroll worker` is given.
+        program: Tells it apart from other programs that serve the app with other jobs. By default,
+            it is known by the module that creates it, or that `jobroll worker` is given.
     """
 
     def __init__(
@@ -281,7 +281,7 @@ class Executor:
             raise JobrollError(NOT_STARTED)
         refuse_monkey_patching()
         self.prepare()
-        self.configure(program=self.options.program or self._creator.module)
+        self.configure(program=self.options.program or self._creator.program)
         access = find_admin("access_token", self._admin, self._token)
         jobs = list(self.jobs.values())
         self._service = ServiceThread(

@@ -231,4 +231,7 @@ class Declaration(Message):
     """Seconds since the worker started: the youngest live worker's code holds."""
     boot: str = ""
     program: str = ""
-    """Tells apart the programs that serve one app. Only its own program can withdraw a job."""
+    """Tells apart the programs that serve one app. Only its own program can withdraw a job.
+
+    Unless the user names it, it is `MODULE@PLACE`. The place stands for the host and the file.
+    """

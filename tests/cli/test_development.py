@@ -81,6 +81,25 @@ def test_processes_are_replaced_and_end_with_their_supervisor(admin, on, shop, s
     wait_for(lambda: len(on.executors()) == 1)
 
 
+def test_two_services_in_modules_of_one_name_leave_each_others_jobs_alone(
+    admin, app, on, tmp_path, start_worker
+):
+    def run(folder, job):
+        (path := tmp_path / folder / "main.py").parent.mkdir(exist_ok=True)
+        path.write_text(
+            "from jobroll_executor import Executor\n"
+            f"executor = Executor({app!r})\n"
+            f"executor.handler({job!r}, cron='@yearly')(lambda: None)"
+        )
+        worker = start_worker(admin, [*JOBROLL, "worker", str(path)]).ready()
+        wait_for(lambda: job in on.jobs())
+        worker.stop()
+        return [name for name, fields in on.jobs().items() if fields["left_code"]]
+
+    assert run("shop", "sell") == run("mailer", "mail") == []
+    assert run("shop", "restock") == ["sell"]
+
+
 def test_call_runs_a_handler_as_its_job_declares_it(tmp_path):
     (tmp_path / "report.py").write_text(REPORT)
 

@@ -113,6 +113,25 @@ def test_workers_being_away_or_of_another_program_stop_nothing(deploys):
 
 
 @on_sqlite
+def test_modules_of_one_name_are_one_program_only_if_they_share_a_job_or_a_place(deploys):
+    def left_code():
+        return {name for name, job in deploys.jobs.items() if job.left_code}
+
+    deploys.start(1, "main@shop", sell={"every": 1}, stock={"every": 1})
+    deploys.stop(1)
+    deploys.start(2, "main@mailer", handlers=("send",), mail={"every": 1, "handler": "send"})
+    assert left_code() == set()
+    deploys.stop(2)
+    deploys.start(3, "main@shop2", sell={"every": 1})
+    assert left_code() == {"stock"}
+    deploys.stop(3)
+    deploys.start(4, "main@shop3")
+    assert left_code() == {"stock", "sell"}
+    deploys.start(5, "main@mailer", handlers=())
+    assert left_code() == {"stock", "sell", "mail"}
+
+
+@on_sqlite
 def test_a_worker_whose_jobs_are_refused_stops_nothing(deploys):
     deploys.start(1, job={"every": 1}, other={"every": 1})
     deploys.stop(1)

@@ -9,6 +9,7 @@ from types import ModuleType
 
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.executor import Executor
+from jobroll_executor.worker.program import Creator
 
 DEFAULT_NAME = "executor"
 
@@ -35,6 +36,10 @@ class Target:
     @property
     def module_name(self) -> str:
         return Path(self.location).stem if self.location.endswith(".py") else self.location
+
+    @property
+    def program(self) -> str:
+        return Creator(self.module_name, Path(inspect.getfile(self.import_module()))).program
 
     @property
     def folders(self) -> list[Path]:

@@ -51,7 +51,7 @@ def worker(
 
     def serve() -> None:
         executor = target.load_executor()
-        changes: dict[str, Any] = {"program": executor.options.program or target.module_name}
+        changes: dict[str, Any] = {"program": executor.options.program or target.program}
         if concurrency:
             changes["concurrency"] = concurrency
         if pull:

@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 import traceback
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,14 @@ class Creator:
         path = Path(caller.get("__file__", "")).absolute()
         # A script is called __main__, but it is the same program as when it is imported.
         return Creator(getattr(caller.get("__spec__"), "name", path.stem) or "__main__", path)
+
+    @property
+    def program(self) -> str:
+        """The default name of its program. The module's alone, such as `main`, is too common."""
+        import socket  # Slow to import, and only a start needs it.
+
+        place = zlib.crc32(os.fsencode(f"{socket.gethostname()}:{self.path}"))
+        return f"{self.module}@{place:08x}"
 
     @property
     def is_under_test(self) -> bool:

@@ -5,15 +5,18 @@
   so that the next youngest holds once that one has gone.
 - A job has left the code when a live worker of the program that declared it omits it, and no live
   worker declares it. Workers being away changes nothing.
+- A module on another host or in another folder is the same program only if it has one of that
+  program's jobs or their handlers. Two services may well both be called `main`.
 - Only a worker's start creates jobs, so one that was deleted does not return before then.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from msgspec import json
+from msgspec import json, structs
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
@@ -38,11 +41,14 @@ log = logging.getLogger(__name__)
 
 def declare_jobs(ctx: Context, declaration: Declaration) -> None:
     """Take in the jobs of a worker that has just started: all of them, or none."""
-    app, code = declaration.app, declarations.read(declaration, ctx.db.now())
-    for declared in code.jobs:
+    app, now = declaration.app, ctx.db.now()
+    sent = declarations.read(declaration, now)
+    for declared in sent.jobs:
         _spec(app, declared.fields, None)
 
     def declare(editor: Editor) -> None:
+        program = _known_program(editor, declaration, sent)
+        code = declarations.read(structs.replace(declaration, program=program), now)
         declarations.store(editor.conn, declaration, code, _members(editor, app))
         app_jobs = _AppJobs(editor, app, code)
         app_jobs.save([match for match in app_jobs.matches if match.code.digest == code.digest])
@@ -126,7 +132,7 @@ class _AppJobs:
         self._members = _members(editor, app)
         self._codes = declarations.load_live(editor.conn, app, self._members, new)
         names = {(app, name) for code in self._codes for job in code.jobs for name in job.names}
-        from_code = load_jobs(editor.conn, jobs.c.app == app, jobs.c.code_fields.is_not(None))
+        from_code = _jobs_from_code(editor, app)
         others = editor.find(names - {job.spec.full_name for job in from_code}).values()
         self._stored = {job.spec.name: job for job in [*from_code, *others]}
         self.matches = list(self._match())
@@ -196,6 +202,27 @@ class _AppJobs:
             if match.job:
                 known |= dict.fromkeys(match.declared.renamed_from, match.job.id)
         return known
+
+
+def _known_program(editor: Editor, declaration: Declaration, code: Code) -> str:
+    """The name under which the worker's program has declared jobs before, perhaps elsewhere."""
+    module, has_place, _ = code.program.partition("@")
+    if not has_place:
+        return code.program
+    names = {name for declared in code.jobs for name in declared.names}
+    workers = (member.details for member in _members(editor, declaration.app).in_order)
+    handlers = next((set(w.handlers or ()) for w in workers if w.boot == declaration.boot), set())
+    shared = Counter(
+        job.code_origin.program
+        for job in _jobs_from_code(editor, declaration.app)
+        if job.code_origin.program.startswith(f"{module}@")
+        if job.spec.handler in handlers or names & {job.spec.name, *job.code_origin.renamed_from}
+    )
+    return max(shared, key=shared.__getitem__, default=code.program)
+
+
+def _jobs_from_code(editor: Editor, app: str) -> list[Job]:
+    return load_jobs(editor.conn, jobs.c.app == app, jobs.c.code_fields.is_not(None))
 
 
 def _is_program_of(job: Job, code: Code) -> bool:
