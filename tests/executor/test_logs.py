@@ -156,6 +156,19 @@ def test_printed_text_is_masked_by_a_wrapper_that_the_application_made_its_stdou
     assert (log.count("using"), log.endswith("using ***\n")) == (1, True)
 
 
+def test_a_masking_stdout_also_applies_in_a_runs_own_process(make_executor, on, monkeypatch):
+    class Masking(io.StringIO):
+        def write(self, text):
+            return sys.__stdout__.write(text.replace("hunter2", "***"))
+
+    monkeypatch.setattr(sys, "stdout", Masking())
+    executor = make_executor()
+    executor.handler("sign_in", process=True)(lambda: print("using hunter2"))
+    executor.start()
+    assert on.ending(run := on.trigger("sign_in")) == ("succeeded", "")
+    assert on.log(run) == "using ***\n"
+
+
 def test_a_traceback_is_masked_by_any_logger_of_the_handlers_module_in_both_logs(
     monkeypatch, caplog
 ):

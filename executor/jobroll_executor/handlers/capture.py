@@ -17,7 +17,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TextIO
 
 from jobroll_executor.handlers.masking import Observed, format_record
 from jobroll_executor.handlers.runlog import Write
@@ -71,15 +71,23 @@ def intercept_stream(stream: io.TextIOWrapper, forward: Callable[[Any], int] | N
             buffer.write = _CopyingWrite(forward or buffer.write, stream.encoding)
 
 
+def is_wrapper(stream: object) -> bool:
+    """Whether a standard stream passes its text on, to a logger or to the real stream.
+
+    Such a wrapper may mask the text, so the copy is made where the text arrives.
+    """
+    is_notebook = type(stream).__module__.startswith("ipykernel.")
+    is_plain = isinstance(stream, io.TextIOWrapper | None) or type(stream) is io.StringIO
+    return not (is_plain or is_notebook)
+
+
 def _intercept_standard_streams() -> None:
     global _intercepted
     for name in "stdout", "stderr", "__stdout__", "__stderr__":
         stream = getattr(sys, name)
         if isinstance(stream, io.TextIOWrapper):
             intercept_stream(stream)
-        # Any other object is the application's own wrapper, which may mask the text. That is
-        # copied once the wrapper passes it on to a logger or to the real stream.
-        elif isinstance(stream, io.TextIOBase):
+        elif stream and not is_wrapper(stream):
             setattr(sys, name, _CopyingStream(stream))
     _intercepted = sys.stdout, sys.stderr
 
@@ -104,7 +112,7 @@ class _CopyingWrite:
 class _CopyingStream:
     """Replaces a stream that has no binary buffer, such as a notebook's."""
 
-    def __init__(self, stream: io.TextIOBase) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self.write = _CopyingWrite(stream.write)
 

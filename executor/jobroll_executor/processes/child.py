@@ -13,7 +13,7 @@ import time
 import msgspec
 
 from jobroll_executor.handlers.call import call_in_lifespan, call_on_own_loop
-from jobroll_executor.handlers.capture import capture_every_thread, intercept_stream
+from jobroll_executor.handlers.capture import capture_every_thread, intercept_stream, is_wrapper
 from jobroll_executor.handlers.execution import Execution
 from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.processes import signals
@@ -49,7 +49,8 @@ def redirect_output(output: int) -> None:
         stream = getattr(sys, f"__{name}__")
         if isinstance(stream, io.TextIOWrapper):
             intercept_stream(stream, os.fdopen(os.dup(number), "wb", buffering=0).write)
-            setattr(sys, name, stream)
+            if not is_wrapper(getattr(sys, name)):
+                setattr(sys, name, stream)
         os.dup2(output, number)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
