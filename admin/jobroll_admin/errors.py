@@ -1,6 +1,6 @@
 """What services raise. Each edge turns these into its own kind of reply."""
 
-from jobroll_admin.phrases import Phrase, verbatim
+from jobroll_admin.phrases import Phrase, _, verbatim
 from jobroll_executor.errors import JobrollError
 
 
@@ -37,6 +37,13 @@ class TooSlow(Refusal):
 
 class Conflict(Refusal):
     status = 409
+
+
+class Overtaken(Conflict):
+    """Someone else changed it between the caller's reading and writing."""
+
+    def __init__(self) -> None:
+        super().__init__(_("Someone else saved at the same moment. Save again."))
 
 
 class Gone(Refusal):

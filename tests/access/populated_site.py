@@ -14,13 +14,15 @@ from jobroll_admin.services import apps
 from jobroll_admin.services.accounts import sessions, tokens, users
 from jobroll_admin.services.alerts.channels import create_channel
 from jobroll_admin.services.jobs.editor import edit_jobs
+from jobroll_admin.services.jobs.queries import list_waits
 from jobroll_admin.services.jobs.scripts import Script, create_script_job
 from jobroll_admin.services.nodes import CheckIn
+from jobroll_admin.times import to_datetime
 from jobroll_executor.wire import LogChunk, Report, Result
 from tests.access.routes import ANYONE, USER
 from tests.access.visitors import sign_in, take_csrf_token
 from tests.support.admin import ACCESS_TOKEN, PASSWORD
-from tests.support.world import World
+from tests.support.world import World, address
 
 MARKUP = "<x-invoice onclick='x'>\"&"
 TEXTS = {"billing": MARKUP, "payroll": "payroll-text"}
@@ -110,6 +112,10 @@ class PopulatedSite:
             "spare": world.job("spare"),
             "script": create_script_job(ctx, SYSTEM, spec, Script("GLUE_SHELL", "echo payroll")),
             "executor": next(iter(ctx.mirror.current().of("billing").by_address.values())).id,
+            "waiting_at": to_datetime(
+                list_waits(ctx, world.get_job(child))[0].scheduled_at
+            ).isoformat(),
+            "other_address": address(2),
             "other_app": "payroll",
             "other_job": other["job"],
             "other_child": other_child,

@@ -4,13 +4,8 @@ from playwright.sync_api import expect
 
 from jobroll_executor import Run
 from tests.support.admin import PASSWORD
-from tests.support.browser import press
+from tests.support.browser import fill, press
 from tests.support.waiting import wait_for
-
-
-def fill(page, **values):
-    for name, value in values.items():
-        page.fill(f"#{name}", value)
 
 
 def choose_from_menu(page, name):
@@ -74,31 +69,7 @@ def test_saving_changes_only_what_was_touched(make_page, add_job):
     page.get_by_role("link", name="Edit").click()
     fill(page, owner="ada")
     press(page, "Save")
-    expect(page.locator("#changes li").first.locator("p .faint")).to_have_text(["owner"])
-
-
-def test_two_people_editing_one_job_both_keep_their_changes(make_page, admin, add_job):
-    job = add_job(every=3600)
-    first, second = make_page(), make_page()
-    for page in (first, second):
-        page.goto(f"jobs/{job}/edit")
-    fill(first, params="theirs", description="theirs")
-    press(first, "Save")
-    expect(first.get_by_text("Saved the job.")).to_be_visible()
-
-    fill(second, every="7200", description="mine")
-    press(second, "Save")
-    expect(second.get_by_role("alert").locator("p")).to_have_text(
-        [
-            "Description: they set it to theirs Yours will replace this",
-            "Params: they set it to theirs",
-        ]
-    )
-    assert admin.get(f"/jobs/{job}")["every"] == 3600
-    press(second, "Save")
-    expect(second.get_by_text("Saved the job.")).to_be_visible()
-    saved = admin.get(f"/jobs/{job}")
-    assert (saved["params"], saved["every"], saved["description"]) == ("theirs", 7200, "mine")
+    expect(page.locator("#changes li").first.locator("p .faint")).to_have_text(["Owner"])
 
 
 def test_fields_set_in_code_are_locked_until_the_job_leaves_the_code(
@@ -179,6 +150,9 @@ def test_a_backfill_shows_its_count_before_anything_runs(page, admin, add_job):
     press(page, "Count due times")
     expect(page.get_by_role("heading", name="3 due times")).to_be_visible()
     assert admin.get("/runs", job=job)["items"] == []
+    fill(page, end="2020-03-03T02:01")
+    expect(page.get_by_role("button", name="Start backfill")).to_have_count(0)
+    press(page, "Count due times")
 
     page.get_by_role("button", name="Start backfill").dblclick()
     expect(page.get_by_text("Queued 3 fires.")).to_be_visible()

@@ -128,9 +128,12 @@ def test_the_executors_page_follows_a_join_a_drain_and_a_departure(page, admin, 
     press(row, "Resume")
     expect(row.get_by_role("button")).to_have_text("Drain")
 
+    page.mouse.move(0, 0)
     executor.stop()
     expect(row).to_have_count(0)
-    expect(page.locator("#changes .state")).to_have_text(["Left", "Resumed", "Drained", "Joined"])
+    expect(page.locator("#changes .state")).to_have_text(
+        ["Left", "Resumed", "Told to drain", "Joined"]
+    )
 
 
 def test_runs_are_filtered_by_job_state_and_time(page, admin, app, executor, add_job, trigger):
@@ -175,7 +178,17 @@ def test_markup_stays_text_and_every_page_fits_a_phone(
 
     page = make_page(viewport=PHONE)
     of_job = [f"jobs/{job}{rest}" for rest in ("", "/edit", "/trigger", "/backfill")]
-    for path in [".", "jobs", "runs", "executors", f"runs/{run}", f"jobs/{child}", *of_job]:
+    for path in [
+        ".",
+        "jobs",
+        "runs",
+        "failures",
+        "audit",
+        "executors",
+        f"runs/{run}",
+        f"jobs/{child}",
+        *of_job,
+    ]:
         page.goto(path)
         expect(page.locator("main")).to_contain_text(MARKUP)
         expect(page.locator("main img")).to_have_count(0)

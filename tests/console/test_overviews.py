@@ -3,13 +3,16 @@
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.services.executors import count_executors, executors_by_app, offered_handlers
 from jobroll_admin.services.jobs import overview
+from jobroll_admin.services.jobs.search import sorted_jobs
+from jobroll_admin.services.runs import backlog, failures, listing
 from jobroll_admin.services.runs.overview import (
     count_open,
     counts_by_hour,
     latest_fires,
     latest_marks,
 )
-from tests.support.world import APP, address
+from jobroll_admin.services.runs.queries import open_attempts
+from tests.support.world import APP, address, millis
 
 MEMBER = Principal("member", grants={APP: "viewer"})
 OUTSIDER = Principal("outsider", grants={"other": "editor"})
@@ -111,3 +114,76 @@ def test_executors_are_paged_app_by_app_and_searched_by_their_labels(world, ctx)
     assert listed(SYSTEM, "eu") == ([address(1), address(2)], None)
     assert count_executors(ctx, OUTSIDER) == {"other": 1}
     assert [offered_handlers(ctx, who, APP) for who in (MEMBER, OUTSIDER)] == [["work"], []]
+
+
+def test_runs_are_found_by_when_they_were_due_however_late_or_early_they_were_recorded(world, ctx):
+    def due(since, until):
+        times = {"since": millis(f"2030-03-{since}:00Z"), "until": millis(f"2030-03-{until}:00Z")}
+        return {run.job_id for run in listing.list_runs(ctx, SYSTEM, time="due", **times).items}
+
+    world.join()
+    retried = world.job("retried", retries=1, retry_delay=3600)
+    world.finish(world.start(retried), outcome="failed")
+    nightly = world.job("nightly", cron="30 2 * * *")
+    hourly = world.job("hourly", cron="15 0-4 * * *", misfire="skip")
+    world.step(600)
+    world.step(30 * 3600)
+    world.step(600)
+    world.trigger(retried)
+
+    assert due("05T02:00", "05T03:00") == {nightly, hourly}
+    assert due("05T05:00", "05T06:00") == set()
+    assert due("04T05:30", "04T06:30") == {retried}
+
+
+def test_an_executors_runs_are_all_found_a_part_of_the_history_at_a_time(world, ctx, monkeypatch):
+    monkeypatch.setattr(listing, "SCAN_LIMIT", 2)
+    world.join(1, 2, 3)
+    job = world.job()
+    for _ in range(7):
+        world.finish(world.start(job))
+    found, pages, cursor = [], 0, None
+    while not pages or cursor:
+        page = listing.list_runs(ctx, MEMBER, address=address(1), cursor=cursor)
+        found, pages, cursor = found + [run.id for run in page.items], pages + 1, page.next
+    assert found == [run.id for run in reversed(world.runs()) if run.address == address(1)]
+    assert pages == 4
+
+
+def test_jobs_are_sorted_counted_and_found_in_any_letter_case(world, ctx):
+    def listed(order="name", descending=False, search=None, offset=0):
+        options = {"order": order, "descending": descending, "offset": offset, "limit": 2}
+        page = sorted_jobs(ctx, MEMBER, app=None, search=search, status=None, **options)
+        return names(page.items), page.total
+
+    world.start(world.job("b"))
+    world.job("a", every=60)
+    world.job("C ÜBERWEISUNG", every=5)
+    assert listed() == (["a", "b"], 3)
+    assert listed("next") == (["C ÜBERWEISUNG", "a"], 3)
+    assert listed("queued", offset=2) == (["b"], 3)
+    assert listed(search="überWeisung") == (["C ÜBERWEISUNG"], 1)
+
+
+def test_failures_and_backlogs_are_listed_for_those_who_may_see_them(world, ctx):
+    world.join()
+    failed = [world.start(world.job(name)) for name in "abc"]
+    world.finish(*failed, outcome="failed")
+    page = failures.list_failures(ctx, MEMBER, limit=2)
+    assert ([run.id for run in page.items], page.next) == (failed[:0:-1], failed[1])
+    assert [failures.count_failures(ctx, who) for who in (MEMBER, OUTSIDER)] == [3, 0]
+
+    world.leave()
+    [first] = world.rerun(failed[0])
+    handled = failures.rerun_many(ctx, SYSTEM, failed[:2])
+    assert (len(handled.runs), list(handled.refused)) == (1, failed[:1])
+    since = world.time
+    world.step(5)
+    assert open_attempts(ctx, [world.run(id) for id in failed]) == {
+        failed[0]: first,
+        failed[1]: handled.runs[0],
+    }
+    [waiting] = backlog.app_backlogs(ctx, MEMBER, None, 5).items
+    assert (waiting.queued, waiting.oldest_due_at) == (2, since)
+    assert [each.oldest_due_at for each in backlog.job_backlogs(ctx, MEMBER, APP, 5)] == [since] * 2
+    assert backlog.app_backlogs(ctx, OUTSIDER, None, 5).total == 0

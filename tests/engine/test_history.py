@@ -7,8 +7,8 @@ from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import fires, run_logs
 from jobroll_admin.maintenance import pruner
 from jobroll_admin.services.jobs.editor import delete_jobs, patch_job
-from jobroll_admin.services.runs import queries
-from jobroll_admin.services.runs.queries import list_runs
+from jobroll_admin.services.runs import listing
+from jobroll_admin.services.runs.listing import list_runs
 from jobroll_executor.wire import LogChunk, Report
 
 DAY = 86400
@@ -20,7 +20,7 @@ def count(world, table):
 
 
 def test_every_filter_pages_through_exactly_its_runs(world, monkeypatch):
-    monkeypatch.setattr(queries, "LOOK_BACK", 2)
+    monkeypatch.setattr(listing, "LOOK_BACK", 2)
     world.join(app="a"), world.join(app="b")
     some = [world.job(str(n), app="ab"[n % 2], overlap="allow") for n in range(3)]
     for number in range(24):
@@ -31,7 +31,7 @@ def test_every_filter_pages_through_exactly_its_runs(world, monkeypatch):
     everything = world.runs()[::-1]
     early, late = everything[18].due_at, everything[5].due_at
     viewer = Principal("viewer", grants={"b": "viewer"})
-    unused = {f"unused-{n}": "viewer" for n in range(queries.FEW_APPS)}
+    unused = {f"unused-{n}": "viewer" for n in range(listing.FEW_APPS)}
     patch_job(world.ctx, SYSTEM, some[2], {"app": "b"})
     for who, filters, wanted in [
         (Principal("busy", grants=unused | {"a": "viewer"}), {}, lambda run: run.app == "a"),

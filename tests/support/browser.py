@@ -56,3 +56,13 @@ def sign_in(page, name="admin", password=PASSWORD):
 
 def press(within, name):
     within.get_by_role("button", name=name, exact=True).click()
+
+
+def fill(page, **values):
+    for name, value in values.items():
+        page.fill(f"#{name}", value)
+
+
+def skip_to_refresh(page):
+    """Move the page's clock past its next live refresh. Call `page.clock.install()` first."""
+    page.clock.fast_forward(10_000)

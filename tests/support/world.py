@@ -20,7 +20,8 @@ from jobroll_admin.runs.totals import Lateness
 from jobroll_admin.services.jobs.editor import create_jobs, patch_job
 from jobroll_admin.services.jobs.queries import get_job
 from jobroll_admin.services.runs import actions
-from jobroll_admin.services.runs.queries import get_run, list_runs
+from jobroll_admin.services.runs.listing import list_runs
+from jobroll_admin.services.runs.queries import get_run
 from jobroll_admin.times import to_millis
 from jobroll_executor.wire import Report, Result
 from tests.support.admin import ACCESS_TOKEN

@@ -9,7 +9,7 @@ from jobroll_admin.services.accounts.users import create_user
 from jobroll_admin.services.apps import list_apps, save_app, set_app_token
 from jobroll_admin.services.jobs.editor import patch_job
 from jobroll_admin.services.jobs.queries import get_job
-from jobroll_admin.services.runs.queries import list_runs
+from jobroll_admin.services.runs.listing import list_runs
 from tests.access.visitors import is_signed_in, sign_in
 from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 

@@ -4,13 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, json
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, func, or_, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.db.database import Database
+from jobroll_admin.db.matching import contains
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.sets import insert_rows
 from jobroll_admin.db.tables.cluster import audit
+
+# Every trigger adds an entry, so one page of a search reads no more than this many.
+SCAN_LIMIT = 30_000
 
 
 class Action(Struct):
@@ -44,14 +48,34 @@ def list_entries(
     job_id: int | None = None,
     cursor: int | None = None,
     limit: int = DEFAULT_LIMIT,
+    *,
+    search: str | None = None,
+    kind: str | None = None,
 ) -> Page[Entry]:
-    """One job's entries, for anyone who may see the job, or all of them for an administrator."""
+    """One job's entries, for anyone who may see the job, or all of them for an administrator.
+
+    `search` is part of an actor, a subject or an app. With it or a `kind`, a page may be short, or
+    empty, and still have a next one.
+    """
     query = select(audit).where(who.sees(audit.c.app))
     if job_id is None:
         who.require_admin()
     else:
         query = query.where(audit.c.job_id == job_id)
-    return read_page(db, query, _entry, cursor, limit)
+    if kind:
+        query = query.where(audit.c.action == kind)
+    if search:
+        columns = audit.c.actor, audit.c.subject, audit.c.app
+        query = query.where(or_(*(contains(column, search) for column in columns)))
+    unread = None
+    if (kind or search) and job_id is None:
+        with db.read() as conn:
+            end = cursor or (conn.scalar(select(func.max(audit.c.id))) or 0) + 1
+            if (conn.scalar(select(func.min(audit.c.id))) or end) < end - SCAN_LIMIT:
+                unread = end - SCAN_LIMIT
+                query = query.where(audit.c.id >= unread)
+    page = read_page(db, query, _entry, cursor, limit)
+    return Page(page.items, page.next or unread)
 
 
 def _entry(row: Row[*tuple[Any, ...]]) -> Entry:

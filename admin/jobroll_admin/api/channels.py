@@ -91,3 +91,10 @@ def try_channel(who: Principal, channel_id: Id) -> Trial:
     """Send a test message, and say what came of it."""
     problem = channels.try_channel(context(), who, channel_id)
     return Trial(not problem, problem)
+
+
+@routes.post("/channels/test")
+def try_url(who: Principal, body: NewChannel) -> Trial:
+    """Send a test message to a URL, without saving it."""
+    problem = channels.try_url(context(), who, body.name, body.url)
+    return Trial(not problem, problem)

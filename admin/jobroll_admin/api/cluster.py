@@ -1,14 +1,15 @@
 """The nodes, and the audit trail."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
+from pydantic import Field
 
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.api.fields import Cursor, Limit, present, show_page
+from jobroll_admin.api.fields import Cursor, Limit, Text, present, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.services import nodes
@@ -54,11 +55,14 @@ def list_audit_entries(
     who: Principal,
     *,
     job: Id | None = None,
+    search: Annotated[Text | None, Field(description="Part of an actor, subject or app.")] = None,
+    action: Text | None = None,
     cursor: Cursor | None = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[AuditEntry]:
     """List who changed what: for one job, or for administrators everything."""
-    return show_page(audit.list_entries(context().db, who, job, cursor, limit), _entries)
+    page = audit.list_entries(context().db, who, job, cursor, limit, search=search, kind=action)
+    return show_page(page, _entries)
 
 
 def _entries(found: Sequence[audit.Entry]) -> list[AuditEntry]:

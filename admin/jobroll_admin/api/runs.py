@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from flask import request
-from msgspec import Raw
+from msgspec import Raw, Struct
 from pydantic import BeforeValidator, Field, StrictBool
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body, Cursor, Limit, Text, Time, millis, moment, show_page
 from jobroll_admin.api.routing import Routes
-from jobroll_admin.db.paging import DEFAULT_LIMIT
+from jobroll_admin.db.paging import DEFAULT_LIMIT, MAX_LIMIT
 from jobroll_admin.model.reasons import load_reason
 from jobroll_admin.model.records import OPEN, Run, State
-from jobroll_admin.services.runs import actions, queries
+from jobroll_admin.services.runs import actions, backlog, failures, listing, queries
 from jobroll_admin.services.runs.queries import progress_of
 from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context, log_reader
-from jobroll_executor.replies import Fired, LogPart, Outcome, Page, Progress, RunRecord
+from jobroll_executor.replies import Fired, LogPart, Moment, Outcome, Page, Progress, RunRecord
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
 TRACEPARENT = "traceparent"
@@ -45,6 +45,36 @@ class Range(Body):
     """Included, as is `start`."""
     dry_run: StrictBool = False
     """Only count the due times."""
+
+
+class Chosen(Body):
+    runs: Annotated[list[Id], Field(min_length=1, max_length=MAX_LIMIT)]
+
+
+class WaitingFire(Body):
+    scheduled_at: Time
+    """As in the job's `waiting`."""
+
+
+class Refused(Struct):
+    run: int
+    message: str
+
+
+class Handled(Struct):
+    """`runs` are the new attempts of a rerun, or the runs that were dismissed."""
+
+    runs: list[int]
+    refused: list[Refused]
+
+
+class AppQueue(Struct):
+    """`reasons` counts the runs by why they wait. Those that are not due yet have no reason."""
+
+    app: str
+    queued: int
+    oldest_due_at: Moment | None
+    reasons: dict[str, int]
 
 
 @routes.post(
@@ -84,18 +114,24 @@ def list_runs(
     job: Id | None = None,
     app: Text | None = None,
     state: States = (),
-    since: Annotated[Time | None, Field(description="Recorded at or after this.")] = None,
-    until: Annotated[Time | None, Field(description="Recorded before this.")] = None,
+    address: Annotated[Text | None, Field(description="The executor that it was sent to.")] = None,
+    since: Annotated[Time | None, Field(description="At or after this.")] = None,
+    until: Annotated[Time | None, Field(description="Before this.")] = None,
+    time: Annotated[
+        listing.TimeKind, Field(description="What `since` and `until` are about.")
+    ] = "recorded",
     cursor: Cursor | None = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunRecord]:
     """List runs."""
-    page = queries.list_runs(
+    page = listing.list_runs(
         context(),
         who,
         job_id=job,
         app=app,
+        address=address,
         states=state,
+        time=time,
         since=millis(since),
         until=millis(until),
         cursor=cursor,
@@ -157,6 +193,65 @@ def dismiss_run(who: Principal, run_id: Id) -> RunRecord:
 def rerun(who: Principal, run_id: Id) -> Fired:
     """Start the next attempt, with the same scheduled time, params and shard."""
     return Fired(actions.rerun(context(), who, run_id))
+
+
+@routes.get("/failures")
+def list_failures(
+    who: Principal,
+    *,
+    job: Id | None = None,
+    app: Text | None = None,
+    cursor: Cursor | None = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[RunRecord]:
+    """List the runs that count against their jobs, having been neither mended nor dismissed."""
+    page = failures.list_failures(context(), who, job_id=job, app=app, cursor=cursor, limit=limit)
+    return show_page(page, lambda found: _show(who, found))
+
+
+@routes.post("/failures/rerun", status=202)
+def rerun_failures(who: Principal, body: Chosen) -> Handled:
+    """Rerun many runs. One that is refused does not stop the others."""
+    return _handled(failures.rerun_many(context(), who, body.runs))
+
+
+@routes.post("/failures/dismiss")
+def dismiss_failures(who: Principal, body: Chosen) -> Handled:
+    """Dismiss many failures. One that is refused does not stop the others."""
+    return _handled(failures.dismiss_many(context(), who, body.runs))
+
+
+@routes.post("/jobs/<job_id>/waiting/release", status=202)
+def release_waiting_fire(who: Principal, job_id: Id, body: WaitingFire) -> Fired:
+    """Start a fire that is waiting for parents, without them."""
+    return Fired(actions.release_wait(context(), who, job_id, to_millis(body.scheduled_at)))
+
+
+@routes.post("/jobs/<job_id>/waiting/dismiss")
+def dismiss_waiting_fire(who: Principal, job_id: Id, body: WaitingFire) -> None:
+    """Forget a fire that is waiting for parents."""
+    actions.dismiss_wait(context(), who, job_id, to_millis(body.scheduled_at))
+
+
+@routes.get("/queue")
+def list_queues(who: Principal) -> Page[AppQueue]:
+    """Say how much is waiting in each app, since when and why, the longest queue first."""
+    found = backlog.app_backlogs(context(), who, None, MAX_LIMIT).items
+    return Page(
+        [
+            AppQueue(
+                each.app,
+                each.queued,
+                moment(each.oldest_due_at),
+                {str(reason): count for reason, count in each.reasons if reason},
+            )
+            for each in found
+        ]
+    )
+
+
+def _handled(handled: failures.Handled) -> Handled:
+    return Handled(handled.runs, [Refused(id, str(why)) for id, why in handled.refused.items()])
 
 
 def _show(who: Principal, found: Sequence[Run]) -> list[RunRecord]:

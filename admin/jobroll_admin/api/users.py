@@ -50,7 +50,7 @@ class User(Struct):
 
 
 class Token(Struct):
-    """`hint` is the token's last four characters."""
+    """`hint` is the token's last four characters. `effective` is what it can do now."""
 
     id: int
     name: str
@@ -61,6 +61,7 @@ class Token(Struct):
     created_at: Moment
     expires_at: Moment | None
     used_at: Moment | None
+    effective: tokens.Rights
 
 
 class IssuedToken(Token):

@@ -5,6 +5,7 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
 from jobroll_admin.console.signin import current_principal, enter, why_refused
+from jobroll_admin.console.words import word_refusal
 from jobroll_admin.errors import Invalid, TooMany, Unauthenticated
 from jobroll_admin.services.accounts import sessions, users
 from jobroll_admin.web import context
@@ -31,7 +32,7 @@ def change_password() -> ResponseReturnValue:
     except TooMany as error:
         return _page(error.status, old=why_refused(error))
     except Invalid as error:
-        return _page(error.status, new=str(error))
+        return _page(error.status, new=word_refusal(error))
     response = enter(token, url_for("account.index"))
     flash(gettext("Your password is changed, and your other sessions have ended."))
     return response

@@ -7,10 +7,12 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
 from jobroll_admin.access.secrets import new_token
+from jobroll_admin.console.forms import Edit, posted_edit
 from jobroll_admin.console.links import id_arg, text_arg
 from jobroll_admin.console.signin import administrators_only, current_principal
 from jobroll_admin.db.paging import DEFAULT_LIMIT, page_of
-from jobroll_admin.errors import Conflict, Invalid, NotFound
+from jobroll_admin.errors import Conflict, Invalid, NotFound, Refusal
+from jobroll_admin.phrases import _
 from jobroll_admin.services import apps
 from jobroll_admin.services.executors import count_executors
 from jobroll_admin.web import context
@@ -30,12 +32,12 @@ def index() -> str:
 
 @blueprint.route("/new", methods=["GET", "POST"])
 def new() -> ResponseReturnValue:
-    return _form(None) if request.method != "POST" else _save(None)
+    return _open_or_save(None)
 
 
 @blueprint.route("/<id:app_id>", methods=["GET", "POST"])
 def edit(app_id: int) -> ResponseReturnValue:
-    return _form(_find(app_id)) if request.method != "POST" else _save(_find(app_id))
+    return _open_or_save(_find(app_id))
 
 
 @blueprint.post("/<id:app_id>/token")
@@ -61,24 +63,36 @@ def _all() -> list[apps.App]:
 def _find(app_id: int) -> apps.App:
     if found := next((app for app in _all() if app.id == app_id), None):
         return found
-    raise NotFound(f"There is no app {app_id}.")
+    raise NotFound(_("There is no app %(name)s.", name=str(app_id)))
 
 
-def _save(app: apps.App | None) -> ResponseReturnValue:
-    name = app.name if app else request.form.get("name", "").strip()
-    title = request.form.get("title", "")
-    addresses = request.form.get("addresses", "").replace(",", " ").split()
+def _open_or_save(app: apps.App | None) -> ResponseReturnValue:
+    stored = {"title": "", "addresses": ""}
+    if app:
+        stored = {"title": app.title or "", "addresses": "\n".join(app.addresses)}
+    if request.method != "POST":
+        return _form(app, Edit.untouched(stored))
+    change, name = posted_edit(stored), app.name if app else request.form.get("name", "").strip()
+    addresses = change.mine.get("addresses")
     try:
+        change.require_no_conflict()
         if app is None and any(other.name == name for other in _all()):
-            raise Conflict(f"There is already an app {name}.")
-        apps.save_app(context(), current_principal(), name, title=title, addresses=addresses)
+            raise Conflict(_("There is already an app %(name)s.", name=name))
+        apps.save_app(
+            context(),
+            current_principal(),
+            name,
+            title=change.mine.get("title"),
+            addresses=None if addresses is None else addresses.replace(",", " ").split(),
+            replaces=app,
+        )
     except (Invalid, Conflict) as error:
-        return _form(app, error)
+        return _form(app, change, error)
     flash(gettext("Saved the app %(name)s.", name=name))
     return redirect(url_for("apps.index"), 303)
 
 
-def _form(app: apps.App | None, error: Invalid | Conflict | None = None) -> ResponseReturnValue:
+def _form(app: apps.App | None, change: Edit, error: Refusal | None = None) -> ResponseReturnValue:
     token = shlex.quote(context().tokens.reveal(current_principal(), app.name)) if app else None
-    page = render_template("access/app.html", app=app, quoted_token=token, error=error)
+    page = render_template("access/app.html", app=app, edit=change, quoted_token=token, error=error)
     return page, error.status if error else 200

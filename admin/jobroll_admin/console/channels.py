@@ -6,12 +6,13 @@ from flask_babel import gettext
 
 from jobroll_admin.console.links import go_back, id_arg, text_arg
 from jobroll_admin.console.signin import administrators_only, current_principal
+from jobroll_admin.console.words import word_problem
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.services.alerts import channels
 from jobroll_admin.web import context
 
 EXAMPLES = {
-    "Email (SMTP)": "mailtos://USER:PASSWORD@smtp.example.com?from=me@example.com&to=ops@example.com",
+    "SMTP": "mailtos://USER:PASSWORD@smtp.example.com?from=me@example.com&to=ops@example.com",
     "Webhook": "jsons://example.com/path",
     "Slack": "https://hooks.slack.com/services/T…/B…/…",
     "DingTalk 钉钉": "dingtalk://SECRET@TOKEN",
@@ -43,10 +44,7 @@ def edit(channel_id: int) -> ResponseReturnValue:
 
 @blueprint.post("/<id:channel_id>/test")
 def test(channel_id: int) -> ResponseReturnValue:
-    if problem := channels.try_channel(context(), current_principal(), channel_id):
-        flash(gettext("The test message was not delivered: %(problem)s", problem=problem), "error")
-    else:
-        flash(gettext("The test message was delivered."))
+    _report_test(channels.try_channel(context(), current_principal(), channel_id))
     return go_back(url_for("channels.index"))
 
 
@@ -65,6 +63,9 @@ def discard() -> ResponseReturnValue:
 def _save(channel: channels.Channel | None) -> ResponseReturnValue:
     ctx, who, url = context(), current_principal(), request.form.get("url", "")
     try:
+        if "test" in request.form:
+            _test_on_screen(channel, url)
+            return _form(channel)
         if channel:
             channels.set_channel_url(ctx, who, channel.id, url)
         else:
@@ -72,6 +73,26 @@ def _save(channel: channels.Channel | None) -> ResponseReturnValue:
     except (Invalid, Conflict) as error:
         return _form(channel, error)
     return _done(gettext("The channel is saved. Send it a test to be sure that it works."))
+
+
+def _test_on_screen(channel: channels.Channel | None, url: str) -> None:
+    ctx, who = context(), current_principal()
+    if channel and not url.strip():
+        _report_test(channels.try_channel(ctx, who, channel.id))
+        return
+    name = channel.name if channel else request.form.get("name", "")
+    _report_test(channels.try_url(ctx, who, name, url))
+    flash(gettext("The URL that you typed has not been saved yet."), "warning")
+
+
+def _report_test(problem: str | None) -> None:
+    if problem:
+        text = gettext(
+            "The test message was not delivered: %(problem)s", problem=word_problem(problem)
+        )
+        flash(text, "error")
+    else:
+        flash(gettext("The test message was delivered."))
 
 
 def _form(

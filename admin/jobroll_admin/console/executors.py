@@ -32,14 +32,19 @@ def index() -> str:
         apps=[each.name for each in apps],
         has_own_token=any(each.has_own_token for each in apps if each.name == app),
         changes=recent_changes(ctx, who, app, CHANGES),
-        lease=ctx.settings.lease_ms,
     )
 
 
 @blueprint.post("/<executor_id>/drain")
 def drain(executor_id: str) -> Response:
     member = set_draining(context(), current_principal(), executor_id, True).member
-    flash(gettext("%(address)s gets no new work until you resume it.", address=member.address))
+    flash(
+        gettext(
+            "%(address)s gets no new work until you resume it. A worker that restarts at another "
+            "address is a new executor, and gets work.",
+            address=member.address,
+        )
+    )
     return go_back(url_for(".index"))
 
 

@@ -1,37 +1,59 @@
-"""What a person sees when a request is refused or goes wrong."""
+"""Every failure that is neither mended nor dismissed, with rerun and dismiss for many at once."""
 
-from flask import Flask, flash, make_response, render_template, request, url_for
-from flask.typing import ResponseReturnValue
-from werkzeug.exceptions import HTTPException
+from flask import Blueprint, flash, render_template, url_for
+from flask_babel import gettext, ngettext
+from werkzeug import Response
 
-from jobroll_admin.console.links import go_back
-from jobroll_admin.errors import Conflict, Invalid, Refusal, TooMany, Unavailable
+from jobroll_admin.console.links import chosen_ids, go_back, id_arg, text_arg
+from jobroll_admin.console.signin import current_principal
+from jobroll_admin.console.words import word_refusal
+from jobroll_admin.services.apps import list_apps
+from jobroll_admin.services.jobs.search import names_of
+from jobroll_admin.services.runs import failures
+from jobroll_admin.services.runs.queries import job_names, open_attempts
+from jobroll_admin.web import context
 
+PAGE = 100
+# Messages travel in the session's cookie, which is small.
+REFUSALS_SHOWN = 3
 
-def init_failures(app: Flask) -> None:
-    app.register_error_handler(Refusal, _refused)
-    app.register_error_handler(Unavailable, _refused)
-    app.register_error_handler(HTTPException, _failed)
-
-
-def _refused(error: Refusal | Unavailable) -> ResponseReturnValue:
-    from_button = request.method == "POST" and request.referrer
-    if from_button and isinstance(error, Invalid | Conflict | TooMany):
-        flash(str(error), "error")
-        return go_back(url_for("home.index"))
-    return _explain(error.status, str(error))
+blueprint = Blueprint("failures", __name__, url_prefix="/failures")
 
 
-def _failed(error: HTTPException) -> ResponseReturnValue:
-    # Werkzeug's stock descriptions add nothing to the page's own words.
-    stock = error.description == type(error).description
-    message = error.name if stock else str(error.description)
-    response = make_response(_explain(error.code or 500, message, stock))
-    response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
-    return response
+@blueprint.get("")
+def index() -> str:
+    ctx, who, job_id, app = context(), current_principal(), id_arg("job"), text_arg("app")
+    page = failures.list_failures(ctx, who, job_id=job_id, app=app, cursor=id_arg(), limit=PAGE)
+    return render_template(
+        "failures.html",
+        page=page,
+        total=failures.count_failures(ctx, who, job_id=job_id, app=app),
+        most_counted=failures.MOST_COUNTED,
+        names=job_names(ctx, who, page.items),
+        reruns=open_attempts(ctx, page.items),
+        job=job_id and names_of(ctx, who, [job_id]).get(job_id),
+        apps=[each.name for each in list_apps(ctx, who)],
+        operable={run.app for run in page.items if who.can("operator", run.app)},
+    )
 
 
-def _explain(status: int, message: str, stock: bool = False) -> ResponseReturnValue:
-    if "/api/" in request.path:
-        return {"error": {"message": message}}, status
-    return render_template("error.html", status=status, message=not stock and message), status
+@blueprint.post("/rerun")
+def rerun() -> Response:
+    handled = failures.rerun_many(context(), current_principal(), chosen_ids())
+    flash(ngettext("Queued %(num)d rerun.", "Queued %(num)d reruns.", len(handled.runs)))
+    return _report_refusals(handled)
+
+
+@blueprint.post("/dismiss")
+def dismiss() -> Response:
+    handled = failures.dismiss_many(context(), current_principal(), chosen_ids())
+    flash(ngettext("Dismissed %(num)d failure.", "Dismissed %(num)d failures.", len(handled.runs)))
+    return _report_refusals(handled)
+
+
+def _report_refusals(handled: failures.Handled) -> Response:
+    for refusal in list(handled.refused.values())[:REFUSALS_SHOWN]:
+        flash(word_refusal(refusal), "error")
+    if (more := len(handled.refused) - REFUSALS_SHOWN) > 0:
+        flash(gettext("%(n)s more were refused.", n=more), "error")
+    return go_back(url_for(".index"))

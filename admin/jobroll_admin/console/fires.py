@@ -1,15 +1,21 @@
-"""Firing jobs by hand: now, with other params, or for a range of past due times."""
+"""Firing jobs by hand: now, with other params, for past due times, or without their parents."""
+
+from itertools import islice
+from typing import NamedTuple
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
-from flask_babel import ngettext
+from flask_babel import gettext, ngettext
 from werkzeug import Response
 
-from jobroll_admin.console.job_fields import same_text
-from jobroll_admin.console.links import chosen_ids, go_back
+from jobroll_admin.console.forms import Edit, posted_edit, same_text
+from jobroll_admin.console.jobs import chosen_jobs
+from jobroll_admin.console.links import go_back
 from jobroll_admin.console.signin import current_principal
-from jobroll_admin.console.times import now, parse_moment
+from jobroll_admin.console.times import moment_args, parse_moment
+from jobroll_admin.console.words import word_refusal
 from jobroll_admin.errors import Invalid, Refusal, TooMany
+from jobroll_admin.phrases import _
 from jobroll_admin.runs.fires import WAITING_LIMIT
 from jobroll_admin.services.jobs.queries import Job, get_job
 from jobroll_admin.services.runs import actions
@@ -18,9 +24,17 @@ from jobroll_admin.web import context
 blueprint = Blueprint("fires", __name__, url_prefix="/jobs")
 
 
+class Plan(NamedTuple):
+    """A backfill's due times. It has no first or last if there are none, or too many."""
+
+    total: int
+    first: int | None = None
+    last: int | None = None
+
+
 @blueprint.post("/run")
 def run_now() -> Response:
-    ctx, who, ids = context(), current_principal(), chosen_ids()
+    ctx, who, ids = context(), current_principal(), chosen_jobs()
     if len(ids) == 1:
         return redirect(url_for("runs.show", run_id=actions.trigger(ctx, who, ids[0])[0]), 303)
     for id in ids:
@@ -31,7 +45,7 @@ def run_now() -> Response:
             actions.trigger(ctx, who, id)
             fired += 1
         except Refusal as refusal:
-            flash(str(refusal), "error")
+            flash(word_refusal(refusal), "error")
     flash(ngettext("Triggered %(num)d job.", "Triggered %(num)d jobs.", fired))
     return go_back(url_for("jobs.index"))
 
@@ -40,44 +54,89 @@ def run_now() -> Response:
 def trigger(job_id: int) -> ResponseReturnValue:
     job, form, error = _operable(job_id), request.form, None
     if request.method == "POST":
-        params = same_text(form.get("params", job.spec.params))
+        params = posted_edit({"params": same_text(job.spec.params)}).mine.get("params")
         try:
             ids = actions.trigger(
                 context(),
                 current_principal(),
                 job_id,
-                params=None if params == same_text(job.spec.params) else params,
+                params=params,
                 scheduled_at=parse_moment(form.get("scheduled_at", ""), "scheduled_at"),
                 address=form.get("address") or None,
             )
+            flash(ngettext("Triggered %(num)d job.", "Triggered %(num)d jobs.", 1))
             return redirect(url_for("runs.show", run_id=ids[0]), 303)
         except (Invalid, TooMany) as refusal:
             error = refusal
-    page = render_template("jobs/trigger.html", job=job, error=error)
+    page = render_template(
+        "jobs/trigger.html",
+        job=job,
+        edit=Edit.untouched({"params": same_text(job.spec.params)}),
+        error=error,
+    )
     return page, error.status if error else 200
 
 
-@blueprint.route("/<id:job_id>/backfill", methods=["GET", "POST"])
+@blueprint.get("/<id:job_id>/backfill")
 def backfill(job_id: int) -> ResponseReturnValue:
-    """A GET with a range counts its due times, and a POST of the same range fires them."""
-    job, error, plan, counting = _operable(job_id), None, None, request.method != "POST"
+    """With a range, it counts the due times and offers to fire exactly those."""
+    job, error, plan, start, end = _operable(job_id), None, None, None, None
     try:
-        start, end = (parse_moment(request.values.get(name, ""), name) for name in ("start", "end"))
+        start, end = moment_args("start", "end")
         if start and end:
-            # Due times that pass between the count and the click must not be added to it.
-            end = min(end, max(start, now()))
-            ctx, who = context(), current_principal()
-            count = actions.backfill(ctx, who, job_id, start, end, dry_run=counting).count
-            if not counting:
-                flash(ngettext("Queued %(num)d fire.", "Queued %(num)d fires.", count))
-                return redirect(url_for("jobs.show", job_id=job_id), 303)
-            plan = {"start": start, "end": end, "count": count}
+            plan = _plan(job, start, end)
     except (Invalid, TooMany) as refusal:
         error = refusal
     page = render_template(
-        "jobs/backfill.html", job=job, plan=plan, limit=WAITING_LIMIT, error=error
+        "jobs/backfill.html",
+        job=job,
+        start=start,
+        end=end,
+        plan=plan,
+        limit=WAITING_LIMIT,
+        error=error,
     )
     return page, error.status if error else 200
+
+
+@blueprint.post("/<id:job_id>/backfill")
+def start_backfill(job_id: int) -> Response:
+    """The form gives the first and last due time that it showed, and the version that has them."""
+    start, end = (_posted_moment(name) for name in ("start", "end"))
+    version = request.form.get("version", type=int)
+    fired = actions.backfill(context(), current_principal(), job_id, start, end, version=version)
+    flash(ngettext("Queued %(num)d fire.", "Queued %(num)d fires.", fired.count))
+    return redirect(url_for("jobs.show", job_id=job_id), 303)
+
+
+@blueprint.post("/<id:job_id>/waiting/release")
+def release_wait(job_id: int) -> Response:
+    ids = actions.release_wait(
+        context(), current_principal(), job_id, _posted_moment("scheduled_at")
+    )
+    return redirect(url_for("runs.show", run_id=ids[0]), 303)
+
+
+@blueprint.post("/<id:job_id>/waiting/dismiss")
+def dismiss_wait(job_id: int) -> Response:
+    actions.dismiss_wait(context(), current_principal(), job_id, _posted_moment("scheduled_at"))
+    flash(gettext("That fire is no longer waiting."))
+    return redirect(url_for("jobs.show", job_id=job_id), 303)
+
+
+def _plan(job: Job, start: int, end: int) -> Plan:
+    total = actions.backfill(context(), current_principal(), job.id, start, end, dry_run=True).count
+    schedule = job.spec.schedule()
+    if not (schedule and 0 < total <= WAITING_LIMIT):
+        return Plan(total)
+    times = list(islice(schedule.between(start, end), total))
+    return Plan(total, times[0], times[-1])
+
+
+def _posted_moment(name: str) -> int:
+    if (millis := parse_moment(request.form.get(name, ""), name)) is None:
+        raise Invalid(_("%(field)s is required.", field=name))
+    return millis
 
 
 def _operable(job_id: int) -> Job:

@@ -13,7 +13,7 @@ from jobroll_admin.services.executors import count_executors
 from jobroll_admin.services.jobs import overview
 from jobroll_admin.services.jobs.queries import list_jobs
 from jobroll_admin.services.runs.overview import count_open, counts_by_hour
-from jobroll_admin.services.runs.queries import get_runs
+from jobroll_admin.services.runs.queries import get_runs, open_attempts
 from jobroll_admin.web import context
 
 SHOWN = 8
@@ -42,6 +42,8 @@ def index() -> str:
         overdue=overdue,
         stuck=list_stuck(ctx, who)[:SHOWN],
         failures={run.job_id: run for run in failures},
+        reruns=open_attempts(ctx, failures),
+        first_hour=min(hours),
         upcoming=overview.next_to_fire(ctx, who, SHOWN),
         executors=count_executors(ctx, who),
         open=count_open(ctx, who),

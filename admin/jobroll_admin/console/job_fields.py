@@ -5,26 +5,21 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from flask_babel import gettext
 from werkzeug.datastructures import MultiDict
 
-from jobroll_admin.console.times import local, parse_moment
+from jobroll_admin.console.forms import Inputs, same_text
+from jobroll_admin.console.times import for_input, parse_moment
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.spec import SCHEDULE_KINDS, JobSpec
+from jobroll_admin.phrases import _
 from jobroll_admin.services.jobs.queries import Job
 from jobroll_admin.times import to_datetime, to_millis
-
-Inputs = dict[str, str]
 
 # The two kinds of parents share one box, and `kind` says which schedule's box counts.
 OWN_INPUTS = [name for name in JobSpec.model_fields if name not in ("after", "after_any")]
 INPUTS = [*OWN_INPUTS, "kind", "parents", "parents_rule"]
+SCHEDULE_INPUTS = ("kind", *SCHEDULE_KINDS)
 MOMENTS = ("at", "starts_at", "ends_at")
-
-
-def same_text(text: str) -> str:
-    """Browsers send every line break as CRLF."""
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def inputs_of(spec: JobSpec, parents: Mapping[int, Job]) -> Inputs:
@@ -50,15 +45,11 @@ def typed_inputs(form: MultiDict[str, str], shown: Inputs) -> Inputs:
     return typed | {kind: "" for kind in SCHEDULE_KINDS if kind != typed["kind"]}
 
 
-def changed_inputs(typed: Inputs, shown: Inputs) -> Inputs:
-    return {name: text for name, text in typed.items() if text != shown[name]}
-
-
 def fields_of(typed: Inputs, wanted: Inputs) -> dict[str, Any]:
     """The job fields that the `wanted` inputs stand for. A blank one is None: its default."""
     if typed["kind"] in SCHEDULE_KINDS and not typed[typed["kind"]].strip():
-        advice = gettext("Fill in the schedule, or choose None.")
-        raise Invalid(f"{typed['kind']}: {advice}")
+        advice = _("Fill in the schedule, or choose None.")
+        raise Invalid(_("%(field)s: %(cause)s", field=typed["kind"], cause=advice))
     fields = {name: _value(name, text) for name, text in wanted.items() if name in OWN_INPUTS}
     if wanted.keys() & {"parents", "parents_rule"}:
         rule = "after_any" if typed["parents_rule"] == "after_any" else "after"
@@ -74,7 +65,7 @@ def locked_inputs(code_fields: tuple[str, ...]) -> set[str]:
     """The inputs through which a person could undo what the code says."""
     locked = set(code_fields)
     if locked & set(SCHEDULE_KINDS):
-        locked |= {"kind", *SCHEDULE_KINDS}
+        locked |= set(SCHEDULE_INPUTS)
     if locked & {"after", "after_any"}:
         locked |= {"parents", "parents_rule"}
     return locked
@@ -89,7 +80,7 @@ def _text(value: object) -> str:
         case float():
             return str(value).removesuffix(".0")
         case datetime():
-            return local(to_millis(value), "%Y-%m-%dT%H:%M:%S")
+            return for_input(to_millis(value))
         case list():
             return "\n".join(sorted(map(str, value)))
         case _:

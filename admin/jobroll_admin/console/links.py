@@ -8,6 +8,7 @@ from werkzeug.routing import IntegerConverter, Map
 
 from jobroll_admin.db.paging import MAX_LIMIT
 from jobroll_admin.errors import Invalid
+from jobroll_admin.phrases import _
 from jobroll_admin.text import LARGEST_INTEGER, NAME_LIMIT, storable
 
 
@@ -19,7 +20,7 @@ class IdConverter(IntegerConverter):
 
 
 def is_poll() -> bool:
-    """Whether the page's script is asking for news, and will use only the live regions."""
+    """Whether the page's script is refreshing it, and will use only the live regions."""
     return "X-Live" in request.headers
 
 
@@ -36,19 +37,28 @@ def chosen_ids() -> list[int]:
     """The ticked rows of a list."""
     ids = [id for id in request.form.getlist("id", type=int) if 0 <= id <= LARGEST_INTEGER]
     if not 1 <= len(ids) <= MAX_LIMIT:
-        raise Invalid(f"Choose from 1 to {MAX_LIMIT:,} rows; got {len(ids):,}.")
+        raise Invalid(_("Choose from 1 to %(limit)s rows; got %(n)s.", limit=MAX_LIMIT, n=len(ids)))
     return list(dict.fromkeys(ids))
 
 
 def url_with(**changes: object) -> str:
     """This page, from its start, with some query arguments changed. None drops one."""
     args = {**request.args.to_dict(), "cursor": None, **changes}
-    query = urlencode({name: value for name, value in args.items() if value not in (None, "")})
+    query = urlencode(
+        {name: value for name, value in args.items() if value not in (None, "")}, safe=":"
+    )
     path = url_for(request.endpoint or "home.index", **request.view_args or {})
     return f"{path}?{query}" if query else path
 
 
+def referring_page() -> str | None:
+    """The path and query of the page that held the form, if it is one of ours."""
+    parts = urlsplit(request.referrer or "")
+    if parts.netloc != request.host or parts.path.startswith(("//", "/\\")):
+        return None
+    return f"{parts.path}?{parts.query}" if parts.query else parts.path
+
+
 def go_back(fallback: str) -> Response:
     """To the page that held the form, so that its filters stay."""
-    ours = request.referrer and urlsplit(request.referrer).netloc == request.host
-    return redirect(request.referrer if ours else fallback, 303)
+    return redirect(referring_page() or fallback, 303)

@@ -6,8 +6,11 @@ from jobroll_admin.console import (
     account,
     apps,
     audit,
+    backlog,
     channels,
+    differences,
     executors,
+    failures,
     fires,
     home,
     job_form,
@@ -20,11 +23,13 @@ from jobroll_admin.console import (
     times,
     tokens,
     users,
+    vocabulary,
     words,
 )
-from jobroll_admin.console.failures import init_failures
+from jobroll_admin.console.error_pages import init_error_pages
 from jobroll_admin.console.language import SourceBabel, viewer_language
 from jobroll_admin.console.signin import init_sign_in
+from jobroll_admin.services.runs.queries import last_due_time
 from jobroll_admin.translations import LANGUAGES
 
 PAGES = [
@@ -34,6 +39,8 @@ PAGES = [
     fires.blueprint,
     scripts.blueprint,
     runs.blueprint,
+    failures.blueprint,
+    backlog.blueprint,
     executors.blueprint,
     channels.blueprint,
     account.blueprint,
@@ -48,7 +55,7 @@ PAGES = [
 
 def init_console(app: Flask) -> None:
     SourceBabel(app, locale_selector=viewer_language)
-    init_failures(app)
+    init_error_pages(app)
     init_sign_in(app)
     app.url_map.converters["id"] = links.IdConverter
     assets = Blueprint("console", __name__, template_folder="templates", static_folder="static")
@@ -58,10 +65,21 @@ def init_console(app: Flask) -> None:
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
     app.jinja_env.policies["ext.i18n.trimmed"] = True
     app.jinja_env.filters.update(
-        local=times.local, relative=times.relative, duration=times.duration
+        duration=times.duration,
+        for_input=times.for_input,
+        in_zone=times.in_zone,
+        instant=times.instant,
+        local=times.local,
+        period=times.period,
+        relative=times.relative,
     )
     app.jinja_env.globals.update(
         LANGUAGES=LANGUAGES,
+        conflicts_of=differences.conflicts_of,
+        field_choices=vocabulary.field_choices,
+        field_labels=vocabulary.field_labels,
+        last_due_time=last_due_time,
+        readable=words.readable,
         executor_name=words.executor_name,
         is_poll=links.is_poll,
         language=viewer_language,
@@ -72,5 +90,8 @@ def init_console(app: Flask) -> None:
         now=times.now,
         schedule_words=words.schedule_words,
         url_with=links.url_with,
+        word_problem=words.word_problem,
+        word_refusal=words.word_refusal,
         zone=times.zone,
+        zone_label=times.zone_label,
     )

@@ -12,7 +12,9 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
 from jobroll_admin.console.signin import enter, public, safe_target, show_form
+from jobroll_admin.console.words import word_refusal
 from jobroll_admin.errors import NotFound, Refusal, TooMany, Unauthenticated
+from jobroll_admin.phrases import _
 from jobroll_admin.services.accounts import oidc
 from jobroll_admin.web import context
 
@@ -35,9 +37,9 @@ def _with_provider(view: Callable[[Any], ResponseReturnValue]) -> Callable[[], R
     @wraps(view)
     def serve() -> ResponseReturnValue:
         if not context().settings.oidc_issuer:
-            raise NotFound("Single sign-on is not set up.")
+            raise NotFound(_("Single sign-on is not set up."))
         if not _sign_ins.acquire(blocking=False):
-            raise TooMany("Too many people are signing in at once.")
+            raise TooMany(_("Too many people are signing in at once. Try again in a moment."))
         try:
             return view(_client())
         except Refusal as error:
@@ -65,7 +67,7 @@ def callback(client: Any) -> ResponseReturnValue:
     with _calling("token"):
         id_token = client.authorize_access_token().get("userinfo")
     if not id_token:
-        raise Unauthenticated("The provider sent no ID token.")
+        raise Unauthenticated(_("The provider sent no ID token."))
     try:
         # Some providers give the email address and the groups only when asked.
         with _calling("userinfo"):
@@ -122,7 +124,7 @@ def _in_words(error: Refusal) -> str:
                 "%(name)s has no access here. Ask an administrator to add you.", name=error.name
             )
         case _:
-            words = error
+            words = word_refusal(error)
     return str(words)
 
 

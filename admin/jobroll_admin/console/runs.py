@@ -1,6 +1,9 @@
 """The list of runs, one run with its log, and what can be done to it."""
 
-from flask import Blueprint, flash, redirect, render_template, request, url_for
+from functools import partial
+from typing import Any
+
+from flask import Blueprint, flash, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 from msgspec.structs import asdict
@@ -8,18 +11,23 @@ from werkzeug import Response
 
 from jobroll_admin.console.links import go_back, id_arg, is_poll, text_arg, url_with
 from jobroll_admin.console.signin import current_principal
-from jobroll_admin.console.times import parse_moment
+from jobroll_admin.console.times import moment_args
+from jobroll_admin.console.words import readable
 from jobroll_admin.db.paging import Page
-from jobroll_admin.model.records import FAILURES, OPEN, STATES, State
+from jobroll_admin.model.records import ACTIVE, FAILURES, OPEN, STATES, Run, State
 from jobroll_admin.services.apps import list_apps
-from jobroll_admin.services.jobs.queries import get_jobs, list_jobs
+from jobroll_admin.services.executors import is_silent
+from jobroll_admin.services.jobs.queries import get_jobs
+from jobroll_admin.services.jobs.scripts import version_at
+from jobroll_admin.services.jobs.search import jobs_named, names_of
 from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs.failures import rerun_many
+from jobroll_admin.services.runs.listing import list_runs
 from jobroll_admin.services.runs.overview import last_attempts
 from jobroll_admin.services.runs.queries import (
     counts_as_failure,
     get_run,
     job_names,
-    list_runs,
     progress_of,
     result_of,
     runs_of_fires,
@@ -27,9 +35,12 @@ from jobroll_admin.services.runs.queries import (
 from jobroll_admin.web import context, log_reader
 
 PAGE = 40
+# Seconds between looks at a log: while its run goes on, and while a lost one may yet report.
+LOG_POLL, LOST_LOG_POLL = 1, 5
 STATE_FILTERS: dict[str | None, tuple[State, ...]] = {
     "failures": FAILURES,
     "open": OPEN,
+    "active": ACTIVE,
     **{state: (state,) for state in STATES},
 }
 
@@ -40,28 +51,30 @@ blueprint = Blueprint("runs", __name__, url_prefix="/runs")
 def index() -> ResponseReturnValue:
     ctx, who, job_id = context(), current_principal(), id_arg("job")
     apps = [app.name for app in list_apps(ctx, who)]
+    since, until = moment_args("since", "until")
+    show = partial(render_template, "runs/index.html", apps=apps, since=since, until=until)
     if name := text_arg("name"):
-        named = list_jobs(ctx, who, app=text_arg("app"), search=name, limit=PAGE).items
+        named = jobs_named(ctx, who, text_arg("app"), name, PAGE)
         if len(named) == 1:
             return redirect(url_with(job=named[0].id, name=None))
-        return render_template("runs/index.html", page=Page([], None), apps=apps, candidates=named)
+        return show(page=Page([], None), candidates=named)
     page = list_runs(
         ctx,
         who,
         job_id=job_id,
         app=text_arg("app"),
+        address=text_arg("address"),
         states=STATE_FILTERS.get(text_arg("state"), ()),
-        since=parse_moment(request.args.get("since", ""), "since"),
-        until=parse_moment(request.args.get("until", ""), "until"),
+        since=since,
+        until=until,
+        time="ended" if text_arg("time") == "ended" else "due",
         cursor=id_arg(),
         limit=PAGE,
     )
-    return render_template(
-        "runs/index.html",
+    return show(
         page=page,
         names=job_names(ctx, who, page.items),
-        apps=apps,
-        job=job_id and get_jobs(ctx, who, [job_id]).get(job_id),
+        job=job_id and names_of(ctx, who, [job_id]).get(job_id),
     )
 
 
@@ -70,36 +83,39 @@ def show(run_id: int) -> str:
     ctx, who = context(), current_principal()
     run = get_run(ctx, who, run_id)
     fire = runs_of_fires(ctx, who, [run.fire_id])
+    job = get_jobs(ctx, who, [run.job_id]).get(run.job_id)
     # The script follows the log. It also fetches one that is kept by the executor, which may hang.
     with_log = not is_poll() and (run.protocol.sends_logs or not run.started_at)
     return render_template(
         "runs/show.html",
         run=run,
         name=job_names(ctx, who, [run]).get(run.job_id, ""),
-        job=get_jobs(ctx, who, [run.job_id]).get(run.job_id),
+        job=job,
+        script=job and job.script_id and run.started_at and version_at(ctx, job, run.started_at),
+        is_unreachable=bool(run.stopping) and is_silent(ctx, *run.executor),
         attempts=[each for each in fire if each.shard == run.shard] or [run],
         shards=last_attempts(fire),
         is_failure=counts_as_failure(ctx, run),
         result=result_of(ctx, run),
         progress=progress_of(ctx, [run]).get(run_id),
-        log=log_reader().read(who, run_id) if with_log else None,
+        log=_read_log(run) if with_log else None,
     )
 
 
 @blueprint.get("/<id:run_id>/log")
-def log(run_id: int) -> dict[str, object]:
-    return asdict(log_reader().read(current_principal(), run_id, id_arg("offset") or 0))
+def log(run_id: int) -> dict[str, Any]:
+    return _read_log(get_run(context(), current_principal(), run_id), id_arg("offset") or 0)
 
 
 @blueprint.get("/<id:run_id>/log.txt")
 def log_text(run_id: int) -> Response:
-    found = log_reader().read(current_principal(), run_id)
-    return Response(found.head + found.tail, mimetype="text/plain")
+    found = _read_log(get_run(context(), current_principal(), run_id))
+    return Response(found["head"] + found["tail"], mimetype="text/plain")
 
 
 @blueprint.post("/<id:run_id>/rerun")
 def rerun(run_id: int) -> Response:
-    new = actions.rerun(context(), current_principal(), run_id)
+    new = rerun_many(context(), current_principal(), [run_id]).runs
     return redirect(url_for(".show", run_id=new[0]), 303)
 
 
@@ -120,3 +136,11 @@ def dismiss(run_id: int) -> Response:
     actions.dismiss(context(), current_principal(), run_id)
     flash(gettext("Run #%(id)s no longer counts against its job.", id=run_id))
     return go_back(url_for(".show", run_id=run_id))
+
+
+def _read_log(run: Run, offset: int = 0) -> dict[str, Any]:
+    """`wait` is the seconds until the page should ask for more, if any more can come."""
+    found = log_reader().read(current_principal(), run.id, offset)
+    wait = LOG_POLL if run.state in OPEN else LOST_LOG_POLL if run.state == "lost" else None
+    texts = {"head": readable(run, found.head), "tail": readable(run, found.tail)}
+    return asdict(found) | texts | {"wait": wait}

@@ -6,9 +6,10 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext
 
+from jobroll_admin.console.forms import Edit, Inputs, posted_edit, same_text
 from jobroll_admin.console.links import id_arg
 from jobroll_admin.console.signin import administrators_only, current_principal
-from jobroll_admin.errors import Conflict, Invalid
+from jobroll_admin.errors import Conflict, Invalid, Refusal
 from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.jobs import scripts
@@ -33,7 +34,7 @@ def new() -> ResponseReturnValue:
         spec = parse_spec(names | {"handler": HANDLER})
         job_id = scripts.create_script_job(context(), current_principal(), spec, _typed())
     except (Invalid, Conflict) as error:
-        return _new_form(_typed(), str(error)), error.status
+        return _new_form(_typed(), error), error.status
     flash(gettext("The script job is saved. Run it now, or edit it to give it a schedule."))
     return redirect(url_for("jobs.show", job_id=job_id), 303)
 
@@ -42,45 +43,58 @@ def new() -> ResponseReturnValue:
 def edit(job_id: int) -> ResponseReturnValue:
     ctx, who = context(), current_principal()
     job = get_job(ctx, who, job_id)
+    current = scripts.get_script(ctx, who, job_id, job.script_id) if job.script_id else None
+    stored = _inputs(current) if current else {"language": "", "source": ""}
     if request.method != "POST":
-        shown = id_arg("version") or job.script_id
-        script = scripts.get_script(ctx, who, job_id, shown) if shown else FIRST_DRAFT
-        return _edit_form(job, script._replace(remark=""), shown)
+        version = id_arg("version")
+        opened = scripts.get_script(ctx, who, job_id, version) if version else current
+        change = Edit(stored, stored, _inputs(opened or FIRST_DRAFT))
+        return _edit_form(job, change, version or job.script_id)
+    change = posted_edit(stored)
     try:
-        replaces = request.form.get("replaces", type=int)
-        scripts.save_script(ctx, who, job_id, _typed(), replaces=replaces)
+        change.require_no_conflict()
+        if change.merged != stored or request.form.get("remark"):
+            scripts.save_script(ctx, who, job_id, _script(change), replaces=job.script_id or 0)
     except (Invalid, Conflict) as error:
-        return _edit_form(job, _typed(), None, str(error)), error.status
+        return _edit_form(job, change, None, error), error.status
     flash(gettext("Saved. Runs that start from now on use this version."))
     return redirect(url_for("scripts.edit", job_id=job_id), 303)
+
+
+def _inputs(script: Script) -> Inputs:
+    return {"language": script.language, "source": same_text(script.source)}
+
+
+def _script(change: Edit) -> Script:
+    return Script(
+        change.merged["language"], change.merged["source"], request.form.get("remark", "")
+    )
 
 
 def _typed() -> Script:
     return Script(*(request.form.get(field, "") for field in Script._fields))
 
 
-def _new_form(script: Script, problem: str | None = None) -> str:
+def _new_form(script: Script, error: Refusal | None = None) -> str:
     apps = [app.name for app in list_apps(context(), current_principal())]
     return render_template(
-        "scripts/new.html", script=script, problem=problem, apps=apps, script_languages=LANGUAGES
+        "scripts/new.html", script=script, error=error, apps=apps, script_languages=LANGUAGES
     )
 
 
-def _edit_form(job: Job, script: Script, shown: int | None, problem: str | None = None) -> str:
+def _edit_form(job: Job, change: Edit, version: int | None, error: Refusal | None = None) -> str:
     """After a conflict, the comparison shows what saving again would undo."""
-    ctx, who, changes = context(), current_principal(), ""
-    if job.script_id and shown != job.script_id:
-        old = scripts.get_script(ctx, who, job.id, job.script_id).source.splitlines()
-        new = script.source.splitlines()
-        if max(len(old), len(new)) <= LINES_COMPARED:
-            changes = "\n".join(list(unified_diff(old, new, lineterm=""))[2:])
+    old, new = change.stored["source"].splitlines(), change.merged["source"].splitlines()
+    is_comparable = old and max(len(old), len(new)) <= LINES_COMPARED
+    lines = list(unified_diff(old, new, lineterm=""))[2:] if is_comparable else []
     return render_template(
         "scripts/edit.html",
         job=job,
-        script=script,
-        shown=shown,
-        changes=changes,
-        problem=problem,
-        versions=scripts.list_versions(ctx, who, job.id),
+        edit=change,
+        script=_script(change),
+        opened=version,
+        changes="\n".join(lines),
+        error=error,
+        versions=scripts.list_versions(context(), current_principal(), job.id),
         script_languages=LANGUAGES,
     )

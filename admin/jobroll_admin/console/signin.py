@@ -23,8 +23,10 @@ from werkzeug import Response
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.bodies import SMALL_BODY
+from jobroll_admin.console.links import referring_page
 from jobroll_admin.console.protections import ClusterSessions, add_headers, load_session_key
 from jobroll_admin.errors import Forbidden, TooMany, Unauthenticated
+from jobroll_admin.phrases import _
 from jobroll_admin.services.accounts import sessions
 from jobroll_admin.services.accounts.throttle import Throttled
 from jobroll_admin.web import context
@@ -68,7 +70,7 @@ def init_sign_in(app: Flask) -> None:
 
 def current_principal() -> Principal:
     if not current_user.is_authenticated:
-        raise Unauthenticated("You are not signed in.")
+        raise Unauthenticated(_("You are not signed in."))
     principal: Principal = current_user.principal
     return principal
 
@@ -117,6 +119,13 @@ def why_refused(error: TooMany) -> str:
 def form() -> ResponseReturnValue:
     if current_user.is_authenticated:
         return redirect(safe_target(request.args.get("next")) or url_for("home.index"))
+    if "unsent" in request.args:
+        return show_form(
+            gettext(
+                "Your session had ended, so nothing was saved. Sign in to go back to what you "
+                "were doing."
+            )
+        )
     return show_form()
 
 
@@ -175,11 +184,18 @@ def _guard() -> Response | None:
     if app.view_functions[request.endpoint or ""] in _public_views:
         request.max_content_length = SMALL_BODY
     elif not current_user.is_authenticated:
-        here = request.script_root + request.full_path.removesuffix("?")
-        wanted = here if reading and request.full_path != "/?" else None
-        return redirect(url_for("signin.form", next=wanted), 302 if reading else 303)
+        return _ask_to_sign_in(reading)
     # A sibling host or port can plant cookies, and so defeat a CSRF token alone.
     if not reading and request.headers.get("Sec-Fetch-Site") in ("same-site", "cross-site"):
-        raise Forbidden("This form was sent from another site.")
+        raise Forbidden(_("This form was sent from another site."))
     app.extensions["csrf"].protect()
     return None
+
+
+def _ask_to_sign_in(reading: bool) -> Response:
+    """Afterwards the person is back on the page that they wanted, or that held their form."""
+    if reading:
+        here = request.script_root + request.full_path.removesuffix("?")
+        return redirect(url_for("signin.form", next=None if request.full_path == "/?" else here))
+    page = None if request.endpoint == "signin.sign_out" else referring_page()
+    return redirect(url_for("signin.form", next=page, unsent=page and 1), 303)

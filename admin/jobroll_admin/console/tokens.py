@@ -8,7 +8,7 @@ from jobroll_admin.console.links import id_arg
 from jobroll_admin.console.rights import RightsForm
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import now
-from jobroll_admin.errors import Forbidden, Invalid, Refusal
+from jobroll_admin.errors import Conflict, Forbidden, Invalid, Refusal
 from jobroll_admin.services.accounts import tokens
 from jobroll_admin.times import DAY
 from jobroll_admin.web import context
@@ -40,9 +40,11 @@ def create() -> ResponseReturnValue:
             rights.grants(),
             rights.is_admin,
             _expiry(request.form.get("lifetime", "")),
+            unique_name=True,
         )
-    except (Invalid, Forbidden) as error:
+    except (Invalid, Conflict, Forbidden) as error:
         return _form(rights, error)
+    rights.warn_of_unknown_apps()
     # No redirect: the secret would have to wait in a cookie.
     return render_template("access/token_issued.html", token=record, secret=secret), 201
 

@@ -21,6 +21,12 @@ class Page(Generic[T]):
     """The cursor of the next page, if there is one."""
 
 
+@dataclass(frozen=True)
+class CountedPage(Page[T]):
+    total: int
+    """Of all pages."""
+
+
 def page_of(found: Sequence[T], limit: int, cursor_of: Callable[[T], int]) -> Page[T]:
     """`found` is from a query for one more than `limit`, which tells whether a page follows."""
     items = list(found[:limit])

@@ -49,7 +49,7 @@ from jobroll_admin.db.tables.runs import (
 )
 from jobroll_admin.model.records import ENDED, RETRIED, State
 from jobroll_admin.registry.declarations import unused_declarations
-from jobroll_admin.services.runs.queries import first_id_at
+from jobroll_admin.services.runs.listing import first_id_at
 from jobroll_admin.times import DAY
 
 BATCH = 1000

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import ColumnElement, Connection, delete, select, update
 
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
@@ -12,7 +12,7 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.registry import apps, job_registry, manual_addresses
-from jobroll_admin.errors import Conflict, Invalid, NotFound
+from jobroll_admin.errors import Conflict, Invalid, NotFound, Overtaken
 from jobroll_admin.phrases import _
 from jobroll_admin.registry.addresses import clean_address
 from jobroll_admin.registry.changes import changing, lock_state
@@ -33,10 +33,14 @@ class App(Struct):
 
 def list_apps(ctx: Context, who: Principal) -> list[App]:
     with ctx.db.read() as conn:
-        rows = conn.execute(select(apps).where(who.sees(apps.c.name)).order_by(apps.c.name)).all()
-        listed = defaultdict(list)
-        for row in conn.execute(select(manual_addresses)):
-            listed[row.app].append(row.address)
+        return _load_apps(conn, who.sees(apps.c.name))
+
+
+def _load_apps(conn: Connection, which: ColumnElement[bool]) -> list[App]:
+    rows = conn.execute(select(apps).where(which).order_by(apps.c.name)).all()
+    listed = defaultdict(list)
+    for row in conn.execute(select(manual_addresses)):
+        listed[row.app].append(row.address)
     return [App(r.id, r.name, r.title, sorted(listed[r.name]), bool(r.access_token)) for r in rows]
 
 
@@ -47,8 +51,12 @@ def save_app(
     *,
     title: str | None = None,
     addresses: Sequence[str] | None = None,
+    replaces: App | None = None,
 ) -> None:
-    """Create the app if need be. What is None is left as it is; an empty value clears it."""
+    """Create the app if need be. What is None is left as it is; an empty value clears it.
+
+    With `replaces`, refuse if the app is no longer like that.
+    """
     who.require_admin()
     name = clean_app_name(name, "name")
     if addresses and len(addresses) > ADDRESS_LIMIT:
@@ -67,6 +75,8 @@ def save_app(
     def save(conn: Connection) -> None:
         lock_state(conn)
         now = ctx.db.now()
+        if replaces and _load_apps(conn, apps.c.name == name) != [replaces]:
+            raise Overtaken
         ensure_apps(conn, now, [name])
         if title is not None:
             conn.execute(update(apps).where(apps.c.name == name).values(title=label))

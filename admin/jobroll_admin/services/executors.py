@@ -28,6 +28,8 @@ class Executor(Struct):
     last_seen: int | None
     """None for a hand-entered address that sends no heartbeats."""
     running: int
+    silent: bool
+    """Half of its lease has passed with no heartbeat."""
 
 
 class Change(Struct):
@@ -61,7 +63,20 @@ def describe(ctx: Context, members: list[Member]) -> list[Executor]:
     with ctx.db.read() as conn:
         seen = {key: lease.last_seen for key, lease in load_leases(conn, keys).items()}
         running = Counter({(app, address): count for app, address, count in conn.execute(active)})
-    return [Executor(m, seen.get((m.app, m.address)), running[m.app, m.address]) for m in members]
+    now, found = ctx.db.now(), []
+    for member in members:
+        key = member.app, member.address
+        silent = now - seen.get(key, now) > ctx.settings.lease_ms / 2
+        found.append(Executor(member, seen.get(key), running[key], silent))
+    return found
+
+
+def is_silent(ctx: Context, app: str, address: str) -> bool:
+    """Whether an executor has gone, or has let half of its lease pass with no heartbeat."""
+    if (member := ctx.mirror.current().of(app).by_address.get(address)) is None:
+        return True
+    [executor] = describe(ctx, [member])
+    return executor.silent
 
 
 def set_draining(ctx: Context, who: Principal, executor_id: str, draining: bool) -> Executor:

@@ -24,7 +24,7 @@ from jobroll_admin.access.secrets import digest, new_token
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.tables.access import api_tokens, users
-from jobroll_admin.errors import Forbidden, Invalid, NotFound, Unauthenticated
+from jobroll_admin.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
 from jobroll_admin.phrases import _
 from jobroll_admin.services.accounts.grants import (
     EVERY_APP,
@@ -35,6 +35,7 @@ from jobroll_admin.services.accounts.grants import (
     load_grants,
     principal_with,
 )
+from jobroll_admin.services.accounts.user_store import lock_users
 from jobroll_admin.text import NAME_LIMIT, clean_name, storable
 from jobroll_admin.times import MINUTE, time_text
 from jobroll_executor.credentials import Credentials
@@ -56,6 +57,11 @@ WITH_OWNER = select(
 BY_DIGEST = WITH_OWNER.where(api_tokens.c.digest == bindparam("digest"))
 
 
+class Rights(Struct):
+    is_admin: bool
+    grants: Grants
+
+
 class ApiToken(Struct):
     id: int
     name: str
@@ -67,6 +73,8 @@ class ApiToken(Struct):
     created_at: int
     expires_at: int | None
     used_at: int | None
+    effective: Rights
+    """What it can do now, which is less if its owner has lost a right."""
 
 
 def principal_for_token(ctx: Context, token: str) -> Principal:
@@ -92,8 +100,13 @@ def create_token(
     grants: Mapping[str, str],
     is_admin: bool = False,
     expires_at: int | None = None,
+    *,
+    unique_name: bool = False,
 ) -> tuple[ApiToken, str]:
-    """Returns the record and the token itself, which is not stored."""
+    """Returns the record and the token itself, which is not stored.
+
+    With `unique_name`, a request that is sent twice makes one token.
+    """
     _require_person_or_admin(who)
     name, scope = clean_name(name, "name"), clean_grants(grants)
     if is_admin:
@@ -114,6 +127,17 @@ def create_token(
     token = PREFIX + new_token()
 
     def create(conn: Connection) -> ApiToken:
+        if unique_name:
+            lock_users(conn)
+            same = api_tokens.c.user_id == who.user_id, api_tokens.c.name == name
+            if conn.scalar(select(api_tokens.c.id).where(*same).limit(1)):
+                raise Conflict(
+                    _(
+                        "You already have a token named %(name)s. Choose another name, or revoke "
+                        "it.",
+                        name=name,
+                    )
+                )
         now = ctx.db.now()
         new = insert(api_tokens).values(
             digest=digest(token),
@@ -144,11 +168,11 @@ def revoke_token(ctx: Context, who: Principal, token_id: int) -> None:
     chosen = (api_tokens.c.id == token_id) & _managed_by(who)
 
     def revoke(conn: Connection) -> None:
-        name = conn.scalar(select(api_tokens.c.name).where(chosen))
-        if name is None:
+        if (row := conn.execute(WITH_OWNER.where(chosen)).first()) is None:
             raise NotFound(_("There is no API token %(id)s.", id=token_id))
         conn.execute(delete(api_tokens).where(chosen))
-        audit.record(conn, ctx.db.now(), who, [audit.Action("token.revoke", name)])
+        action = audit.Action("token.revoke", row.name, detail={"owner": row.owner})
+        audit.record(conn, ctx.db.now(), who, [action])
 
     ctx.db.write(revoke)
 
@@ -160,12 +184,20 @@ def _use(ctx: Context, row: Row[Any]) -> Principal:
     if now - (row.used_at or 0) >= USE_NOTED_EVERY_MS:
         note = update(api_tokens).where(api_tokens.c.id == row.id).values(used_at=now)
         ctx.db.write(lambda conn: conn.execute(note))
-    is_admin, grants = row.is_admin, load_grants(row.grants)
-    if row.owner and not row.owner_is_admin:
-        grants = lesser(EVERYTHING if is_admin else grants, load_grants(row.owner_grants))
-        is_admin = False
+    rights = _effective_rights(row)
     name = f"{row.owner} (token {row.name})" if row.owner else f"token {row.name}"
-    return principal_with(storable(name, NAME_LIMIT), is_admin, grants, row.user_id, is_token=True)
+    return principal_with(
+        storable(name, NAME_LIMIT), rights.is_admin, rights.grants, row.user_id, is_token=True
+    )
+
+
+def _effective_rights(row: Row[Any]) -> Rights:
+    grants = load_grants(row.grants)
+    if not row.owner or row.owner_is_admin:
+        return Rights(row.is_admin, grants)
+    return Rights(
+        False, lesser(EVERYTHING if row.is_admin else grants, load_grants(row.owner_grants))
+    )
 
 
 def _require_person_or_admin(who: Principal) -> None:
@@ -190,4 +222,5 @@ def _token_from(row: Row[Any]) -> ApiToken:
         row.created_at,
         row.expires_at,
         row.used_at,
+        _effective_rights(row),
     )

@@ -9,6 +9,7 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.tables.access import api_tokens, sessions, users
+from jobroll_admin.errors import Overtaken
 from jobroll_admin.services.accounts.grants import clean_grants
 from jobroll_admin.services.accounts.passwords import hash_new_password, wrap_unsalted
 from jobroll_admin.services.accounts.user_store import (
@@ -82,10 +83,12 @@ def update_user(
     grants: Mapping[str, str] | None = None,
     is_admin: bool | None = None,
     password: str | None = None,
+    replaces: User | None = None,
 ) -> User:
     """What is None is left as it is. A new password ends the user's sessions.
 
-    After any change, `oidc_roles` no longer decides the user's rights.
+    After any change, `oidc_roles` no longer decides the user's rights. With `replaces`, refuse if
+    those are no longer the user's rights.
     """
     who.require_admin()
     cleaned = None if grants is None else clean_grants(grants)
@@ -94,6 +97,8 @@ def update_user(
     def change(conn: Connection) -> User:
         lock_users(conn)
         now, old = ctx.db.now(), user_from(load_row(conn, user_id))
+        if replaces and (replaces.grants, replaces.is_admin) != (old.grants, old.is_admin):
+            raise Overtaken
         new_grants = old.grants if cleaned is None else cleaned
         new_admin = old.is_admin if is_admin is None else is_admin
         set_rights(conn, now, who, old, new_grants, new_admin)

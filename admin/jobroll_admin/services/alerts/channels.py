@@ -146,6 +146,16 @@ def try_channel(ctx: Context, who: Principal, channel_id: int) -> str | None:
     return error
 
 
+def try_url(ctx: Context, who: Principal, name: str, url: str) -> str | None:
+    """As `try_channel`, for a URL that has not been saved."""
+    who.require_admin()
+    name, url = clean_name(name, "name"), clean_url(url)
+    error = send_now(ctx.settings, url, trial(name, ctx.settings))
+    action = _audit_action("channel.test", name, url)
+    ctx.db.write(lambda conn: audit.record(conn, ctx.db.now(), who, [action]))
+    return error
+
+
 def ensure_email_channels(
     conn: Connection, now: int, who: Principal, text: str
 ) -> tuple[list[str], list[str]]:

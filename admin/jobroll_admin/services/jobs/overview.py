@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
+from sqlalchemy import BigInteger, ColumnElement, cast, func, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
@@ -12,7 +12,7 @@ from jobroll_admin.db.planning import unindexed
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.services.jobs.queries import LIVE, Job, load_jobs
+from jobroll_admin.services.jobs.queries import LIVE, Job, load_jobs_in_order
 
 LAST_SUCCESS = (
     select(runs.c.finished_at)
@@ -64,7 +64,9 @@ def next_to_fire(ctx: Context, who: Principal, limit: int) -> list[Job]:
     with ctx.db.read() as conn:
         horizon = max((max(row) for row in conn.execute(waking.limit(limit))), default=0)
         near = select(jobs.c.id).where(*scheduled, jobs.c.wake_at <= horizon)
-        return _load(conn, conn.scalars(near.order_by(jobs.c.next_at).limit(limit)).all())
+        return load_jobs_in_order(
+            conn, conn.scalars(near.order_by(jobs.c.next_at).limit(limit)).all()
+        )
 
 
 def family_of(ctx: Context, who: Principal, job: Job, limit: int) -> Family:
@@ -78,9 +80,16 @@ def family_of(ctx: Context, who: Principal, job: Job, limit: int) -> Family:
             reached = {id for link in links for id in link} - found.keys()
             visible = select(jobs.c.id).where(among(jobs.c.id, reached), who.sees(jobs.c.app))
             edge = sorted(conn.scalars(visible))[: limit - len(found)]
-            found |= {each.id: each for each in _load(conn, edge)}
+            found |= {each.id: each for each in load_jobs_in_order(conn, edge)}
     shown = {link for link in links if found.keys() >= set(link)}
     return Family(found, shown, whole=shown == links)
+
+
+def children_of(ctx: Context, who: Principal, job: Job, limit: int) -> list[Job]:
+    query = select(jobs.c.id).join(job_parents, job_parents.c.job_id == jobs.c.id)
+    query = query.where(job_parents.c.parent_id == job.id, who.sees(jobs.c.app))
+    with ctx.db.read() as conn:
+        return load_jobs_in_order(conn, conn.scalars(query.order_by(jobs.c.id).limit(limit)).all())
 
 
 def latest_waits(ctx: Context, job_ids: Collection[int]) -> dict[int, int]:
@@ -104,10 +113,4 @@ def _some(
     query = select(jobs.c.id, func.count().over()).where(LIVE, which, visible)
     with ctx.db.read() as conn:
         rows = conn.execute(query.order_by(order).limit(limit)).all()
-        return Some(rows[0][1] if rows else 0, _load(conn, [row.id for row in rows]))
-
-
-def _load(conn: Connection, ids: Collection[int]) -> list[Job]:
-    """In the order given."""
-    found = {job.id: job for job in load_jobs(conn, among(jobs.c.id, ids))} if ids else {}
-    return [found[id] for id in ids if id in found]
+        return Some(rows[0][1] if rows else 0, load_jobs_in_order(conn, [row.id for row in rows]))

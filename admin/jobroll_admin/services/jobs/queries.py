@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
+from jobroll_admin.db.matching import contains
 from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, read_page
 from jobroll_admin.db.planning import hidden_from_planner
 from jobroll_admin.db.sets import among
@@ -107,20 +108,31 @@ def list_jobs(
     cursor: int | None = None,
     limit: int = DEFAULT_LIMIT,
 ) -> Page[Job]:
+    where = job_filters(app, search, status)
+    if name is not None:
+        where.append(jobs.c.name == name)
+    if app is None and not who.sees_all and len(who.grants) <= MANY_APPS:
+        where = [among(jobs.c.id, _newest_of_apps(ctx, who.grants, where, cursor, limit + 1))]
+    return read_page(ctx.db, select(jobs).where(who.sees(jobs.c.app), *where), _job, cursor, limit)
+
+
+def job_filters(
+    app: str | None, search: str | None, status: Status | None
+) -> list[ColumnElement[bool]]:
     """`search` is part of a name or a handler, in any letter case."""
     where = [LIVE]
     if app is not None:
         where.append(jobs.c.app == app)
-    if name is not None:
-        where.append(jobs.c.name == name)
     if search:
-        in_name = jobs.c.name.icontains(search, autoescape=True)
-        where.append(in_name | jobs.c.handler.icontains(search, autoescape=True))
+        where.append(contains(jobs.c.name, search) | contains(jobs.c.handler, search))
     if status:
         where.append(STATUSES[status])
-    if app is None and not who.sees_all and len(who.grants) <= MANY_APPS:
-        where = [among(jobs.c.id, _newest_of_apps(ctx, who.grants, where, cursor, limit + 1))]
-    return read_page(ctx.db, select(jobs).where(who.sees(jobs.c.app), *where), _job, cursor, limit)
+    return where
+
+
+def load_jobs_in_order(conn: Connection, ids: Collection[int]) -> list[Job]:
+    found = {job.id: job for job in load_jobs(conn, among(jobs.c.id, ids))} if ids else {}
+    return [found[id] for id in ids if id in found]
 
 
 def zones_of(ctx: Context, some: Collection[Job]) -> dict[int, str]:

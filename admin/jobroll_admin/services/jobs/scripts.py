@@ -140,6 +140,14 @@ def list_versions(ctx: Context, who: Principal, job_id: int) -> list[Version]:
         return [Version(*row) for row in conn.execute(query.limit(HISTORY_SHOWN))]
 
 
+def version_at(ctx: Context, job: Job, moment: int) -> Version | None:
+    """The version that a run got if it started at this moment. It holds no source."""
+    query = VERSIONS.where(scripts.c.job_id == job.id, scripts.c.created_at <= moment)
+    with ctx.db.read() as conn:
+        row = conn.execute(query.order_by(scripts.c.id.desc()).limit(1)).first()
+    return Version(*row) if row else None
+
+
 def get_script(ctx: Context, who: Principal, job_id: int, version_id: int) -> Script:
     who.require_admin()
     query = SCRIPTS.where(scripts.c.id == version_id, scripts.c.job_id == job_id)

@@ -1,16 +1,44 @@
 """Finding jobs by parts of their fields, with numbered pages and a total."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, ColumnElement, Connection, cast, func, select, type_coerce
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
+from jobroll_admin.db.matching import contains
+from jobroll_admin.db.paging import CountedPage
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_parents, jobs
-from jobroll_admin.services.jobs.queries import LIVE, Job, load_jobs
+from jobroll_admin.services.jobs.queries import (
+    LIVE,
+    Job,
+    Status,
+    job_filters,
+    load_jobs,
+    load_jobs_in_order,
+)
 from jobroll_admin.services.jobs.scripts import Version, load_versions
+from jobroll_admin.text import LARGEST_INTEGER
+
+# What a list can be sorted by. A job that will not fire counts as the last to fire.
+ORDERS: dict[str, tuple[ColumnElement[Any], ...]] = {
+    "created": (),
+    "name": (func.lower(jobs.c.name),),
+    "next": (func.coalesce(jobs.c.next_at, LARGEST_INTEGER),),
+    "queued": (jobs.c.queued,),
+}
+NAMES = select(jobs.c.id, jobs.c.app, jobs.c.name, jobs.c.deleted)
+
+
+class Named(NamedTuple):
+    id: int
+    app: str
+    name: str
+    deleted: int
+    """Other than 0 once the job has been deleted."""
 
 
 class Found(NamedTuple):
@@ -18,6 +46,46 @@ class Found(NamedTuple):
     children: list[int]
     script: Version | None
     last_due: int
+
+
+def sorted_jobs(
+    ctx: Context,
+    who: Principal,
+    *,
+    app: str | None,
+    search: str | None,
+    status: Status | None,
+    order: str,
+    descending: bool,
+    offset: int,
+    limit: int,
+) -> CountedPage[Job]:
+    where = [*job_filters(app, search, status), who.sees(jobs.c.app)]
+    keys = [key.desc() if descending else key for key in (*ORDERS[order], jobs.c.id)]
+    query = select(jobs.c.id).where(*where).order_by(*keys).offset(offset).limit(limit)
+    with ctx.db.read() as conn:
+        ids = conn.scalars(query).all()
+        total = len(ids)
+        if offset or total == limit:
+            total = conn.scalar(select(func.count()).select_from(jobs).where(*where)) or 0
+        following = offset + limit if offset + limit < total else None
+        return CountedPage(load_jobs_in_order(conn, ids), following, total)
+
+
+def jobs_named(ctx: Context, who: Principal, app: str | None, part: str, limit: int) -> list[Named]:
+    """Including deleted jobs, whose runs are still on record."""
+    query = NAMES.where(who.sees(jobs.c.app), contains(jobs.c.name, part))
+    if app is not None:
+        query = query.where(jobs.c.app == app)
+    with ctx.db.read() as conn:
+        return [Named(*row) for row in conn.execute(query.order_by(jobs.c.id.desc()).limit(limit))]
+
+
+def names_of(ctx: Context, who: Principal, ids: Collection[int]) -> dict[int, Named]:
+    """Including deleted jobs, but none that `who` may not see."""
+    query = NAMES.where(among(jobs.c.id, ids), who.sees(jobs.c.app))
+    with ctx.db.read() as conn:
+        return {row.id: Named(*row) for row in conn.execute(query)}
 
 
 def search_jobs(
@@ -40,7 +108,7 @@ def search_jobs(
         where.append(jobs.c.next_at.is_not(None) if scheduled else jobs.c.next_at.is_(None))
     with ctx.db.snapshot() as conn:
         parts = (jobs.c.name, name), (jobs.c.handler, handler), (_owner(conn), owner)
-        where += [column.icontains(part, autoescape=True) for column, part in parts if part]
+        where += [contains(column, part) for column, part in parts if part]
         total = conn.scalar(select(func.count()).select_from(jobs).where(*where)) or 0
         page = select(jobs.c.id, jobs.c.last_due).where(*where).order_by(jobs.c.id.desc())
         last_due = {row.id: row.last_due for row in conn.execute(page.offset(offset).limit(limit))}

@@ -1,15 +1,16 @@
-"""What people ask of runs: trigger, backfill, rerun, kill, abandon and dismiss."""
+"""What people ask of runs: trigger, backfill, rerun, kill, dismiss and the like."""
 
 import re
 from collections.abc import Callable
 from hashlib import sha256
 
 from msgspec import Struct, json
-from sqlalchemy import insert, select
+from sqlalchemy import delete, func, insert, select
 
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
+from jobroll_admin.db.tables.jobs import job_waits
 from jobroll_admin.db.tables.runs import runs, trigger_keys
 from jobroll_admin.errors import Conflict, Invalid, NotFound, TooMany
 from jobroll_admin.model.reasons import because
@@ -23,6 +24,7 @@ from jobroll_admin.runs.fires import WAITING_LIMIT, add_attempt, add_fire, has_r
 from jobroll_admin.runs.job_graph import inherited_zones
 from jobroll_admin.runs.unit_of_work import RUNS_BY_FIRE, UnitOfWork
 from jobroll_admin.services.runs.queries import get_run
+from jobroll_admin.times import to_datetime
 
 # The years 1970 to 9998, which every executor's date type can hold in any zone.
 TIMES = range(253_370_764_800_000)
@@ -93,9 +95,19 @@ def trigger(
 
 
 def backfill(
-    ctx: Context, who: Principal, job_id: int, start: int, end: int, *, dry_run: bool = False
+    ctx: Context,
+    who: Principal,
+    job_id: int,
+    start: int,
+    end: int,
+    *,
+    dry_run: bool = False,
+    version: int | None = None,
 ) -> Backfill:
-    """Fire the job for each past due time from `start` to `end`, both included, oldest first."""
+    """Fire the job for each past due time from `start` to `end`, both included, oldest first.
+
+    With `version`, refuse if the job has been edited since.
+    """
     if start > end or start not in TIMES:
         raise Invalid(
             _(
@@ -107,6 +119,8 @@ def backfill(
 
     def fire(work: UnitOfWork) -> Backfill:
         job = _lock_job(work, who, job_id)
+        if version not in (None, job.version):
+            raise Conflict(_("The job has been changed since its due times were counted."))
         if job.rules.due_times is None:
             raise Invalid(
                 _("The job %(name)s has no schedule, so it has no due times.", name=job.rules.name)
@@ -186,6 +200,46 @@ def dismiss(ctx: Context, who: Principal, run_id: int) -> Run:
         return was_failing
 
     return _change_run(ctx, who, run_id, "run.dismiss", forget)
+
+
+def release_wait(ctx: Context, who: Principal, job_id: int, scheduled_at: int) -> list[int]:
+    """Start a fire that is waiting for some of its parents, without them."""
+
+    def release(work: UnitOfWork) -> list[int]:
+        job = _lock_job(work, who, job_id)
+        root_id = _end_wait(work, job, scheduled_at)
+        _require_room(job, 1)
+        zone = job.rules.timezone or inherited_zones(work.conn, [job_id])[job_id]
+        kind: FireKind = "adhoc" if root_id else "redo"
+        run = add_fire(work, job, kind, "trigger", scheduled_at, timezone=zone)
+        # The job's own children then match this fire with the others of that trigger.
+        run.fire.root_id = root_id or None
+        return _store(work, who, job, "job.release_wait", _split(ctx, work, job, [run]))
+
+    return ctx.runs.transact(release)
+
+
+def dismiss_wait(ctx: Context, who: Principal, job_id: int, scheduled_at: int) -> None:
+    """Stop showing a fire as waiting. It still starts if its missing parents succeed after all."""
+
+    def forget(work: UnitOfWork) -> None:
+        job = _lock_job(work, who, job_id)
+        _end_wait(work, job, scheduled_at)
+        detail = {"scheduled_at": to_datetime(scheduled_at)}
+        entry = audit.Action("job.dismiss_wait", job.rules.name, job.rules.app, job.id, detail)
+        audit.record(work.conn, work.now, who, [entry])
+
+    ctx.runs.transact(forget)
+
+
+def _end_wait(work: UnitOfWork, job: LockedJob, scheduled_at: int) -> int:
+    """Returns its root fire's id, or 0 if its parents are matched by time alone."""
+    chosen = job_waits.c.job_id == job.id, job_waits.c.scheduled_at == scheduled_at
+    root_id: int | None = work.conn.scalar(select(func.min(job_waits.c.root_id)).where(*chosen))
+    if root_id is None:
+        raise Conflict(_("No fire for %(due_at)s is waiting for its parents.", due_at=scheduled_at))
+    work.conn.execute(delete(job_waits).where(*chosen, job_waits.c.root_id == root_id))
+    return root_id
 
 
 def _change_run(

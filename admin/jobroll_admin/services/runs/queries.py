@@ -1,41 +1,26 @@
 """Reading runs, in time that does not grow with the history."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import (
-    ColumnElement,
-    CompoundSelect,
     Connection,
-    Select,
-    bindparam,
-    func,
-    literal,
     select,
-    union_all,
 )
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
-from jobroll_admin.db.planning import force_index, hidden_from_planner
 from jobroll_admin.db.sets import among, fetch_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import failures, run_progress, runs
-from jobroll_admin.model.records import OPEN, STATES, Fire, Run, State
+from jobroll_admin.model.reasons import load_reason
+from jobroll_admin.model.records import OPEN, Fire, Run
 from jobroll_admin.phrases import _
 from jobroll_admin.runs.fan_in import Match, load_history
 from jobroll_admin.runs.unit_of_work import FIRES_BY_ID, RUNS_BY_FIRE, RUNS_BY_ID
 from jobroll_admin.services.jobs.queries import Wait
+from jobroll_admin.services.jobs.search import names_of
 from jobroll_executor.wire import Progress
-
-# Ids follow creation times, except that a transaction may take this long to insert its runs.
-ID_DISORDER_MS = 60_000
-# Someone who may see more apps than this usually fills a page from the latest runs of all apps.
-FEW_APPS = 10
-# How many of those to look through for each that is wanted, before turning to each app's own.
-LOOK_BACK = 100
 
 
 def get_run(ctx: Context, who: Principal, run_id: int) -> Run:
@@ -81,114 +66,35 @@ def runs_awaited(ctx: Context, who: Principal, wait: Wait) -> list[Run]:
     return runs_of_fires(ctx, who, newest)
 
 
-def list_runs(
-    ctx: Context,
-    who: Principal,
-    *,
-    job_id: int | None = None,
-    app: str | None = None,
-    states: Collection[State] = (),
-    since: int | None = None,
-    until: int | None = None,
-    cursor: int | None = None,
-    limit: int = DEFAULT_LIMIT,
-) -> Page[Run]:
-    """`since` and `until` are about when a run was recorded, the one time that ids follow."""
-    apps = None if who.sees_all else list(who.grants)
-    if app is not None:
-        apps = [app] if who.can("viewer", app) else []
-    with ctx.db.read() as conn:
-        where, start, end = [], 0, _end_of_ids(conn) if cursor is None else cursor
-        if since is not None:
-            where.append(runs.c.created_at >= since)
-            start = first_id_at(conn, since - ID_DISORDER_MS)
-        if until is not None:
-            where.append(runs.c.created_at < until)
-            end = min(end, first_id_at(conn, until + ID_DISORDER_MS))
-        search = _Search(conn, states, where, start, end, limit + 1)
-        ids = search.of_apps(apps) if job_id is None else search.of_job(job_id, apps)
-        found = load_runs(conn, ctx.db.now(), sorted(ids, reverse=True)[: limit + 1])
-    page = page_of(found, limit, lambda run: run.id)
-    # A run may have moved on between the two queries.
-    return Page([run for run in page.items if not states or run.state in states], page.next)
-
-
 def job_names(ctx: Context, who: Principal, some: Collection[Run]) -> dict[int, str]:
     """Including deleted jobs. One that has moved to an app that `who` cannot see is its id."""
-    unnamed = {run.job_id: f"#{run.job_id}" for run in some}
-    query = select(jobs.c.id, jobs.c.name).where(among(jobs.c.id, unnamed), who.sees(jobs.c.app))
+    ids = {run.job_id for run in some}
+    known = names_of(ctx, who, ids)
+    return {id: known[id].name if id in known else f"#{id}" for id in ids}
+
+
+def last_due_time(run: Run) -> int:
+    """The last of the due times that a `missed` record stands for. Most runs have just one."""
+    if run.count == 1:
+        return run.scheduled_at
+    details = load_reason(run.reason).arguments if run.reason else {}
+    # A record from release 0.1.0 does not say, but they had all passed when it was made.
+    last: int = details.get("last_at", run.created_at)
+    return last
+
+
+def open_attempts(ctx: Context, some: Collection[Run]) -> dict[int, int]:
+    """For each of these runs that is being tried again, the id of that attempt."""
+    query = select(runs.c.fire_id, runs.c.shard, runs.c.id).where(
+        among(runs.c.fire_id, {run.fire_id for run in some}),
+        among(runs.c.shard, {run.shard for run in some}),
+        runs.c.attempt > 1,
+        runs.c.finished_at.is_(None),
+    )
     with ctx.db.read() as conn:
-        return unnamed | {row.id: row.name for row in conn.execute(query)}
-
-
-def first_id_at(conn: Connection, moment: int) -> int:
-    """Bisect the primary key for the first run created at or after `moment`, to save an index."""
-    low = conn.scalar(select(func.min(runs.c.id))) or 0
-    high = _end_of_ids(conn)
-    while low < high:
-        middle = (low + high) // 2
-        query = select(runs.c.created_at).where(runs.c.id >= middle).order_by(runs.c.id).limit(1)
-        created_at = conn.scalar(query)
-        if created_at is not None and created_at < moment:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-def _end_of_ids(conn: Connection) -> int:
-    return (conn.scalar(select(func.max(runs.c.id))) or 0) + 1
-
-
-@dataclass
-class _Search:
-    """Finds ids from `start` to below `end` that include the `count` highest. `apps=None` is all.
-
-    Each bound is given once: of two, SQLite may use the looser.
-    """
-
-    conn: Connection
-    states: Collection[State]
-    where: list[ColumnElement[bool]]
-    start: int
-    end: int
-    count: int
-
-    def of_job(self, job_id: int, apps: list[str] | None) -> set[int]:
-        where = [runs.c.job_id == hidden_from_planner(literal(job_id))]
-        if apps is not None:
-            # Without this, it would take the job's whole history to find that none of it matches.
-            possible = among(jobs.c.app, apps) | jobs.c.moved
-            if not self.conn.scalar(select(jobs.c.id).where(jobs.c.id == job_id, possible)):
-                return set()
-            where.append(among(runs.c.app, apps))
-        return set(self.conn.scalars(self._by_state("ix_runs_job_id_state_id", *where)))
-
-    def of_apps(self, apps: list[str] | None) -> set[int]:
-        if apps is None:
-            query = self._by_state("ix_runs_state_id") if self.states else self._newest()
-            return set(self.conn.scalars(query))
-        if len(apps) > FEW_APPS:
-            latest = replace(self, start=max(self.start, self.end - LOOK_BACK * self.count))
-            query = latest._by_state("ix_runs_state_id", among(runs.c.app, apps))
-            found = set(self.conn.scalars(query))
-            if len(found) >= self.count:
-                return found
-        of_app = runs.c.app == hidden_from_planner(bindparam("app", type_=runs.c.app.type))
-        query = self._by_state("ix_runs_app_state_id", of_app)
-        return {id for app in apps for id in self.conn.scalars(query, {"app": app})}
-
-    def _by_state(self, index: str, *where: ColumnElement[bool]) -> CompoundSelect[int]:
-        """Each state is one stretch of the index, within which ids are in order."""
-        newest = self._newest(*where).with_hint(*force_index(runs, index))
-        parts = (newest.where(runs.c.state == state) for state in set(self.states) or STATES)
-        return union_all(*(select(part.subquery()) for part in parts))
-
-    def _newest(self, *where: ColumnElement[bool]) -> Select[int]:
-        ids = select(runs.c.id).where(
-            *where, *self.where, runs.c.id.between(self.start, self.end - 1)
-        )
-        return ids.order_by(runs.c.id.desc()).limit(self.count)
+        going = {(fire, shard): id for fire, shard, id in conn.execute(query)}
+    pairs = ((run.id, going.get((run.fire_id, run.shard), run.id)) for run in some)
+    return {id: attempt for id, attempt in pairs if attempt != id}
 
 
 def load_runs(conn: Connection, now: int, ids: Collection[int]) -> list[Run]:

@@ -11,7 +11,7 @@ from jobroll_admin.model.records import FAILURES, OPEN, Run, State
 from jobroll_admin.model.zones import find_zone
 from jobroll_admin.services.jobs.queries import Job, get_jobs
 from jobroll_admin.services.runs.actions import kill
-from jobroll_admin.services.runs.queries import list_runs
+from jobroll_admin.services.runs.listing import list_runs
 from jobroll_admin.text import LARGEST_INTEGER
 from jobroll_admin.times import to_millis
 from jobroll_admin.validation import Id

@@ -1,0 +1,88 @@
+"""The console's name for each field and for each of its choices, in the viewer's language."""
+
+from flask_babel import gettext as _
+
+
+def field_labels() -> dict[str, str]:
+    """By the names of inputs, and by the names that refusals and the audit trail use."""
+    return {
+        "app": _("App"),
+        "name": _("Name"),
+        "handler": _("Handler"),
+        "description": _("Description"),
+        "enabled": _("Status"),
+        "kind": _("Schedule"),
+        "cron": _("Cron expression"),
+        "every": _("Interval in seconds"),
+        "at": _("Time"),
+        "timezone": _("Time zone"),
+        "starts_at": _("Not before"),
+        "ends_at": _("Not after"),
+        "exclude_dates": _("Excluded dates"),
+        "jitter": _("Jitter"),
+        "params": _("Params"),
+        "route": _("Route"),
+        "shards": _("Shards"),
+        "overlap": _("Overlap"),
+        "misfire": _("Misfire"),
+        "grace": _("Grace"),
+        "timeout": _("Timeout"),
+        "retries": _("Retries"),
+        "retry_delay": _("Retry delay"),
+        "retry_backoff": _("Backoff"),
+        "priority": _("Priority"),
+        "retry_lost": _("Retries if lost"),
+        "parents": _("Parents"),
+        "parents_rule": _("Fire when"),
+        "owner": _("Owner"),
+        "notify": _("Alert channels"),
+        "expect_success_within": _("Expect success within"),
+        "retention_days": _("Keep runs for"),
+        "keep_logs": _("Copy logs from XXL-JOB executors"),
+        "after": _("Parents"),
+        "after_any": _("Parents (any one)"),
+        "scheduled_at": _("Scheduled for"),
+        "address": _("Executor"),
+        "start": _("From"),
+        "since": _("From"),
+        "end": _("To"),
+        "until": _("To"),
+        "language": _("Script language"),
+        "source": _("Source"),
+        "title": _("Title"),
+        "addresses": _("Addresses"),
+        "url": "URL",
+        "password": _("Password"),
+        "is_admin": _("Administrator"),
+        "grants": _("Rights"),
+    }
+
+
+def field_choices() -> dict[str, dict[str, str]]:
+    return {
+        "route": {
+            "round": _("Round robin"),
+            "first": _("First executor"),
+            "last": _("Last executor"),
+            "random": _("Random"),
+            "hash": _("Always the same executor"),
+            "lfu": _("Least frequently used"),
+            "lru": _("Least recently used"),
+            "failover": _("First that answers"),
+            "busyover": _("First that is idle"),
+            "broadcast": _("Broadcast to all"),
+        },
+        "overlap": {
+            "queue": _("Wait for it"),
+            "skip": _("Skip the new fire"),
+            "replace": _("Replace it"),
+            "allow": _("Run both"),
+        },
+        "misfire": {"once": _("Run the newest"), "skip": _("Run none"), "all": _("Run all")},
+        "parents_rule": {"after": _("All have succeeded"), "after_any": _("Any has succeeded")},
+        "enabled": {"true": _("Enabled"), "false": _("Paused")},
+        "kind": {"cron": "Cron", "every": _("Interval"), "at": _("Once"), "none": _("None")},
+        "keep_logs": {"false": _("Only of runs that go wrong"), "true": _("Of every run")},
+        "is_admin": {"true": _("Yes"), "false": _("No")},
+        "grants": {"viewer": _("Viewer"), "operator": _("Operator"), "editor": _("Editor")},
+    }
