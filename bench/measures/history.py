@@ -103,6 +103,12 @@ async def readers(admin: Jobroll, runs: int) -> dict[str, tuple[Client, list[str
     [run] = (await admin.api.call("GET", f"/runs?job={BUSIEST}&limit=1"))["items"]
     lists = _lists(runs)
     pages = ["/", *lists, "/jobs?q=absent", "/executors?q=absent", f"/jobs?cursor={BUSIEST + 1}"]
+    today = f"{datetime.now(UTC):%Y-%m-%dT00:00:00Z}"
+    pages += [
+        "/jobs?sort=name",
+        "/jobs?sort=next",
+        f"/runs?time=ended&state=failures&since={today}",
+    ]
     details = [f"/jobs/{BUSIEST}", f"/jobs/{BUSIEST}/edit", f"/runs/{run['id']}"]
     console = _sign_in(admin, "admin", admin.env["JOBROLL_ADMIN_PASSWORD"])
     found = {
@@ -131,7 +137,7 @@ def _lists(runs: int) -> list[str]:
         *(f"/runs?{scope}{rest}".rstrip("?&") for scope in scopes for rest in filters),
         *(f"/runs?cursor={runs // 2}", f"/runs?job={BUSIEST}&app={APPS[1]}"),
         *("/jobs", f"/jobs?app={app}", *(f"/jobs?status={status}" for status in STATUSES)),
-        *("/executors", f"/executors?app={app}"),
+        *("/executors", f"/executors?app={app}", "/failures", "/queue", "/runs?address=absent"),
     ]
 
 

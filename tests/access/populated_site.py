@@ -100,6 +100,8 @@ class PopulatedSite:
         other_child = world.job("payroll child", app="payroll", after_any=[own["job"]])
         world.report(Report([Result(own["running"], "succeeded")]), OWN_TOKENS["billing"])
         own["running"] = next(run.id for run in world.step() if run.app == "billing")
+        own["open_failure"] = world.start(world.job("failing", handler=MARKUP))
+        world.report(Report([Result(own["open_failure"], "failed")]), OWN_TOKENS["billing"])
         spec = parse_spec({"app": "billing", "name": "script", "handler": "script"})
         left_code = world.job("left code")
         edit_jobs(ctx, SYSTEM, lambda editor: editor.set_left_code(editor.get([left_code]), True))

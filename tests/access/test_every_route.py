@@ -158,7 +158,7 @@ def test_old_runs_give_no_hold_on_a_job_that_has_moved_to_another_app(populated)
     )
     try:
         told = [r.call for r in READS if "payroll moved" in populated.call("editor", r).text]
-        reruns = [populated.call("editor", r).status_code for r in ROUTES if "/rerun" in r.call]
+        reruns = [populated.call("editor", r).status_code for r in ROUTES if "}/rerun" in r.call]
     finally:
         populated.undo()
     assert told == []

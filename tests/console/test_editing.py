@@ -37,7 +37,7 @@ def test_the_form_offers_handlers_explains_the_schedule_and_keeps_what_was_typed
     expect(times).to_contain_text("minute")
     fill(page, cron="30 9 * * MON-FRI", timezone="asia/tokyo")
     expect(times).to_contain_text("At 09:30, Monday through Friday")
-    expect(times.get_by_text("09:30:00 JST")).to_have_count(5)
+    expect(times.get_by_text("09:30:00 UTC+09:00")).to_have_count(5)
 
     page.get_by_text("Timeout and retries").click()
     fill(page, timeout="5x")

@@ -175,8 +175,9 @@ def test_failures_and_backlogs_are_listed_for_those_who_may_see_them(world, ctx)
 
     world.leave()
     [first] = world.rerun(failed[0])
-    handled = failures.rerun_many(ctx, SYSTEM, failed[:2])
-    assert (len(handled.runs), list(handled.refused)) == (1, failed[:1])
+    failures.dismiss_many(ctx, SYSTEM, failed[2:])
+    handled = failures.rerun_many(ctx, SYSTEM, failed)
+    assert (len(handled.runs), list(handled.refused)) == (1, failed[::2])
     since = world.time
     world.step(5)
     assert open_attempts(ctx, [world.run(id) for id in failed]) == {

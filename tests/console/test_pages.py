@@ -180,7 +180,10 @@ def test_the_engines_reasons_are_translated_and_a_handlers_words_are_not(client,
     Rescuer(world.ctx, sender=None).rescue(world.ctx.mirror.current(), ask=False)
 
     def check(run, chinese):
-        assert world.run(run).text.replace(" UTC", "") in text_of(client.get(f"/runs/{run}"))
+        english = world.run(run).text.replace(
+            "misfire policy is skip", "misfire policy is “Run none”"
+        )
+        assert english.replace(" UTC", "") in text_of(client.get(f"/runs/{run}"))
         assert chinese in text_of(client.get(f"/runs/{run}", headers={"Accept-Language": "zh"}))
 
     check(waiting, "正在等待更早的运行结束")

@@ -1,5 +1,7 @@
 """Script jobs, and their editor in the console."""
 
+import json
+
 import pytest
 
 from jobroll_admin.access.principal import SYSTEM, Principal
@@ -62,7 +64,8 @@ def test_the_editor_keeps_versions_and_never_loses_what_was_typed(make_ctx):
     job, editor = int(job_page.rpartition("/")[2]), f"{job_page}/script"
     [first] = list_versions(ctx, SYSTEM, job)
 
-    edit = form | {"replaces": first.id, "remark": "faster"}
+    shown = json.dumps({name: form[name] for name in ("language", "source")})
+    edit = form | {"shown": shown, "remark": "faster"}
     assert browser.post(editor, data=edit | {"source": "mine"}).status_code == 303
     late = browser.post(editor, data=edit | {"source": "theirs"})
     assert late.status_code == 409

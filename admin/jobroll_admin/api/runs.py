@@ -211,7 +211,7 @@ def list_failures(
 
 @routes.post("/failures/rerun", status=202)
 def rerun_failures(who: Principal, body: Chosen) -> Handled:
-    """Rerun many runs. One that is refused does not stop the others."""
+    """Rerun many failures. One that is refused does not stop the others."""
     return _handled(failures.rerun_many(context(), who, body.runs))
 
 

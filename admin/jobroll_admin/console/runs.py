@@ -21,7 +21,7 @@ from jobroll_admin.services.jobs.queries import get_jobs
 from jobroll_admin.services.jobs.scripts import version_at
 from jobroll_admin.services.jobs.search import jobs_named, names_of
 from jobroll_admin.services.runs import actions
-from jobroll_admin.services.runs.failures import rerun_many
+from jobroll_admin.services.runs.failures import rerun_one
 from jobroll_admin.services.runs.listing import list_runs
 from jobroll_admin.services.runs.overview import last_attempts
 from jobroll_admin.services.runs.queries import (
@@ -115,7 +115,8 @@ def log_text(run_id: int) -> Response:
 
 @blueprint.post("/<id:run_id>/rerun")
 def rerun(run_id: int) -> Response:
-    new = rerun_many(context(), current_principal(), [run_id]).runs
+    ctx, who = context(), current_principal()
+    new = rerun_one(ctx, who, get_run(ctx, who, run_id))
     return redirect(url_for(".show", run_id=new[0]), 303)
 
 

@@ -10,11 +10,11 @@ from flask import g
 from flask_babel import get_locale, get_translations, gettext
 
 from jobroll_admin.console.times import local, period
-from jobroll_admin.console.vocabulary import field_labels
+from jobroll_admin.console.vocabulary import field_choices, field_labels
 from jobroll_admin.errors import Refusal
 from jobroll_admin.model.cron import fields as cron_fields
 from jobroll_admin.model.cron.parse import ALIASES
-from jobroll_admin.model.reasons import Reason
+from jobroll_admin.model.reasons import Reason, load_reason
 from jobroll_admin.model.records import Run
 from jobroll_admin.model.spec import JobSpec
 from jobroll_admin.phrases import Wording
@@ -95,6 +95,8 @@ def wording() -> Wording:
 
 
 def word_reason(reason: Reason) -> str:
+    if policy := field_choices()["misfire"].get(reason.arguments.get("policy", "")):
+        reason = Reason(reason.code, reason.arguments | {"policy": f"“{policy}”"})
     return reason.word(get_translations().ugettext, local)
 
 
@@ -108,7 +110,7 @@ def word_problem(problem: str) -> str:
 
 
 def message_of(run: Run) -> str:
-    return readable(run, run.word(wording()))
+    return readable(run, word_reason(load_reason(run.reason)) if run.reason else run.message)
 
 
 def readable(run: Run, text: str) -> str:

@@ -53,13 +53,25 @@ def count_failures(
         return conn.scalar(select(func.count()).select_from(counted)) or 0
 
 
+def rerun_one(ctx: Context, who: Principal, run: Run) -> list[int]:
+    """Refuses a record of many missed due times, of which a rerun would run only the first."""
+    if run.count > 1:
+        raise Conflict(
+            _("Run %(id)s stands for %(n)s due times. Backfill them.", id=run.id, n=run.count)
+        )
+    return actions.rerun(ctx, who, run.id)
+
+
 def rerun_many(ctx: Context, who: Principal, run_ids: Sequence[int]) -> Handled:
+    """Only those that are still failures: someone else may have mended one meanwhile."""
+
     def rerun(run_id: int) -> list[int]:
-        if (count := get_run(ctx, who, run_id).count) > 1:
-            raise Conflict(
-                _("Run %(id)s stands for %(n)s due times. Backfill them.", id=run_id, n=count)
-            )
-        return actions.rerun(ctx, who, run_id)
+        run = get_run(ctx, who, run_id)
+        who.require("operator", run.app)
+        with ctx.db.read() as conn:
+            if not conn.scalar(select(failures.c.run_id).where(failures.c.run_id == run_id)):
+                raise Conflict(_("Run %(id)s no longer counts as a failure.", id=run_id))
+        return rerun_one(ctx, who, run)
 
     return _for_each(run_ids, rerun)
 
