@@ -7,10 +7,12 @@ from contextlib import contextmanager
 import pytest
 from sqlalchemy import event
 
+from jobroll_admin.dispatch.admission import SCHEDULED_LIMIT
 from jobroll_admin.errors import TooMany
-from jobroll_admin.runs import unit_of_work
+from jobroll_admin.runs import queue, unit_of_work
 from jobroll_admin.services.runs import actions
 from jobroll_executor.wire import Report, Result
+from tests.support.world import address
 
 HOUR = 3_600_000
 
@@ -209,3 +211,37 @@ def test_a_backfill_too_large_for_one_transaction_is_refused_with_what_would_fit
     with pytest.raises(TooMany, match=f"that is {actions.BACKFILL_RUNS // 1000} due times"):
         world.backfill(job, world.time - 10_000_000, world.time)
     assert world.runs() == []
+
+
+def test_scheduled_fires_behind_a_retry_with_no_executor_obey_misfire(world):
+    world.join()
+    job = world.job(every=10, grace=20, retries=1, misfire="skip")
+    world.finish(*world.step(10), outcome="failed")
+    world.leave()
+    for _ in range(20):
+        world.step(10)
+    waiting = [run.triggered_by for run in world.runs(job) if run.state == "queued"]
+    assert waiting == ["retry", "schedule", "schedule"]
+    assert set(world.states(job)) == {"failed", "queued", "missed"}
+
+
+def test_a_trigger_whose_executor_has_gone_does_not_lift_the_limit_on_scheduled_fires(world):
+    world.join(1, boot="a", slots=1), world.join(2)
+    job = world.job(every=10, overlap="allow")
+    world.trigger(job, address=address(2))
+    world.leave(2)
+    for _ in range(20):
+        world.step(10)
+    assert world.get_job(job).queued == 1 + SCHEDULED_LIMIT
+
+
+def test_triggers_for_an_executor_that_has_gone_do_not_block_one_for_another(world, monkeypatch):
+    monkeypatch.setattr(queue, "PINNED_LOOKAHEAD", 1)
+    world.join(1, 2)
+    job = world.job(overlap="allow")
+    for _ in range(queue.SHORT + 1):
+        world.trigger(job, address=address(2))
+    world.leave(2), world.leave(1), world.join(1, boot="a", slots=1)
+    world.step(1)
+    [last] = world.trigger(job, address=address(1))
+    assert [run.id for run in world.step(1)] == [last]

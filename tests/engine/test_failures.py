@@ -7,6 +7,7 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.runs import incidents
 from jobroll_admin.errors import Conflict
 from jobroll_admin.services.runs import actions
+from tests.support.world import address
 
 DAY = 86400
 
@@ -114,3 +115,37 @@ def test_retry_lost_spends_none_of_the_retries(world):
     assert world.step(9) == []
     world.lose(*world.step(1))
     assert (world.step(60), world.states(job)) == ([], ["lost"] * 3)
+
+
+def stranded(world, job):
+    """A trigger for an executor that has been away for longer than the job's grace."""
+    world.join(2)
+    [run] = world.trigger(job, address=address(2))
+    world.leave(2)
+    world.step(), world.step(61)
+    return run
+
+
+def test_a_run_with_no_executor_alerts_once_however_many_later_fires_succeed(world):
+    job = world.job(every=100, notify=["ops"])
+    run = stranded(world, job)
+    for _ in range(3):
+        world.finish(*world.step(100))
+    assert (failing(world, job), alerts(world)) == (run, ["queued"])
+    actions.kill(world.ctx, SYSTEM, run)
+    assert failing(world, job) is None
+
+
+def test_a_wait_for_an_executor_stops_counting_when_the_retry_that_followed_is_killed(world):
+    job = world.job(retries=1, retry_delay=1000)
+    run = stranded(world, job)
+    world.join(2)
+    world.step(), world.finish(run, outcome="failed")
+    actions.kill(world.ctx, SYSTEM, world.runs(job)[-1].id)
+    assert failing(world, job) is None
+
+
+def test_a_run_that_still_has_no_executor_cannot_be_dismissed(world):
+    run = stranded(world, world.job())
+    with pytest.raises(Conflict, match="Start one, or kill it"):
+        actions.dismiss(world.ctx, SYSTEM, run)

@@ -86,12 +86,13 @@ class Admission:
         """Returns whether the job has a run that lacks only a slot or its turn."""
         job = self.job
         startable = [run for run in self._untried if self._is_startable(run)]
+        # Scheduled runs that have no executor are bounded by `misfire` instead.
+        if job.queued > SCHEDULED_LIMIT and not any(run.is_scheduled for run, _ in self._starved):
+            self._limit_scheduled()
         if self._starved:
             self._starve()
         else:
             job.starved_at = None
-            if job.queued > SCHEDULED_LIMIT:
-                self._limit_scheduled()
         is_ready = bool(self.no_room) or any(map(self._front.allows, startable))
         job.waiting_for = None
         if job.queued:
@@ -139,11 +140,14 @@ class Admission:
         """Whether it lacks at most a slot. If not, this notes why, or skips it."""
         if run.state != "queued":
             return False
-        if self._holders.get(run.shard) and not self._passes_overlap_rule(run):
+        holders = self._holders.get(run.shard)
+        is_behind = holders and not self._passes_overlap_rule(run)
+        # A retry can wait for an executor for ever, so the runs behind one count as starved too.
+        if is_behind and (run.state != "queued" or any(h.state in ACTIVE for h in holders or ())):
             return False
         if why := self._router.why_starved(self.job.rules, run):
             self._starved.append((run, why))
-        return why is None
+        return not (why or is_behind)
 
     def _passes_overlap_rule(self, run: Run) -> bool:
         work, overlap = self._work, self.job.rules.overlap
@@ -217,13 +221,13 @@ class Admission:
             return
         since = job.starved_at or work.now
         times = {run.scheduled_at for run, _ in self._starved if run.is_scheduled}
-        spared = set(sorted(times, reverse=True)[: CAUGHT_UP[rules.misfire]])
+        caught_up = set(sorted(times, reverse=True)[: CAUGHT_UP[rules.misfire]])
         overdue = []
         for run, why in self._starved:
             grace_ends = max(run.due_at, since) + rules.grace * 1000
             if work.now < grace_ends:
                 self._wake(grace_ends)
-            elif run.is_scheduled and run.scheduled_at not in spared:
+            elif run.is_scheduled and run.scheduled_at not in caught_up:
                 missed = because("grace_ended", n=rules.grace, cause=why)
                 state_machine.drop(work, run, "missed", missed)
             else:
@@ -232,7 +236,7 @@ class Admission:
                     state_machine.catch_up(work, run)
         # The scheduled runs of a job that is failing already would only repeat its alert.
         if overdue and not (job.failing_run and overdue[0].is_scheduled):
-            work.in_trouble.append(overdue[0])
+            work.failing.append(overdue[0])
         self._starved = [each for each in self._starved if each[0].state == "queued"]
         job.starved_at = since if job.queued else None
 

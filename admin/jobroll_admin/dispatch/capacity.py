@@ -24,7 +24,7 @@ RUNNING_HANDLERS = select(runs.c.address, jobs.c.handler).where(
 
 
 class Room:
-    """For one executor."""
+    """How many more runs one executor can take."""
 
     __slots__ = ("ahead", "is_window", "now")
 

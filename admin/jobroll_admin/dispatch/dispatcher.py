@@ -41,7 +41,7 @@ DUE = (
     .limit(LOOKAHEAD)
     .with_hint(*force_index(jobs, "ix_jobs_wake_at"))
 )
-OUTLOOK = select(
+NEXT_WAKE_AND_BACKLOG = select(
     select(func.min(jobs.c.wake_at)).scalar_subquery(),
     select(func.min(jobs.c.ready_app)).where(jobs.c.ready_app.is_not(None)).scalar_subquery(),
 )
@@ -75,19 +75,20 @@ class Dispatcher:
         """Returns the seconds to wait, unless it is woken first."""
         db = self._store.db
         with db.read() as conn:
-            # Many batches' worth are found at once, because each look must step over the index
+            # Many batches' worth are found at once, because each query must step over the index
             # entries of all the jobs just done, until the database has cleaned those up.
             due = list(conn.scalars(DUE, {"now": db.now()}))
-            hurried = bool(due) and time.monotonic() < self._overdue_at
-            others = [] if hurried else self._overdue(conn) + self._no_longer_starved(conn)
-            wake_at, backlog = (None, None) if due else conn.execute(OUTLOOK).one()
+            # While jobs keep falling due, the rarer kinds of work are looked for once a poll.
+            is_busy = bool(due) and time.monotonic() < self._overdue_at
+            others = [] if is_busy else self._overdue(conn) + self._no_longer_starved(conn)
+            wake_at, backlog = (None, None) if due else conn.execute(NEXT_WAKE_AND_BACKLOG).one()
         passes = [self._dispatch(batch, if_due=True) for batch in _batches(due)]
         passes += [self._dispatch(batch) for batch in _batches(others)]
         if backlog and not passes:
             passes.append(self._dispatch([]))
         if any(each.jobs for each in passes):
-            # The sender needs the interpreter now more than the next look does.
-            return YIELD_SECONDS if hurried and len(due) < LOOKAHEAD else 0
+            # A short pause leaves the GIL to the sender, which has these runs to send.
+            return YIELD_SECONDS if is_busy and len(due) < LOOKAHEAD else 0
         if due or any(each.skipped_locked for each in passes):
             return LOCKED_SECONDS
         pause = BACKLOG_POLL_SECONDS if backlog else POLL_SECONDS
@@ -131,7 +132,7 @@ class Dispatcher:
                 locked = work.try_lock(ids, if_due=if_due)
                 served = self._fair_queue.serve(work, locked, lines=lines)
             finally:
-                involved.update(work.asked_for)
+                involved.update(work.requested_locks)
             return served._replace(jobs=served.jobs + len(locked))
 
         try:
@@ -145,7 +146,10 @@ class Dispatcher:
             return Served(len(involved), False)
 
     def _isolate(self, ids: list[int], *, alone: bool) -> None:
-        """Halve a failed batch until the job at fault is found, so that it holds up no other."""
+        """Halve a failed batch until the job at fault is found, so that it holds up no other.
+
+        `alone` says that the batch took no further jobs from the lines, which could be at fault.
+        """
         if len(ids) > 1 or not alone:
             for half in filter(None, (ids[: len(ids) // 2], ids[len(ids) // 2 :])):
                 self._dispatch(half, lines=False)
@@ -154,8 +158,8 @@ class Dispatcher:
         log.exception("Job %d cannot be dispatched, and will be tried again.", id)
         self._quarantined[id] = until = self._store.db.now() + QUARANTINE_MS
         why = because("waiting", cause=because("dispatch_failed")).dump()
-        aside = update(jobs).values(wake_at=until, waiting_for=why, ready_app=None)
-        self._store.db.write(lambda conn: conn.execute(aside.where(jobs.c.id == id)))
+        postpone = update(jobs).values(wake_at=until, waiting_for=why, ready_app=None)
+        self._store.db.write(lambda conn: conn.execute(postpone.where(jobs.c.id == id)))
 
 
 def _batches(ids: list[int]) -> list[list[int]]:

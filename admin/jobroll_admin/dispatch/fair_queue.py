@@ -55,7 +55,7 @@ ACTIVE_RUNS = RUNS.where(
 
 
 class Place(NamedTuple):
-    """In a line. The lower goes first."""
+    """A job's position in its app's line. The lower goes first."""
 
     rank: int
     turn: int
@@ -75,10 +75,12 @@ class FairQueue:
         self._mirror = mirror
         self._usage = Usage()
         self._last_turn = 0
-        # By app: how many jobs at the front of its line could not use the room that it had, and
-        # how things stood when none of them could.
+        # By app, how many jobs at the front of its line could not use its free slots, as when each
+        # needs one particular executor. The next transaction takes that many more, to get past.
         self._stuck: dict[str, int] = {}
-        self._fruitless: dict[str, object] = {}
+        # By app, its line and executors as they were when nothing could start. Until either
+        # changes, locking those jobs again would be useless.
+        self._blocked_state: dict[str, object] = {}
 
     def serve(self, work: UnitOfWork, locked: list[LockedJob], *, lines: bool) -> Served:
         """Plan and admit these jobs and, with `lines`, the front of each line that has room."""
@@ -94,7 +96,7 @@ class FairQueue:
         admissions = self._admit(work, router, planned, barriers)
         for app, _ in skipped:
             states.pop(app, None)
-        self._remember(router, states, admissions)
+        self._note_blocked(router, states, admissions)
         return Served(len(taken), bool(skipped))
 
     def serve_new(self, work: UnitOfWork, job: LockedJob, new: list[Run]) -> None:
@@ -103,7 +105,7 @@ class FairQueue:
         Left to the dispatcher, they would wait for a second process and a second commit.
         """
         app = job.rules.app
-        # Only the dispatcher knows what it has sent where.
+        # The lfu and lru routes need the usage counts, which only the engine process keeps.
         if job.queued > len(new) or job.rules.route in BY_USAGE:
             return
         first = work.conn.execute(LINE, {"app": app, "count": 1}).first()
@@ -114,7 +116,7 @@ class FairQueue:
             job.wake(work.now)
 
     def _router(self, work: UnitOfWork, apps: Collection[str]) -> Router:
-        # This is read after the time of the claims is fixed, so none is routed past a removal.
+        # `work.now` is fixed before this read, so no claim is dated after its executor's removal.
         membership = self._mirror.current(work.conn)
         capacity = Capacity(self.sender.availability(), self.sender.room_in_window, work.now)
         capacity.load(work.conn, apps, [app for app in apps if membership.of(app).has_native])
@@ -123,12 +125,15 @@ class FairQueue:
     def _read_lines(
         self, work: UnitOfWork, router: Router, apps: list[str]
     ) -> tuple[dict[int, tuple[str, Place]], dict[str, Place], dict[str, object]]:
-        """Returns the jobs to take, the first place left in each line, and each app's state."""
+        """Returns the jobs to take and, by app, a barrier and the state for `_note_blocked`.
+
+        A barrier is the place of the first job that is left in the line. No job may pass it.
+        """
         fronts: dict[int, tuple[str, Place]] = {}
         barriers: dict[str, Place] = {}
         states: dict[str, object] = {}
-        for app in self._fruitless.keys() - apps:
-            del self._fruitless[app]
+        for app in self._blocked_state.keys() - apps:
+            del self._blocked_state[app]
             self._stuck.pop(app, None)
         # In a new order each time, so that no app is always past the limit.
         for app in random.sample(apps, len(apps)):
@@ -145,12 +150,12 @@ class FairQueue:
             if len(rows) > count:
                 barriers[app] = Place(*rows.pop()[1:])
             state = router.state_of(app), rows, time.monotonic() // RETRY_SECONDS
-            if state != self._fruitless.get(app):
+            if state != self._blocked_state.get(app):
                 fronts |= {id: (app, Place(*place)) for id, *place in rows}
                 states[app] = state
         return fronts, barriers, states
 
-    def _remember(
+    def _note_blocked(
         self, router: Router, states: Mapping[str, object], admissions: list[Admission]
     ) -> None:
         started = {each.job.rules.app for each in admissions if each.has_started}
@@ -158,7 +163,7 @@ class FairQueue:
         for app, state in states.items():
             if router.room(app):
                 self._stuck[app] = stuck[app]
-            self._fruitless[app] = None if app in started else state
+            self._blocked_state[app] = None if app in started else state
 
     def _admit(
         self,
@@ -244,9 +249,14 @@ def _load_admissions(
             count = 2
         elif rules.overlap != "allow" or rules.route == "broadcast":
             count += LOOKAHEAD + 2 * len(active[job.id])
-        count_scheduled = bool(job.starved_at or new_runs[job.id])
         fronts[job.id] = queue.read_front(
-            work.conn, job.id, work.now, count, all_scheduled=count_scheduled
+            work.conn,
+            job.id,
+            work.now,
+            count,
+            all_scheduled=bool(job.starved_at or new_runs[job.id]),
+            # Runs for an executor that has gone never leave the front of their lane.
+            pinned_to=[m.address for m in router.reachable(rules.app)] if job.starved_at else (),
         )
     found = work.get_runs([id for front in fronts.values() for id in front.run_ids(work.now)])
     admissions = []

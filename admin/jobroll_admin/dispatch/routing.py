@@ -19,7 +19,7 @@ from jobroll_admin.registry.mirror import AppMembers, Membership
 RING_POINTS = 100
 HANDLERS_LISTED = 20
 BY_USAGE = ("lfu", "lru")
-# These wait for their executor's window to open, which takes a moment, rather than go elsewhere.
+# These routes wait a moment for their executor's window to open, rather than go elsewhere.
 STICKY = ("first", "last", "hash", "failover")
 # Past this many jobs, which only deleted ones make likely, lfu and lru start afresh.
 USAGE_JOBS = 100_000
@@ -167,7 +167,10 @@ class Router:
         return self._candidates[key]
 
     def _stop_sending_ahead(self, members: Sequence[Member]) -> None:
-        """Runs that are later in line would otherwise take each slot as it comes free."""
+        """Keep the next free slot for a run that cannot be sent ahead.
+
+        Runs later in the line would otherwise be waiting inside the executor, and take every one.
+        """
         for room in map(self._capacity.room, members):
             if room.ahead:
                 room.ahead = 0

@@ -7,6 +7,9 @@ when it is stuck past its timeout or has had no executor for its grace. The row 
 - a later due time succeeds;
 - it came from a trigger that named no time, and a later such trigger succeeds;
 - someone dismisses it.
+
+No other fire's success removes the row of a run that is waiting for an executor. The dispatcher
+would only add it again, and alert each time.
 """
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, or_, select
@@ -18,12 +21,13 @@ from jobroll_admin.runs.unit_of_work import UnitOfWork
 
 OF_JOB = failures.c.job_id == bindparam("job")
 OF_FIRE = failures.c.fire_id == bindparam("fire")
-OLDER = OF_JOB & (failures.c.fire_id < bindparam("fire"))
+OF_SHARD = OF_FIRE & (failures.c.shard == bindparam("its_shard"))
+OLDER = OF_JOB & (failures.c.fire_id < bindparam("fire")) & (failures.c.state != "queued")
 IS_OPEN = or_(*(failures.c.state == state for state in OPEN))
 REMOVALS: dict[str, ColumnElement[bool]] = {
     "fire": OF_FIRE,
-    "shard": OF_FIRE & (failures.c.shard == bindparam("its_shard")),
-    "open run": OF_FIRE & (failures.c.run_id == bindparam("run")) & IS_OPEN,
+    "shard": OF_SHARD,
+    "open run": OF_SHARD & IS_OPEN,
     # By the kind of the fire that has succeeded.
     "due": OLDER & (failures.c.scheduled_at <= bindparam("time")),
     "redo": OLDER & (failures.c.scheduled_at == bindparam("time")),
@@ -57,7 +61,7 @@ class FailureChanges:
                 self._removals.append((run.fire.kind, run))
 
     def withdraw(self, run: Run) -> None:
-        """It may have been counted while it was open, and has ended without failing."""
+        """The run has ended without failing. It or an earlier attempt may have counted as open."""
         if self._is_failing(run.job_id):
             self._removals.append(("open run", run))
 
@@ -132,7 +136,6 @@ class FailureChanges:
                     "job": run.job_id,
                     "fire": run.fire_id,
                     "its_shard": run.shard,
-                    "run": run.id,
                     "time": run.scheduled_at,
                 }
                 for removal, run in self._removals

@@ -103,7 +103,7 @@ def fire_children(work: UnitOfWork, successes: Sequence[Run], failed_shards: Seq
 def _fan_in(
     work: UnitOfWork, fan_ins: Mapping[tuple[int, Match], list[Run]]
 ) -> list[dict[str, int]]:
-    """Fire each child whose parents are all done, and return the keys of the waits that ends."""
+    """Fire each child whose parents are all done, and return the keys of the waits that end."""
     work.flush()
     children = {child_id for child_id, _ in fan_ins}
     parents_of = load_ancestors(work.conn, children)
@@ -116,7 +116,7 @@ def _fan_in(
             if run := _first_success(ended, history[child_id, match]):
                 _fire(work, child, run)
             continue
-        # A fire that has since been redone no longer speaks for its job.
+        # Only a parent's newest fire for this time counts.
         current = [run for run in ended if run.fire_id == history[run.job_id, match][-1].id]
         if not current:
             continue

@@ -25,7 +25,7 @@ def complete(work: UnitOfWork) -> None:
     while work.finished:
         finished, work.finished = work.finished, []
         _Outcomes(work, failures, finished).apply()
-    for run in work.in_trouble:
+    for run in work.failing:
         if run.finished_at is None:
             failures.add(run)
     failures.write()
@@ -39,7 +39,7 @@ class _Outcomes:
         self._work = work
         self._failures = failures
         self._finished = finished
-        self._unseen = {each.run.id for each in finished}
+        self._unapplied = {each.run.id for each in finished}
         # A first attempt that ends in the usual way has no others, which saves most runs a query.
         repeated = [each.run for each in finished if each.was_lost or each.run.attempt > 1]
         self._attempts: defaultdict[tuple[int, int], list[Run]] = defaultdict(list)
@@ -52,7 +52,7 @@ class _Outcomes:
         succeeded = []
         for ending in self._finished:
             run = ending.run
-            self._unseen.discard(run.id)
+            self._unapplied.discard(run.id)
             if run.state == "succeeded":
                 if self._succeed(run):
                     succeeded.append(run)
@@ -78,7 +78,7 @@ class _Outcomes:
         return run.state in RETRIED or (keeps_all and run.started_at is not None)
 
     def _needs_fire(self, run: Run) -> bool:
-        """Loading them together saves a query for each. Most runs need none."""
+        """Most runs end without their fire being read. The others' are loaded in one query."""
         job = self._work.jobs[run.job_id]
         return bool(run.shard_total > 1 or job.failing_run or job.id in self._work.children)
 
@@ -87,7 +87,8 @@ class _Outcomes:
         is_first = is_whole = True
         if others := self._others(run):
             self._cancel_retries(run, others)
-            is_first = not any(o.state == "succeeded" and o.id not in self._unseen for o in others)
+            applied = (other for other in others if other.id not in self._unapplied)
+            is_first = not any(other.state == "succeeded" for other in applied)
         if run.shard_total > 1:
             run.fire.shards_left = (run.fire.shards_left or 0) - is_first
             is_whole = run.fire.shards_left == 0
@@ -102,7 +103,11 @@ class _Outcomes:
             self._failures.add(run)
 
     def _end_late(self, ending: Finished) -> None:
-        """Being lost has already led to a retry or a failure, and a real failure keeps either."""
+        """A lost run's real result, other than a success.
+
+        Being lost has already queued a retry or counted as a failure. Either stands, unless the
+        result rules out a retry.
+        """
         run = ending.run
         if ending.retry and run.state in RETRIED:
             return

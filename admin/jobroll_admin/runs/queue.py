@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among, fetch_rows, insert_rows
-from jobroll_admin.db.tables.runs import queue
+from jobroll_admin.db.tables.runs import queue, runs
 from jobroll_admin.model.records import LockedJob, Run
 
 Lane = Literal["pending", "retries", "pinned", "scheduled", "accepted"]
@@ -40,7 +40,7 @@ accepted   all others
 SHORT = 12
 # How many runs one transaction takes from a job's pending lane.
 PENDING_LIMIT = 1000
-# Runs whose executor is away may fill the front of the pinned lane.
+# Runs whose executor is full or away may fill the front of the pinned lane.
 PINNED_LOOKAHEAD = 100
 ALL = 2**31 - 1
 
@@ -93,6 +93,16 @@ ENTRIES = select(queue.c.id, queue.c.job_id, queue.c.lane, queue.c.due_at).with_
     *force_index(queue, "ix_queue_order")
 )
 OF_JOBS = ENTRIES.where(among(queue.c.job_id, name="ids"))
+PINNED_TO = (
+    ENTRIES.where(
+        queue.c.job_id == bindparam("job_id"),
+        queue.c.lane == "pinned",
+        runs.c.id == queue.c.id,
+        among(runs.c.target, name="addresses"),
+    )
+    .order_by(queue.c.due_at, queue.c.id)
+    .limit(bindparam("count"))
+)
 REMOVE = delete(queue).where(among(queue.c.id, name="ids"))
 
 
@@ -120,9 +130,18 @@ def read_short_queues(conn: Connection, job_ids: Collection[int]) -> dict[int, F
 
 
 def read_front(
-    conn: Connection, job_id: int, now: int, count: int, *, all_scheduled: bool
+    conn: Connection,
+    job_id: int,
+    now: int,
+    count: int,
+    *,
+    all_scheduled: bool,
+    pinned_to: Collection[str] = (),
 ) -> Front:
-    """The first `count` of each lane, and the next run to fall due."""
+    """The first `count` of each lane, and the next run to fall due.
+
+    It also finds the first runs for the executors in `pinned_to`, wherever they are in their lane.
+    """
     limits = {
         "pending": PENDING_LIMIT,
         "pinned": count + PINNED_LOOKAHEAD,
@@ -133,8 +152,11 @@ def read_front(
     entries = sorted((Entry(*row) for row in rows), key=Entry.order)
     due = {lane: [e for e in entries if e.lane == lane and e.due_at <= now] for lane in limits}
     if due["pending"] and len(due["scheduled"]) == limits["scheduled"]:
-        return read_front(conn, job_id, now, count, all_scheduled=True)
+        return read_front(conn, job_id, now, count, all_scheduled=True, pinned_to=pinned_to)
     cut = {lane: some[-1].order() for lane, some in due.items() if len(some) == limits[lane]}
+    if pinned_to and "pinned" in cut:
+        more = conn.execute(PINNED_TO, {"job_id": job_id, "addresses": pinned_to, "count": count})
+        entries = sorted({*entries, *(Entry(*row) for row in more)}, key=Entry.order)
     ordered = [cut[lane] for lane in ("scheduled", "accepted") if lane in cut]
     return Front(entries, bool(cut), min(ordered, default=None))
 

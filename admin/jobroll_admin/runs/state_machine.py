@@ -101,7 +101,7 @@ def claim(work: UnitOfWork, run: Run, member: Member) -> None:
     job.queued -= 1
     run.state, run.reason, run.message = "sending", None, ""
     run.app, run.address, run.boot = member.app, member.address, member.details.boot
-    # Executors repeat these two in their results, where one before `created_at` marks another run.
+    # Results quote one of these two, and are ignored if it is before `created_at` (results.py).
     run.started_at = max(work.now, run.created_at)
     run.claim = max(run.started_at, run.claim + 1)
     run.stored_policy = job.rules.stored_policy
@@ -131,7 +131,7 @@ def deadline_passed(work: UnitOfWork, run: Run) -> None:
     if not run.stopping and (limit := _timeout_at(run)) and limit <= work.now:
         run.stopping, run.reason = "timed_out", because("timed_out", n=run.policy.timeout).dump()
         # A handler that never returns would otherwise block its job without anyone being told.
-        work.in_trouble.append(run)
+        work.failing.append(run)
     run.deadline = work.now + STOP_AGAIN_MS if run.stopping else _next_deadline(work, run)
 
 
@@ -246,12 +246,12 @@ def _requeue(work: UnitOfWork, run: Run, cause: Reason) -> None:
     work.place(run, lane_for(job, run, work.now))
 
 
-def _set_running(work: UnitOfWork, run: Run, doubt: Reason | None) -> None:
-    run.state, run.unconfirmed = "running", doubt is not None
+def _set_running(work: UnitOfWork, run: Run, unconfirmed: Reason | None) -> None:
+    run.state, run.unconfirmed = "running", unconfirmed is not None
     if run.stopping:
         _set_deadline_now(work, run)
     else:
-        run.reason, run.message = doubt.dump() if doubt else None, ""
+        run.reason, run.message = unconfirmed.dump() if unconfirmed else None, ""
         run.deadline = _next_deadline(work, run)
 
 

@@ -35,7 +35,7 @@ Record = TypeVar("Record", Fire, Run, LockedJob)
 Values = tuple[Any, ...]
 
 RULES_CACHED = 200_000
-# These keep a transaction whatever the size of the jobs that fall due together.
+# These keep a transaction small, however large the jobs that fall due together.
 NEW_RUNS_LIMIT = 2000
 NEW_PARAMS_LIMIT = 2_000_000
 
@@ -114,12 +114,12 @@ class UnitOfWork:
         self.now = db.now()
         self.finished: list[Finished] = []
         """Runs that have ended here. `outcomes.complete` then adds their retries and children."""
-        self.in_trouble: list[Run] = []
+        self.failing: list[Run] = []
         """Runs that count against their job although they have not ended."""
         self.children: Mapping[int, list[int]] = {}
         """The children of each job whose runs may succeed here. They must be locked too."""
-        self.asked_for: set[int] = set()
-        """The jobs that it has tried to lock."""
+        self.requested_locks: set[int] = set()
+        """The jobs that it has tried to lock, among which to look if the transaction fails."""
         self.demand: dict[str, Demand] = {}
         """By boot, for the executors that have reported here."""
         self.needs_dispatcher = False
@@ -228,7 +228,7 @@ class UnitOfWork:
     def _lock(self, query: Select[*Values], ids: Collection[int], **values: Any) -> list[LockedJob]:
         if not ids:
             return []
-        self.asked_for.update(ids)
+        self.requested_locks.update(ids)
         rows = fetch_short_rows(self.conn, query, ids, **values)
         rules = self._rules.load(self.conn, {row[0]: row[1] for row in rows})
         return [self._jobs.load(LockedJob, row, rules[row[0]]) for row in rows]

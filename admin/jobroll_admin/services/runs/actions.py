@@ -193,7 +193,11 @@ def dismiss(ctx: Context, who: Principal, run_id: int) -> Run:
     """Stop counting this run's fire against its job."""
 
     def forget(work: UnitOfWork, run: Run) -> bool:
-        was_failing = work.jobs[run.job_id].failing_run is not None
+        job = work.jobs[run.job_id]
+        # The dispatcher would count it again at once.
+        if run.state == "queued" and job.starved_at:
+            raise Conflict(f"Run {run_id} is still waiting for an executor. Start one, or kill it.")
+        was_failing = job.failing_run is not None
         failures = FailureChanges(work)
         failures.dismiss(run)
         failures.write()
