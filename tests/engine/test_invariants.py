@@ -144,7 +144,7 @@ class History:
         assert all(run.origin in ("schedule", "catch-up") for run in missed)
         assert all(run.text for run in self.runs if run.state in ("skipped", "missed"))
         assert all(run.deadline for run in self.runs if run.stopping)
-        # A run that is being replaced on someone else's executor is displaced by the next itself.
+        # On an XXL-JOB executor, the replacing run is sent while the old one is still stopping.
         copies = Counter(
             run.shard
             for run in self.runs

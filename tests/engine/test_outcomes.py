@@ -130,7 +130,7 @@ def test_a_late_failure_replaces_lost_and_starts_no_second_retry(world):
     assert world.states(job) == ["failed", "queued"]
 
 
-def test_a_run_in_doubt_is_never_sent_again_to_someone_elses_executor(world):
+def test_a_run_in_doubt_is_never_sent_again_to_an_xxl_job_executor(world):
     world.join(1, 2)
     world.trigger(world.job())
     [run] = world.step(answer=None)
@@ -138,7 +138,7 @@ def test_a_run_in_doubt_is_never_sent_again_to_someone_elses_executor(world):
     assert (world.run(run).state, world.run(run).unconfirmed) == ("running", True)
 
 
-def test_a_run_in_doubt_is_resent_to_the_same_boot_of_ours_until_it_answers(world):
+def test_a_run_in_doubt_is_resent_to_the_same_worker_until_it_answers(world):
     world.join(1, 2, boot="a")
     world.trigger(world.job())
     [run] = world.step(answer="unanswered")

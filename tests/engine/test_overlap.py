@@ -73,7 +73,7 @@ def test_overlap_is_judged_for_each_shard(world):
     assert [run.shard for run in world.step()] == [1]
 
 
-def test_replace_waits_for_our_executor_to_confirm_the_stop(world):
+def test_replace_waits_for_a_worker_to_confirm_the_stop(world):
     world.join(1, 2, boot="a")
     job = world.job(overlap="replace", retries=3)
     old, passed_over, new = (world.start(job) for _ in range(3))
@@ -85,7 +85,7 @@ def test_replace_waits_for_our_executor_to_confirm_the_stop(world):
     assert world.run(passed_over).text == "A newer fire replaced it before it started."
 
 
-def test_replace_covers_the_run_on_someone_elses_executor(world):
+def test_replace_displaces_the_run_on_an_xxl_job_executor(world):
     world.join(1, 2, 3)
     job = world.job(overlap="replace")
     old, new = world.start(job), world.start(job)
@@ -99,7 +99,7 @@ def test_replace_covers_the_run_on_someone_elses_executor(world):
     assert world.states(job) == ["killed", "running"]
 
 
-def test_a_retry_keeps_the_slot_even_at_the_back_of_a_long_queue(world):
+def test_a_retry_keeps_its_place_even_at_the_back_of_a_long_queue(world):
     world.join()
     job = world.job(retries=1, retry_delay=30, every=86400)
     actions.backfill(world.ctx, SYSTEM, job, world.time - 200 * 86_400_000, world.time)

@@ -80,7 +80,7 @@ def test_an_old_boot_neither_removes_nor_displaces_its_successor(world):
     assert [e.member.details.boot for e in list_executors(world.ctx, SYSTEM).items] == ["new"]
 
 
-def test_all_of_the_dead_expire_when_their_lease_ends_and_none_of_the_living(world):
+def test_silent_executors_expire_when_their_leases_end_and_no_others_do(world):
     stay_awake(world, 100)
     beats = [make_beat("alive", (APP, address(n)), Details()) for n in range(50)]
     store_beats(world.ctx.db, beats)

@@ -12,7 +12,7 @@ from jobroll_admin.services.jobs import files
 from jobroll_admin.web import context
 from jobroll_executor.replies import Applied
 
-# They are all in memory, and in one transaction, at once.
+# A file's jobs are all held in memory, and saved in one transaction.
 APPLY_LIMIT = 20_000
 
 routes = Routes("Jobs as files")

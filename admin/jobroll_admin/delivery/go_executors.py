@@ -47,21 +47,21 @@ class GoExecutors:
         if is_go is None:
             _, reply = await self._transport.post(member, "/beat", {})
             if reply == SUCCESS:
-                # Others may word a success alike. Only it calls an unreadable job id busy.
+                # Others may word a success alike, but only Go's answers a bad job id with "busy".
                 _, reply = await self._transport.post(member, "/idleBeat", {"jobId": "none"})
             is_go = reply == BUSY
             self._remember(member, is_go)
         return is_go
 
     async def would_confuse(self, request: StartRequest) -> bool:
-        """Whether it is one, and another run of the same handler is there or goes first."""
+        """Whether the executor is Go's, and another run of the handler is there or goes first."""
         try:
             conflicts = await asyncio.to_thread(self._conflicts, request)
             if not conflicts or not await self.is_go(request.member):
                 return False
             return not await self._all_yield(request, conflicts)
         except NoAnswer as error:
-            # Only a question went out, not the run.
+            # Only a probe went out, not the run.
             raise NotSent(error.reason) from None
         except Unavailable:
             return self._known.get((request.member.address, request.member.joined_at), False)

@@ -90,7 +90,7 @@ class XxlClient:
         # Go says that it is idle at once, and only its result shows that the handler has returned.
         if await self._go.is_go(member):
             return False
-        # DotXxlJob says that it is busy for ever, so in the end its word on the kill must do.
+        # DotXxlJob says that it is busy for ever, so its answer to the kill must be trusted.
         waited = time.monotonic() - self._killed_at.get(run.id, time.monotonic())
         return bool(await self.is_idle(member, run.job_id)) or waited > self._kill_seconds
 

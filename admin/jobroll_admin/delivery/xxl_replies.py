@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
     @property
     def is_about_the_call(self) -> bool:
-        """It refuses the path or the token, so it says nothing of what was asked."""
+        """The executor refuses the path or the token, so the question went unanswered."""
         return self.is_wrong_token or self.is_unknown_path or 300 <= self.code < 500
 
 

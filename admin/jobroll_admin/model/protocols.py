@@ -28,7 +28,7 @@ PUSH = Protocol(
     sends_logs=True,
     acknowledge_ms=1000,
 )
-# A pull executor that found no place to wait asks again each second.
+# A pull executor whose long poll is turned away asks again each second.
 PULL = PUSH._replace(pulls=True, acknowledge_ms=2000)
 # Nothing can be sent again, so there is no need to act before the sender has surely given up.
 XXL_JOB = Protocol(

@@ -114,7 +114,7 @@ class Run(Struct, gc=False):
     """It was sent, but its executor has not said that it arrived."""
     stopping: Stopping | None = None
     doubt: Doubt | None = None
-    """What the rescuer holds against its executor, since `doubted_at`."""
+    """Why the rescuer has suspected, since `doubted_at`, that it is lost."""
     doubted_at: int | None = None
     loaded_fire: Fire | None = None
 

@@ -13,7 +13,7 @@ from jobroll_admin.times import to_millis
 
 # Nothing is due past this, which leaves room for any offset before `datetime` overflows.
 _LATEST = to_millis(datetime(9999, 1, 1, tzinfo=UTC))
-# Schedules that pass each other this often without meeting are taken never to meet.
+# Two schedules that share no due time in this many tries are taken to share none at all.
 _MAX_NEAR_MISSES = 10_000
 
 
@@ -30,7 +30,7 @@ class _Grid:
 
 
 class Schedule:
-    """A repeating pattern, seen through the windows that its dates leave open."""
+    """A repeating pattern, limited by a start, an end and excluded dates."""
 
     __slots__ = ("_ends", "_last_answer", "_pattern", "_starts")
 

@@ -156,7 +156,7 @@ class JobSpec(BaseModel):
     """Fire once, when the first of these has succeeded."""
 
     owner: Annotated[Text, Field(max_length=NAME_LIMIT)] = ""
-    """Who to ask."""
+    """Who to ask about this job."""
     notify: Annotated[list[Name], Field(max_length=MOST_CHANNELS), AfterValidator(_distinct)] = []
     """Names of alert channels."""
     expect_success_within: Annotated[int, _in_range("expect_success_within"), NUMBER] | None = None

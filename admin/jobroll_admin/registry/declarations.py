@@ -66,7 +66,7 @@ def load_live(conn: Connection, app: str, members: AppMembers, new: Code | None)
             continue
         if digest not in codes:
             text = conn.scalar(select(columns.jobs).where(of_app, columns.boot == boot))
-            if text is None:  # It has left and been pruned this instant.
+            if text is None:  # Its worker has left, and the row was pruned a moment ago.
                 continue
             codes[digest] = Code(digest, program, started_at, read_declared(json.decode(text)))
         code = codes[digest]
@@ -100,9 +100,9 @@ def _find_sender(
         for worker in workers:
             if worker.details.boot == declaration.boot:
                 return worker
-        # If it has already gone, no departure is still to come that would undo its code.
+        # A worker that has gone is not stored: no departure would come to undo its code.
         raise Unavailable("This worker must register before it declares its jobs.")
-    # A 0.1.0 worker does not say which it is, but its heartbeat has just named the same jobs.
+    # A 0.1.0 worker sends no boot here, but its heartbeat has just named the same jobs.
     names = tuple(sorted(job.name for job in code.jobs))
     known = set(
         conn.scalars(select(declarations.c.boot).where(declarations.c.app == declaration.app))

@@ -22,7 +22,7 @@ GROUP = "EXECUTOR"
 # For this long, a heartbeat from a replaced boot is taken for a delayed one, and ignored.
 DELAYED_MS = 10_000
 
-KNOWN = among(job_registry.c.fingerprint, name="marks")
+KNOWN = among(job_registry.c.fingerprint, name="fingerprints")
 RENEW = update(job_registry).where(KNOWN)
 RENEWED = select(job_registry.c.id, job_registry.c.fingerprint, job_registry.c.runs).where(KNOWN)
 BOOT_LIMIT = 64
@@ -58,7 +58,7 @@ def store_beats(db: Database, beats: Sequence[Beat]) -> bool:
     Plain renewals go first, in a transaction that takes no cluster-wide lock. They cannot share
     one with the rest, which must lock the revision before any row.
     """
-    # Everything from an executor that is leaving goes the slow way, which keeps its order.
+    # All the calls of an executor that is leaving go to `_change`, which keeps their order.
     leaving = {beat.key for beat in beats if beat.kind != "alive"}
     plain = {beat.fingerprint: beat for beat in beats if beat.key not in leaving}
     renewed = db.write(lambda conn: _renew(conn, db.now(), plain)) if plain else set()
@@ -69,12 +69,12 @@ def store_beats(db: Database, beats: Sequence[Beat]) -> bool:
 
 
 def _renew(conn: Connection, now: int, beats: dict[str, Beat]) -> set[str]:
-    marks: dict[str, Any] = {"marks": beats.keys()}
-    matched = conn.execute(RENEW, marks | {"update_time": now}).rowcount
+    known: dict[str, Any] = {"fingerprints": beats.keys()}
+    matched = conn.execute(RENEW, known | {"update_time": now}).rowcount
     if matched == len(beats) and all(beat.runs is None for beat in beats.values()):
         return set(beats)
-    rows = conn.execute(RENEWED, marks).all()
-    held = [(id, beats[mark].runs) for id, mark, runs in rows if runs != beats[mark].runs]
+    rows = conn.execute(RENEWED, known).all()
+    held = [(id, new) for id, fingerprint, old in rows if (new := beats[fingerprint].runs) != old]
     update_rows(conn, job_registry, ["runs"], held)
     return {row.fingerprint for row in rows}
 

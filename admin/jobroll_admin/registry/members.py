@@ -19,7 +19,7 @@ class Details(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a heartbeat tells about its executor."""
 
     boot: str | None = None
-    """Random for each start. Only Jobroll's own executors send it, and the five fields below."""
+    """Random for each start. Only Jobroll's own executors send it, and the next five fields."""
     handlers: tuple[str, ...] | None = None
     jobs: tuple[str, ...] = ()
     metadata: dict[str, str] = {}

@@ -228,7 +228,7 @@ def _jobs_from_code(editor: Editor, app: str) -> list[Job]:
 def _is_program_of(job: Job, code: Code) -> bool:
     if job.code_origin.program and code.program:
         return job.code_origin.program == code.program
-    # Release 0.1.0 does not name its program, and the job's handler is the best sign of it.
+    # A 0.1.0 worker names no program, so having the job's handler stands in for that.
     return job.spec.handler in code.handlers
 
 

@@ -127,10 +127,10 @@ class Editor:
         )
         return saved
 
-    def delete(self, doomed: Sequence[Job]) -> None:
+    def delete(self, deleted: Sequence[Job]) -> None:
         """Their runs stay until they are pruned, and those that are running go on to their end."""
-        ids = [job.id for job in doomed]
-        for job in doomed:
+        ids = [job.id for job in deleted]
+        for job in deleted:
             self.who.require("editor", job.spec.app)
         links = select(job_parents).where(among(job_parents.c.parent_id, ids))
         for parent, child in self.conn.execute(links):
@@ -144,11 +144,11 @@ class Editor:
                 )
         now = self._advance(dict.fromkeys(ids))
         self.conn.execute(delete(failures).where(among(failures.c.job_id, ids)))
-        rows = [(job.id, job.id, False, None, None) for job in doomed]
+        rows = [(job.id, job.id, False, None, None) for job in deleted]
         columns = ["deleted", "enabled", "failing_run", "expect_success_within"]
         update_rows(self.conn, jobs, columns, rows)
         self._unlink(ids)
-        actions = [audit.Action("job.delete", j.spec.name, j.spec.app, j.id) for j in doomed]
+        actions = [audit.Action("job.delete", j.spec.name, j.spec.app, j.id) for j in deleted]
         audit.record(self.conn, now, self.who, actions)
 
     def set_left_code(self, changed: Sequence[Job], left: bool) -> None:
@@ -229,14 +229,17 @@ class Editor:
         update_rows(self.conn, jobs, ["moved"], moved)
 
     def _link(self, saved: Sequence[Saved], now: int) -> None:
-        born = [each for each in saved if each.created and each.spec.parents]
+        new_children = [each for each in saved if each.created and each.spec.parents]
         moved = [each for each in saved if each.changes.keys() & PARENT_FIELDS]
-        update_rows(self.conn, jobs, ["spec"], [(s.id, s.spec.model_dump_json()) for s in born])
+        # A new job was inserted before its parents' names had been turned into ids.
+        specs = [(each.id, each.spec.model_dump_json()) for each in new_children]
+        update_rows(self.conn, jobs, ["spec"], specs)
         self._unlink([each.id for each in moved])
-        links = [{"parent_id": p, "job_id": s.id} for s in born + moved for p in s.spec.parents]
+        linked = new_children + moved
+        links = [{"parent_id": p, "job_id": s.id} for s in linked for p in s.spec.parents]
         upsert(self.conn, job_parents, links)
         retimed = [each for each in saved if each.changes.keys() & SCHEDULE_FIELDS]
-        if touched := {each.id for each in born + moved + retimed}:
+        if touched := {each.id for each in linked + retimed}:
             check_graph(self.conn, self.who, now, touched)
 
     def _unlink(self, ids: list[int]) -> None:

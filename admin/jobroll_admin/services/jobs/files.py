@@ -153,7 +153,7 @@ def parse_specs(entries: Sequence[Any]) -> list[JobSpec]:
 
 
 def _parse_each(entries: Sequence[Any], parse: Callable[[dict[str, Any]], T]) -> list[T]:
-    """An error says which of them it is about."""
+    """An error names the job that it is about."""
     parsed = []
     for number, fields in enumerate(entries, 1):
         if not isinstance(fields, dict):
