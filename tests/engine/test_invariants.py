@@ -3,13 +3,14 @@
 Set HISTORIES to try more of them.
 """
 
+import itertools
 import os
 import random
 from collections import Counter, defaultdict
 from contextlib import suppress
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables import runs as tables
@@ -20,6 +21,7 @@ from jobroll_admin.runs import queue
 from jobroll_admin.runs.fan_in import match_of
 from jobroll_admin.services.jobs.editor import patch_job
 from jobroll_admin.services.runs import actions
+from tests.support.world import address
 
 EVERY = 10
 STEPS = 80
@@ -51,6 +53,10 @@ class History:
         self.child = world.job("child", after=[self.root, self.side])
         self.jobs = [self.root, self.side, self.child]
         self.runs = []
+        # With no XXL-JOB executor, whose window is large, the slots run out.
+        self.only_workers = seed % 3 == 0
+        self.boots = itertools.count()
+        self.join(1, 2)
 
     def act(self):
         moves = [self.tick] * 5 + [self.finish] * 4 + [self.deliver] * 2 + [self.edit] * 3
@@ -69,7 +75,10 @@ class History:
         answer = self.random.choice(
             ["accepted", "accepted", None, "not_sent", "unanswered", "refused"]
         )
-        self.world.step(self.random.choice([0, 1, 4, 11, 90]), answer)
+        sent = self.world.step(self.random.choice([0, 1, 4, 11, 90]), answer=None)
+        self.check_no_wake_was_lost()
+        if answer:
+            self.world.deliver(answer, *sent)
 
     def finish(self):
         outcome = self.random.choice(["succeeded", "succeeded", "failed"])
@@ -88,7 +97,8 @@ class History:
 
     def trigger(self):
         at = self.random.choice([None, self.first_due])
-        self.world.trigger(self.random.choice(self.jobs), scheduled_at=at)
+        target = self.random.choice([None, None, None, address(1), address(2)])
+        self.world.trigger(self.random.choice(self.jobs), scheduled_at=at, address=target)
 
     def trigger_inline(self):
         with self.world.inline_dispatch():
@@ -118,8 +128,18 @@ class History:
         number = self.random.randint(1, 3)
         self.world.leave(number)
         if self.random.random() < 0.6:
-            own = {"boot": f"at{self.world.time}", "slots": 2} if number == 1 else {}
-            self.world.join(number, **own)
+            self.join(number)
+
+    def join(self, *numbers):
+        for number in numbers:
+            own = {"boot": f"boot{next(self.boots)}", "slots": 2}
+            self.world.join(number, **(own if number == 1 or self.only_workers else {}))
+
+    def check_no_wake_was_lost(self):
+        """Once the dispatcher is idle, making it look at every job must start nothing more."""
+        wake_all = update(jobs).values(wake_at=self.world.time)
+        self.world.ctx.db.write(lambda conn: conn.execute(wake_all))
+        assert self.world.step(answer=None) == []
 
     def check_derived_tables(self):
         waiting = [run for run in self.runs if run.state == "queued"]
@@ -156,7 +176,7 @@ class History:
     def settle(self):
         """With the schedules paused and the executors willing, every run must end."""
         world = self.world
-        world.join(2, 3)
+        self.join(1, 2, 3)
         for job in self.jobs:
             patch_job(world.ctx, SYSTEM, job, {"enabled": False})
         for _ in range(200):
@@ -194,7 +214,6 @@ class History:
 def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(queue, "SHORT", 1)
-    world.join(1, boot="first", slots=2), world.join(2)
     history = History(world, seed)
     for _ in range(STEPS):
         history.act()
