@@ -5,6 +5,7 @@ import pytest
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.services.jobs.editor import set_enabled
 from jobroll_admin.services.jobs.queries import list_waits
+from jobroll_admin.services.runs import actions
 
 
 @pytest.fixture(autouse=True)
@@ -194,3 +195,18 @@ def test_children_of_scheduled_fires_obey_overlap_and_cannot_pile_up(world):
     world.step()
     assert world.states(skipping) == ["running"] + ["skipped"] * 12
     assert world.states(queueing) == ["running"] + ["queued"] * 10 + ["skipped"] * 2
+
+
+def test_a_backfill_that_was_killed_is_not_awaited(world):
+    root = world.job("root", every=3600)
+    left, right = (world.job(name, after=[root]) for name in ("left", "right"))
+    child = world.job("child", after=[left, right])
+    [due] = world.step(3600)
+    world.finish(due)
+    branches = world.step()
+    [mistake] = world.backfill(root, due.scheduled_at)
+    actions.kill(world.ctx, SYSTEM, mistake)
+    world.finish(*branches), world.drain()
+    assert world.states(child) == ["succeeded"]
+    world.trigger(left, scheduled_at=due.scheduled_at), world.drain()
+    assert (world.states(child), waits(world, child)) == (["succeeded"] * 2, [])

@@ -13,7 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import json
-from sqlalchemy import Connection, bindparam, case, delete, exists, func, select
+from sqlalchemy import Connection, bindparam, case, delete, exists, false, func, select
 
 from jobroll_admin.db.planning import force_index, unindexed
 from jobroll_admin.db.sets import among, upsert
@@ -30,6 +30,10 @@ from jobroll_admin.runs.unit_of_work import UnitOfWork
 BY_TIME = 0
 
 ANY_SUCCESS = exists().where(runs.c.fire_id == fires.c.id, unindexed(runs.c.state) == "succeeded")
+ANY_NOT_CANCELLED = exists().where(
+    runs.c.fire_id == fires.c.id, unindexed(runs.c.state).not_in(("killed", "skipped"))
+)
+IS_REDO_ROOT = (fires.c.kind == "redo") & fires.c.root_id.is_(None)
 SUMMARIES = (
     select(
         fires.c.id,
@@ -38,6 +42,7 @@ SUMMARIES = (
         fires.c.root_id,
         fires.c.scheduled_at,
         func.coalesce(fires.c.shards_left, case((ANY_SUCCESS, 0), else_=1)),
+        case((IS_REDO_ROOT, ANY_NOT_CANCELLED), else_=false()),
     )
     .where(among(fires.c.scheduled_at, name="times"), among(fires.c.job_id, name="ids"))
     .with_hint(*force_index(fires, "ix_fires_scheduled_at_job_id"))
@@ -59,6 +64,8 @@ class Summary(NamedTuple):
     root_id: int | None
     scheduled_at: int
     shards_left: int
+    starts_redo: bool
+    """Someone fired it to redo its time, and it has not been killed or skipped."""
 
 
 History = Mapping[tuple[int, Match], list[Summary]]
@@ -143,7 +150,7 @@ def _is_done(job_id: int, match: Match, history: History, parents_of: Graph) -> 
     if not own or own[-1].shards_left:
         return False
     return not any(
-        fire.kind == "redo" and fire.root_id is None and fire.id > own[-1].id
+        fire.starts_redo and fire.id > own[-1].id
         for ancestor in reachable(parents_of, [job_id])
         for fire in history[ancestor, match]
     )
