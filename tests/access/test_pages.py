@@ -78,7 +78,9 @@ def test_a_new_user_makes_a_token_that_stops_when_the_user_is_deleted(
         press(hers, "Create the token")
         token = hers.locator("pre").first.inner_text()
         assert admin.api("GET", "/jobs", token).status_code == 200
-        hers.get_by_role("link", name="Back to the tokens").click()
+        hers.reload()
+        assert [each["name"] for each in admin.get("/tokens")["items"]] == ["deploy"]
+        hers.goto("tokens")
         assert token not in hers.content()
 
         page.get_by_role("link", name="ada", exact=True).click()

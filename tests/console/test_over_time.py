@@ -40,7 +40,7 @@ def page(make_page):
     return page
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def colleague(browser, nodes):
     """In another session and another time zone."""
     with open_page(browser, nodes[-1].url, timezone_id="Asia/Tokyo") as page:
@@ -165,7 +165,11 @@ def test_a_stale_user_form_gives_no_right_back(page, admin, app):
     rights = {"grants": {app: "editor"}, "is_admin": True}
     user = admin.post("/users", {"name": app, "password": PASSWORD} | rights)["id"]
     page.goto(f"users/{user}")
+    page.get_by_label("Password").fill("never kept")
     admin.api("PATCH", f"/users/{user}", json={"grants": {}, "is_admin": False})
+    page.reload()
+    expect(page.get_by_label("Administrator")).to_be_checked()
+    expect(page.get_by_label("Password")).to_be_empty()
     fill(page, password="another password")
     press(page, "Save")
     expect(page.get_by_role("row", name=app)).to_contain_text("No access")
