@@ -21,6 +21,7 @@ from sqlalchemy import (
     TypeDecorator,
     bindparam,
     func,
+    select,
 )
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -94,6 +95,18 @@ def fetch_short_rows(
     return _decode_rows(f"[{','.join(filter(None, found))}]")
 
 
+def fetch_ids(conn: Connection, query: Select[int], **values: Any) -> list[int]:
+    """As `fetch_rows`, for a query of one integer column with a LIMIT."""
+    if conn.dialect.name != "mysql":
+        return list(conn.scalars(query, values))
+    return _decode_ids(f"[{conn.scalar(_as_list(query), values) or ''}]")
+
+
+@lru_cache(maxsize=8)
+def _as_list(query: Select[int]) -> Select[str]:
+    return select(func.group_concat(query.subquery().c[0], type_=Text))
+
+
 @lru_cache(maxsize=32)
 def _as_json(query: Query, joined: bool) -> Select[str]:
     row = func.json_array(*query.selected_columns, type_=Text)
@@ -103,6 +116,7 @@ def _as_json(query: Query, joined: bool) -> Select[str]:
 
 
 _decode_rows = json.Decoder(list[tuple[Any, ...]]).decode
+_decode_ids = json.Decoder(list[int]).decode
 
 
 def insert_rows(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> list[int]:

@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from jobroll_admin.db.sets import among
@@ -16,7 +18,7 @@ from jobroll_admin.registry.members import Member
 from jobroll_executor.wire import Assignment, Receipt, Script, Stop, Work
 
 
-class StartRequest(NamedTuple):
+class StartRequest(Struct, gc=False):
     member: Member
     run: Run
     """With its fire loaded."""
@@ -64,7 +66,7 @@ stopped     the executor confirms that it is no longer running
 """
 
 
-class Delivery(NamedTuple):
+class Delivery(Struct, gc=False):
     """What came of one request."""
 
     answer: Answer
@@ -85,7 +87,7 @@ def with_scripts(conn: Connection, requests: Collection[StartRequest]) -> list[S
         return list(requests)
     query = select(scripts.c.id, scripts.c.language, scripts.c.source, scripts.c.created_at)
     found = {id: Script(*row) for id, *row in conn.execute(query.where(among(scripts.c.id, ids)))}
-    return [each._replace(script=found.get(each.rules.script_id)) for each in requests]
+    return [replace(each, script=found.get(each.rules.script_id)) for each in requests]
 
 
 class NativeClient:

@@ -82,8 +82,8 @@ def record_deliveries(store: RunStore, deliveries: Sequence[Delivery]) -> None:
 def _record(work: UnitOfWork, deliveries: Sequence[Delivery]) -> None:
     work.lock({each.run.job_id for each in deliveries})
     found = work.get_runs({each.run.id for each in deliveries})
-    for answer, sent, reason in deliveries:
-        run = found.get(sent.id)
-        if run and run.claim == sent.claim:
+    for each in deliveries:
+        run = found.get(each.run.id)
+        if run and run.claim == each.run.claim:
             # Each answer is named for its event.
-            getattr(state_machine, answer)(work, run, *([reason] if reason else []))
+            getattr(state_machine, each.answer)(work, run, *filter(None, [each.reason]))

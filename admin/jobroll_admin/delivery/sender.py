@@ -233,11 +233,11 @@ class Sender:
             self._health.mark_down(member, why)
             starts = (each for each in requests if isinstance(each, StartRequest))
             deliveries += [Delivery("unanswered", each.run, why) for each in starts]
-        for answer, run, reason in deliveries:
-            if answer == "accepted":
-                self._health.note_accepted(member, run.job_id)
-            elif answer == "declined" and reason:
-                self._health.note_declined(member, run.job_id, reason)
+        for each in deliveries:
+            if each.answer == "accepted":
+                self._health.note_accepted(member, each.run.job_id)
+            elif each.answer == "declined" and each.reason:
+                self._health.note_declined(member, each.run.job_id, each.reason)
         self._recorder.add(deliveries)
 
     async def _probe_first(self, requests: list[Request]) -> tuple[list[Delivery], list[Request]]:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, func, select, update
 
 from jobroll_admin.access.executor_tokens import ExecutorTokens
 from jobroll_admin.db.planning import force_index
-from jobroll_admin.db.sets import among
+from jobroll_admin.db.sets import among, fetch_ids
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.dispatch.fair_queue import FairQueue, Served
@@ -77,7 +77,7 @@ class Dispatcher:
         with db.read() as conn:
             # Many batches' worth are found at once, because each query must step over the index
             # entries of all the jobs just done, until the database has cleaned those up.
-            due = list(conn.scalars(DUE, {"now": db.now()}))
+            due = fetch_ids(conn, DUE, now=db.now())
             # While jobs keep falling due, the rarer kinds of work are looked for once a poll.
             is_busy = bool(due) and time.monotonic() < self._overdue_at
             others = [] if is_busy else self._overdue(conn) + self._no_longer_starved(conn)

@@ -183,11 +183,12 @@ class FairQueue:
                 id, app = admission.job.id, admission.job.rules.app
                 if app in barriers and places[id] > barriers[app]:
                     continue
-                if admission.start_next():
+                if not admission.start_next():
+                    if admission.has_more_unread:
+                        _hold_back(barriers, app, Place(rank, LAST_TURN))
+                elif admission.job.queued:
                     places[id] = Place(rank, self._next_turn(work))
                     turns.append(admission)
-                elif admission.has_more_unread:
-                    _hold_back(barriers, app, Place(rank, LAST_TURN))
         for admission in admissions:
             job = admission.job
             in_line = (job.rules.app, *places[job.id]) if admission.finish() else (None, None, None)
