@@ -16,7 +16,7 @@ from bench.peer import PeerSettings, log_in
 from bench.report import print_report
 from bench.runner import GROUPS, MEASURES, Runner
 from bench.steps import MAX_RATE, PERIOD, RATE_UNIT
-from tests.support.databases import SERVERS, MissingProgram
+from harness.databases import SERVERS, MissingProgram
 
 
 def _rates(context: click.Context, option: click.Option, given: tuple[int, ...]) -> tuple[int, ...]:

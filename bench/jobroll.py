@@ -17,8 +17,8 @@ from bench.admin import HANDLER, Admin, Job, wait_until_serving
 from bench.net import Client
 from bench.processes import Program, output_of
 from bench.timing import seconds_for
-from tests.support.databases import SERVERS
-from tests.support.waiting import free_port
+from harness.databases import SERVERS
+from harness.waiting import free_port
 
 JOBROLL = str(Path(sys.executable).with_name("jobroll"))
 

@@ -16,7 +16,7 @@ from bench.errors import BenchError
 from bench.net import Client
 from bench.processes import Program
 from bench.timing import each, seconds_for
-from tests.support.waiting import free_port
+from harness.waiting import free_port
 
 _LANES = 16
 # Round robin and queueing are Jobroll's defaults too.

@@ -13,11 +13,11 @@ import click
 import psutil
 
 from bench.output import print_table, say
-from tests.faults.chaos import Chaos
-from tests.faults.checker import check
-from tests.faults.cluster import Cluster
-from tests.faults.processes import lasting_port
-from tests.support.databases import SERVERS
+from harness.databases import SERVERS
+from harness.faults.chaos import Chaos
+from harness.faults.checker import check
+from harness.faults.cluster import Cluster
+from harness.faults.processes import lasting_port
 
 APPS = ("ours", "theirs")
 PERIOD = 5

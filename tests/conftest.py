@@ -9,6 +9,9 @@ from functools import cache
 import pytest
 from hypothesis import settings as hypothesis_settings
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD, Admin
+from harness.databases import SERVERS, MissingProgram
+from harness.stub import Stub
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
 from jobroll_admin.db.connect import parse_url
@@ -16,9 +19,6 @@ from jobroll_admin.db.database import Database
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.tables import metadata
 from jobroll_admin.startup import prepare
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD, Admin
-from tests.support.databases import SERVERS, MissingProgram
-from tests.support.stub import Stub
 from tests.support.world import World
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

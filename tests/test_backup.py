@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from harness.admin import ACCESS_TOKEN, JOBROLL
+from harness.databases import find_program
+from harness.waiting import wait_for
 from jobroll_admin.db.backup import back_up
 from jobroll_admin.maintenance.restore import recover
 from jobroll_executor.cli import main
-from tests.support.admin import ACCESS_TOKEN, JOBROLL
-from tests.support.databases import find_program
-from tests.support.waiting import wait_for
 from tests.support.world import World
 
 GUIDE = Path(__file__).parents[1] / "docs/production.md"

@@ -6,6 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import delete
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.db.tables.runs import run_counts
@@ -13,7 +14,6 @@ from jobroll_admin.intake import Intake
 from jobroll_admin.runs.totals import Totals
 from jobroll_admin.services.accounts.tokens import create_token
 from jobroll_admin.services.alerts.collector import collect
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN
 from tests.support.world import World
 
 

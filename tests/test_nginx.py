@@ -11,10 +11,10 @@ from urllib.parse import urljoin
 import pytest
 import requests
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN, JOBROLL, PASSWORD
+from harness.databases import find_program
+from harness.waiting import free_port, wait_for
 from jobroll_admin.node.supervisor import IDLE_SECONDS
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN, JOBROLL, PASSWORD
-from tests.support.databases import find_program
-from tests.support.waiting import free_port, wait_for
 
 GUIDE = Path(__file__).parents[1] / "docs/production.md"
 WORKER = """

@@ -5,7 +5,7 @@ import click
 from bench.failures.scenarios import SCENARIOS, Row
 from bench.failures.stage import Stage
 from bench.output import print_table, say
-from tests.support.databases import SERVERS
+from harness.databases import SERVERS
 
 
 @click.command(help=__doc__)

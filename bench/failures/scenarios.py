@@ -9,12 +9,12 @@ from typing import NamedTuple
 import click
 
 from bench.failures.stage import Stage
-from tests.faults.checker import History, check
-from tests.faults.cluster import Cluster
-from tests.faults.journal import HOLD
-from tests.faults.mistakes import find_dropped
-from tests.support.stub import Stub
-from tests.support.waiting import wait_for
+from harness.faults.checker import History, check
+from harness.faults.cluster import Cluster
+from harness.faults.journal import HOLD
+from harness.faults.mistakes import find_dropped
+from harness.stub import Stub
+from harness.waiting import wait_for
 
 APPS = {"ours": "Jobroll executors", "theirs": "XXL-JOB executors"}
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tests.faults.cluster import Cluster
-from tests.support.databases import Server
+from harness.databases import Server
+from harness.faults.cluster import Cluster
 
 
 class Stage(ExitStack):

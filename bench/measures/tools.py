@@ -7,8 +7,8 @@ from bench.jobroll import Jobroll
 from bench.options import Figures, Options
 from bench.stubs import new_app
 from bench.timing import seconds_for
-from tests.support.databases import MariaDB
-from tests.xxl.old_database import OldDatabase
+from harness.databases import MariaDB
+from harness.xxl_database import OldDatabase
 
 
 async def bulk(admin: Jobroll, options: Options) -> Figures:

@@ -21,7 +21,7 @@ from bench.output import say
 from bench.processes import Program, Usage, output_of
 from bench.stubs import OK, accepted, new_app
 from bench.timing import each
-from tests.support.waiting import free_port
+from harness.waiting import free_port
 
 _SCRIPTS = Path(__file__).parent.parent / "workers"
 _KINDS = ("def", "async def")

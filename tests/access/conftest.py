@@ -4,11 +4,11 @@ from functools import partial
 import pytest
 from werkzeug import security
 
+from harness.admin import PASSWORD
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.intake import Intake
 from jobroll_admin.services.accounts import users
-from tests.support.admin import PASSWORD
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -6,6 +6,7 @@ and every secret, has the word payroll in it.
 
 import sqlite3
 
+from harness.admin import ACCESS_TOKEN, PASSWORD
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.runs.store import RunStore
@@ -21,7 +22,6 @@ from jobroll_admin.times import to_datetime
 from jobroll_executor.wire import LogChunk, Report, Result
 from tests.access.routes import ANYONE, USER
 from tests.access.visitors import sign_in, take_csrf_token
-from tests.support.admin import ACCESS_TOKEN, PASSWORD
 from tests.support.world import World, address
 
 MARKUP = "<x-invoice onclick='x'>\"&"

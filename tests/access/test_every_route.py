@@ -5,6 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from harness.admin import ACCESS_TOKEN, PASSWORD
+from harness.stub import Stub
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.config import Settings
@@ -14,8 +16,6 @@ from jobroll_admin.services.jobs.editor import patch_job
 from jobroll_admin.startup import prepare
 from tests.access.populated_site import PopulatedSite
 from tests.access.routes import ANYONE, CONSOLE, ROUTES, VIEWER, Route
-from tests.support.admin import ACCESS_TOKEN, PASSWORD
-from tests.support.stub import Stub
 
 READS = [r for r in ROUTES if re.search("^GET|pageList|loadById|logDetailCat|preview", r.call)]
 INLINE = re.compile(r"<style|<script(?![^>]* src=)|<[^>]*\s(style|on[a-z]+)=[\"']")

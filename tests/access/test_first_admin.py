@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 from click.testing import CliRunner
 
+from harness.admin import PASSWORD
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
@@ -14,7 +15,6 @@ from jobroll_admin.services.accounts import first_admin, passwords, sessions, us
 from jobroll_admin.startup import prepare, prepare_database
 from jobroll_executor.cli import main
 from tests.access.test_users import sign_in
-from tests.support.admin import PASSWORD
 
 
 @pytest.fixture

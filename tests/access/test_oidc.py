@@ -3,12 +3,12 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 import pytest
 import requests
 
+from harness.waiting import free_port
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.services.accounts import oidc, tokens, users
 from tests.access.provider import running_provider
 from tests.access.visitors import is_signed_in, sign_in, skip_ahead, try_sign_in
 from tests.support.tls import Authority
-from tests.support.waiting import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
 

@@ -5,10 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
+from harness.waiting import wait_for
 from tests.access.provider import running_provider
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 from tests.support.browser import PHONE, open_browser, open_page, sign_in
-from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::authlib.deprecate.AuthlibDeprecationWarning")
 

@@ -4,11 +4,11 @@ import pytest
 from werkzeug import Request, Response
 from werkzeug.test import Client
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 from jobroll_admin.config import Settings, load_settings
 from jobroll_admin.errors import Invalid
 from jobroll_admin.proxy import behind_proxy
 from tests.access.visitors import take_csrf_token
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 
 PUBLIC_URL = "https://localhost/ops/jobroll"
 

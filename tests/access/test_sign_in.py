@@ -1,10 +1,10 @@
 import pytest
 
+from harness.admin import API_TOKEN, PASSWORD
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.errors import Unauthenticated
 from jobroll_admin.services.accounts import sessions, users
 from tests.access.visitors import is_signed_in, sign_in, skip_ahead, take_csrf_token, try_sign_in
-from tests.support.admin import API_TOKEN, PASSWORD
 
 COOKIE = "jobroll_session"
 

@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.admin import PASSWORD
+from harness.waiting import wait_for
 from jobroll_admin.errors import Refusal, TooMany
 from jobroll_admin.services.accounts import passwords, sessions, throttle
 from tests.access.visitors import skip_ahead
-from tests.support.admin import PASSWORD
-from tests.support.waiting import wait_for
 
 
 def attempt(ctx, name="admin", password="a guess", address="192.0.2.1", kind="console"):

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy import select
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.access import api_tokens
 from jobroll_admin.errors import Forbidden, Invalid, NotFound, Unauthenticated
@@ -11,7 +12,6 @@ from jobroll_admin.services.accounts.grants import ROLES, greater, lesser, princ
 from jobroll_admin.services.accounts.tokens import create_token, principal_for_token
 from jobroll_executor.credentials import Credentials
 from tests.access.visitors import skip_ahead
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN
 
 any_grants = st.dictionaries(st.sampled_from(["a", "b", "*"]), st.sampled_from(list(ROLES)))
 

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import select
 
+from harness.admin import PASSWORD
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.access import users as table
 from jobroll_admin.errors import Conflict, Invalid, Unauthenticated
 from jobroll_admin.services.accounts import sessions, users
-from tests.support.admin import PASSWORD
 
 
 def sign_in(ctx, name, password=PASSWORD):

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.admin import PASSWORD
+from harness.admin import PASSWORD
 
 
 def take_csrf_token(client, path):

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from aiosmtpd.controller import Controller
 
-from tests.support.waiting import free_port
+from harness.waiting import free_port
 
 SECRET = "s3cret-path"
 

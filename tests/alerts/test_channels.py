@@ -1,5 +1,6 @@
 import pytest
 
+from harness.admin import API_TOKEN, PASSWORD
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
@@ -8,7 +9,6 @@ from jobroll_admin.services.accounts import tokens
 from jobroll_admin.services.alerts import channels
 from tests.access.visitors import sign_in
 from tests.alerts.receivers import SECRET
-from tests.support.admin import API_TOKEN, PASSWORD
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@ import json
 
 import psutil
 
+from harness.admin import API_TOKEN
+from harness.waiting import wait_for
 from tests.alerts.receivers import SECRET
-from tests.support.admin import API_TOKEN
-from tests.support.waiting import wait_for
 
 
 def test_two_nodes_tell_each_channel_once_and_agree_on_metrics(

@@ -7,6 +7,7 @@ from pathlib import Path
 import certifi
 from aiosmtpd.smtp import AuthResult
 
+from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.certificates import CERTIFICATE
 from jobroll_admin.config import Settings
@@ -20,7 +21,6 @@ from jobroll_admin.services.alerts.messages import Message
 from jobroll_admin.services.alerts.problems import DIED, NO_ANSWER, NO_MAIL_SERVER
 from tests.alerts.receivers import SECRET, MailServer
 from tests.support.tls import Authority
-from tests.support.waiting import wait_for
 from tests.support.world import World
 
 MESSAGE = Message("账单 <b>is failing</b>", "<script>x</script> & more", "failure")

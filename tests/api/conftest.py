@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN
 from jobroll_admin.app import create_app
 from jobroll_admin.intake import Intake
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN
 
 
 class Api:

@@ -3,7 +3,7 @@ import sys
 
 import schemathesis
 
-from tests.support.admin import API_TOKEN
+from harness.admin import API_TOKEN
 
 CHECKS = [
     "not_a_server_error",

@@ -1,4 +1,4 @@
-from tests.support.admin import ACCESS_TOKEN
+from harness.admin import ACCESS_TOKEN
 
 ONE, TWO = "http://127.0.0.1:1/", "http://127.0.0.1:2/"
 

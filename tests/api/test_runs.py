@@ -1,5 +1,5 @@
+from harness.waiting import wait_for
 from jobroll_executor.wire import LOG_HEAD
-from tests.support.waiting import wait_for
 
 
 def test_a_trigger_makes_a_run_for_each_shard_once_for_each_key(any_api):

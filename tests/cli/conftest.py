@@ -5,9 +5,9 @@ import time
 import pytest
 from click.testing import CliRunner
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN
 from jobroll_executor import Executor, Run
 from jobroll_executor.cli import main
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN
 
 # Handlers log, because what they printed would mix with the output of a command.
 log = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ import pytest
 import trustme
 from opentelemetry import trace
 
+from harness.admin import API_TOKEN
+from harness.waiting import free_port
 from jobroll_executor.client import Client
 from jobroll_executor.errors import AdminError
-from tests.support.admin import API_TOKEN
-from tests.support.waiting import free_port
 
 
 class Relay(BaseHTTPRequestHandler):

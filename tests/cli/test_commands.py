@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from click import unstyle
 
+from harness.admin import ACCESS_TOKEN, JOBROLL
+from harness.waiting import free_port, wait_for
 from jobroll_executor import Executor
-from tests.support.admin import ACCESS_TOKEN, JOBROLL
-from tests.support.waiting import free_port, wait_for
 
 NASTY = "[red]x[/red] \x1b]0;title\x07 \x9b2J \u202e"
 

@@ -12,12 +12,12 @@ import psutil
 import pytest
 import pytz
 
+from harness.admin import JOBROLL
+from harness.waiting import free_port, wait_for
 from jobroll_admin.model.spec import JobSpec
 from jobroll_executor import JobrollError
 from jobroll_executor.worker.declaration import JobOptions, declare_job
 from tests.executor.conftest import on, start_worker  # noqa: F401 - fixtures
-from tests.support.admin import JOBROLL
-from tests.support.waiting import free_port, wait_for
 
 # ruff: noqa: F811 - the imported fixtures are arguments too
 

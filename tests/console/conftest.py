@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness.admin import ACCESS_TOKEN
 from jobroll_executor import Executor
-from tests.support.admin import ACCESS_TOKEN
 from tests.support.browser import open_browser, open_page, sign_in
 
 

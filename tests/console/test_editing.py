@@ -2,10 +2,10 @@
 
 from playwright.sync_api import expect
 
+from harness.admin import PASSWORD
+from harness.waiting import wait_for
 from jobroll_executor import Run
-from tests.support.admin import PASSWORD
 from tests.support.browser import fill, press
-from tests.support.waiting import wait_for
 
 
 def choose_from_menu(page, name):

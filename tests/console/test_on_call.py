@@ -4,10 +4,10 @@ import threading
 
 from playwright.sync_api import expect
 
+from harness.admin import PASSWORD
+from harness.waiting import wait_for
 from jobroll_executor import Run
-from tests.support.admin import PASSWORD
 from tests.support.browser import PHONE, press
-from tests.support.waiting import wait_for
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&amp;"
 

@@ -10,10 +10,10 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
+from harness.admin import PASSWORD
+from harness.waiting import wait_for
 from tests.alerts.receivers import Webhook
-from tests.support.admin import PASSWORD
 from tests.support.browser import fill, open_page, press, sign_in, skip_to_refresh
-from tests.support.waiting import wait_for
 
 on_both = pytest.mark.parametrize("nodes", ["sqlite", "postgres"], indirect=True)
 on_sqlite = pytest.mark.parametrize("nodes", ["sqlite"], indirect=True)

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
+from harness.admin import PASSWORD
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.console.charts import hourly_chart
@@ -19,7 +20,6 @@ from jobroll_admin.services.apps import list_apps, save_app
 from jobroll_admin.services.runs import actions
 from jobroll_executor.wire import LogChunk, Report, Result
 from tests.access.visitors import sign_in
-from tests.support.admin import PASSWORD
 from tests.support.world import APP, World, address, millis
 
 HUGE = "9" * 30

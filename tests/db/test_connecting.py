@@ -7,13 +7,13 @@ from urllib.parse import quote
 import pytest
 from sqlalchemy import inspect
 
+from harness.databases import MariaDB
 from jobroll_admin.db import connect
 from jobroll_admin.db.connect import parse_url
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.url_options import mysql_options, postgresql_options
 from jobroll_admin.errors import Invalid, Unavailable
 from jobroll_admin.xxl.migration.source import read_source
-from tests.support.databases import MariaDB
 from tests.support.tls import Authority
 
 PASSWORD = "密码 é@:/"

@@ -7,12 +7,12 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from harness.admin import JOBROLL
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.tables import metadata
 from jobroll_admin.errors import Conflict
 from jobroll_admin.model.records import ACTIVE, STATES
-from tests.support.admin import JOBROLL
 
 
 def test_migrations_equal_the_declared_tables(ctx, database):

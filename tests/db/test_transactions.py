@@ -10,12 +10,12 @@ from contextlib import closing, suppress
 import pytest
 from sqlalchemy import select, update
 
+from harness.waiting import wait_for
 from jobroll_admin.db.database import CommitInDoubt, Database
 from jobroll_admin.db.group_commit import GroupCommit
 from jobroll_admin.db.sets import among, fetch_rows, insert_rows, update_rows, upsert
 from jobroll_admin.db.tables.cluster import audit, secrets
 from jobroll_admin.errors import Unavailable
-from tests.support.waiting import wait_for
 
 AWKWARD = [
     "",

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
+from harness.waiting import wait_for
 from jobroll_admin.maintenance import pruner
 from jobroll_admin.maintenance.chores import Chores
-from tests.support.waiting import wait_for
 from tests.support.world import World
 
 

@@ -5,9 +5,9 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from harness.admin import ACCESS_TOKEN
 from jobroll_executor import Executor
 from tests.executor.harness import App, Worker
-from tests.support.admin import ACCESS_TOKEN
 
 
 @pytest.fixture(autouse=True)

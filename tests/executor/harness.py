@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from tests.support.admin import JOBROLL
-from tests.support.waiting import wait_for
+from harness.admin import JOBROLL
+from harness.waiting import wait_for
 
 SAMPLE = str(Path(__file__).with_name("sample_worker.py"))
 

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from tests.support.waiting import wait_for
+from harness.waiting import wait_for
 
 
 def test_a_client_and_an_engine_serve_every_run_even_after_a_restart(

@@ -6,11 +6,11 @@ import threading
 
 import pytest
 
+from harness.admin import ACCESS_TOKEN
+from harness.waiting import free_port, wait_for
 from jobroll_executor import JobrollError, NoExecutor, Registry
 from jobroll_executor.calls import link
 from jobroll_executor.discovery import follower
-from tests.support.admin import ACCESS_TOKEN
-from tests.support.waiting import free_port, wait_for
 
 
 def announce(admin, call, app, address):

@@ -9,9 +9,9 @@ import psycopg
 import pytest
 import requests
 
+from harness.admin import JOBROLL
+from harness.waiting import free_port, wait_for
 from tests.executor.harness import App, Worker
-from tests.support.admin import JOBROLL
-from tests.support.waiting import free_port, wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "examples/django_site"
 

@@ -7,8 +7,8 @@ import psutil
 import pytest
 import requests
 
+from harness.waiting import free_port, wait_for
 from tests.executor.harness import App
-from tests.support.waiting import free_port, wait_for
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 IMPORTABLE = {"PYTHONPATH": str(EXAMPLES)}

@@ -7,8 +7,8 @@ import sys
 import psutil
 import pytest
 
+from harness.waiting import free_port, wait_for
 from tests.executor.harness import SAMPLE, App
-from tests.support.waiting import free_port, wait_for
 
 SHORT_NOTICE = {"NOTICE_SECONDS": "0.2"}
 

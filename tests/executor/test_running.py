@@ -14,11 +14,11 @@ import psutil
 import pytest
 import requests
 
+from harness.admin import ACCESS_TOKEN
+from harness.waiting import free_port, wait_for
 from jobroll_executor import Fail, JobrollError, Retry
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL, TOKEN_HEADER
 from jobroll_executor.worker import server
-from tests.support.admin import ACCESS_TOKEN
-from tests.support.waiting import free_port, wait_for
 
 push_and_pull = pytest.mark.parametrize("pull", [False, True], ids=["pushed", "pulled"])
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from sentry_sdk.envelope import Envelope
 
+from harness.admin import JOBROLL
+from harness.waiting import free_port, wait_for
 from tests.executor.harness import App, Worker
-from tests.support.admin import JOBROLL
-from tests.support.waiting import free_port, wait_for
 
 
 class SentryHandler(BaseHTTPRequestHandler):

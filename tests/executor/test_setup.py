@@ -8,9 +8,9 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from harness.waiting import free_port
 from jobroll_executor import Executor, JobrollError
 from jobroll_executor.cli import main
-from tests.support.waiting import free_port
 
 
 def test_importing_and_declaring_starts_nothing_and_loads_no_heavy_library():

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from harness.waiting import wait_for
 from jobroll_executor.worker import launcher
-from tests.support.waiting import wait_for
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import requests
 
+from harness.waiting import wait_for
 from jobroll_executor import Executor
-from tests.support.waiting import wait_for
 
 
 class XxlAdmin(ThreadingHTTPServer):

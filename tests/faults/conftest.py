@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.faults.cluster import Cluster
+from harness.faults.cluster import Cluster
 
 
 @pytest.fixture

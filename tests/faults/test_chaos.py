@@ -1,6 +1,6 @@
 """A few seconds of what bench/soak.py does for minutes."""
 
-from tests.faults.chaos import Chaos
+from harness.faults.chaos import Chaos
 
 
 def test_a_cluster_keeps_its_promises_through_random_faults(make_cluster):

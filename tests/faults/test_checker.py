@@ -5,8 +5,8 @@ from copy import deepcopy
 import pytest
 from msgspec.structs import replace
 
-from tests.faults.checker import Write, check
-from tests.faults.cluster import Cluster
+from harness.faults.checker import Write, check
+from harness.faults.cluster import Cluster
 
 
 @pytest.fixture(scope="module")

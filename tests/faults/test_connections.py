@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 from sqlalchemy import make_url, select
 
+from harness.faults.relay import Relay
 from jobroll_admin.db import connect
 from jobroll_admin.db.database import Database
 from jobroll_admin.errors import Unavailable
-from tests.faults.relay import Relay
 
 
 @pytest.fixture(params=["postgres", "mariadb"])

@@ -2,9 +2,9 @@
 
 import pytest
 
+from harness.faults.processes import STEPS
+from harness.waiting import wait_for
 from jobroll_admin.db.tables.runs import runs
-from tests.faults.processes import STEPS
-from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import time
 
 from sqlalchemy import select
 
+from harness.waiting import wait_for
 from jobroll_admin.db.tables.registry import departures
-from tests.support.waiting import wait_for
 
 LEASE = 5
 

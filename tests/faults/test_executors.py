@@ -2,10 +2,10 @@
 
 import time
 
+from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.services.apps import save_app
-from tests.support.waiting import wait_for
 
 ENDS = {
     "silent": "lost",

@@ -9,12 +9,12 @@ import psutil
 import pytest
 from sqlalchemy import make_url
 
+from harness.admin import ACCESS_TOKEN
+from harness.databases import Postgres, Standby
+from harness.faults.cluster import Cluster
+from harness.waiting import wait_for
 from jobroll_admin.db.database import Database
 from jobroll_executor import Executor
-from tests.faults.cluster import Cluster
-from tests.support.admin import ACCESS_TOKEN
-from tests.support.databases import Postgres, Standby
-from tests.support.waiting import wait_for
 
 
 class Pair(ExitStack):

@@ -1,4 +1,4 @@
-from tests.faults.mistakes import find_dropped
+from harness.faults.mistakes import find_dropped
 
 
 def test_no_ordinary_mistake_is_acknowledged_and_then_dropped(make_admin, make_stub, server):

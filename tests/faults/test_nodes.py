@@ -5,8 +5,8 @@ import time
 import psutil
 import pytest
 
-from tests.faults.processes import wrong_clock
-from tests.support.waiting import wait_for
+from harness.faults.processes import wrong_clock
+from harness.waiting import wait_for
 
 
 def test_three_nodes_migrate_together_where_a_schema_change_cannot_be_rolled_back(make_cluster):

@@ -1,8 +1,8 @@
 """More is due than can be sent, or than executors have slots for."""
 
+from harness.waiting import wait_for
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.dispatch.admission import SCHEDULED_LIMIT
-from tests.support.waiting import wait_for
 
 JOBS = 100
 

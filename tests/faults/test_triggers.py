@@ -2,7 +2,7 @@
 
 from sqlalchemy import text
 
-from tests.support.waiting import wait_for
+from harness.waiting import wait_for
 
 
 def test_a_trigger_whose_commit_went_unanswered_runs_once(make_cluster, make_stub):

@@ -7,8 +7,8 @@ from functools import cache
 import pytest
 import requests
 
-from tests.support.admin import ACCESS_TOKEN
-from tests.support.waiting import wait_for
+from harness.admin import ACCESS_TOKEN
+from harness.waiting import wait_for
 
 ADDRESS = "http://127.0.0.1:9/"
 

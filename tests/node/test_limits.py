@@ -10,11 +10,11 @@ from io import BytesIO
 import pytest
 import requests
 
+from harness.admin import API_TOKEN
 from jobroll_admin.bodies import MIB, SMALL_BODY, VALUE_LIMIT, read_body
 from jobroll_admin.errors import TooLarge
 from jobroll_admin.server import SLOW_CLIENTS
 from jobroll_executor.wire import BODY_LIMIT
-from tests.support.admin import API_TOKEN
 
 BEAT = {"registryGroup": "EXECUTOR", "registryKey": "a", "registryValue": "http://127.0.0.1:9/"}
 

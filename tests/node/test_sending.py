@@ -5,13 +5,13 @@ from secrets import token_hex
 
 import pytest
 
+from harness.admin import ACCESS_TOKEN
+from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.delivery import go_executors as go
 from jobroll_admin.services.nodes import list_nodes
 from jobroll_admin.services.runs import actions
 from jobroll_admin.services.runs.queries import get_run
-from tests.support.admin import ACCESS_TOKEN
-from tests.support.waiting import wait_for
 
 BUSY = {"code": 500, "msg": "busy"}
 

@@ -15,12 +15,12 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from harness.admin import API_TOKEN, JOBROLL
+from harness.waiting import free_port, wait_for
 from jobroll_admin.cli.token import token
 from jobroll_admin.config import Settings, load_settings
 from jobroll_admin.errors import Invalid
 from jobroll_executor.credentials import Credentials
-from tests.support.admin import API_TOKEN, JOBROLL
-from tests.support.waiting import free_port, wait_for
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 

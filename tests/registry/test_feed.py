@@ -8,6 +8,7 @@ from operator import xor
 
 import pytest
 
+from harness.waiting import wait_for
 from jobroll_admin import watch
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables import metadata
@@ -18,7 +19,6 @@ from jobroll_admin.registry.sweep import mark_awake, sweep
 from jobroll_admin.services.apps import save_app
 from jobroll_admin.services.executors import list_executors, set_draining
 from jobroll_executor.digest import entry_digest, format_digest
-from tests.support.waiting import wait_for
 from tests.support.world import APP, World, address
 
 

@@ -7,13 +7,13 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 from jobroll_admin.app import create_app
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
 from jobroll_admin.intake import Intake
 from jobroll_admin.startup import prepare
 from jobroll_executor.wire import LogChunk, Report, Result
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 from tests.support.world import World
 
 FOLDER = Path(__file__).parent

@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
+from harness.admin import PASSWORD
 from jobroll_admin.intake import Intake
 from jobroll_admin.services.accounts.sessions import sign_in
 from tests.releases.record import FOLDER, call
-from tests.support.admin import PASSWORD
 from tests.support.world import World
 
 

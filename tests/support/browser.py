@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.admin import PASSWORD
-from tests.support.databases import find_program
+from harness.admin import PASSWORD
+from harness.databases import find_program
 
 PATIENCE_MS = 30_000
 DESKTOP = {"width": 1360, "height": 860}

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from datetime import datetime
 
+from harness.admin import ACCESS_TOKEN
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.delivery.clients import Delivery, StartRequest, StopRequest
 from jobroll_admin.delivery.health import Availability
@@ -24,7 +25,6 @@ from jobroll_admin.services.runs.listing import list_runs
 from jobroll_admin.services.runs.queries import get_run
 from jobroll_admin.times import to_millis
 from jobroll_executor.wire import Report, Result
-from tests.support.admin import ACCESS_TOKEN
 
 APP = "billing"
 

@@ -2,6 +2,7 @@
 
 import itertools
 
+from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.services.jobs.editor import create_jobs
@@ -9,7 +10,6 @@ from jobroll_admin.services.runs import actions
 from jobroll_admin.services.runs.log_reader import LogReader
 from jobroll_admin.services.runs.queries import get_run
 from jobroll_admin.xxl.live_logs import LiveLogs
-from tests.support.waiting import wait_for
 
 _numbers = itertools.count()
 

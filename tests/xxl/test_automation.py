@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.intake import Intake
@@ -11,7 +12,6 @@ from jobroll_admin.services.jobs.editor import patch_job
 from jobroll_admin.services.jobs.queries import get_job
 from jobroll_admin.services.runs.listing import list_runs
 from tests.access.visitors import is_signed_in, sign_in
-from tests.support.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD
 
 JOB = {
     "jobDesc": "对账",

@@ -5,6 +5,8 @@ from hashlib import md5, sha256
 import pytest
 from click.testing import CliRunner
 
+from harness.admin import PASSWORD
+from harness.xxl_database import OldDatabase
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.errors import Unauthenticated
 from jobroll_admin.model.spec import parse_spec
@@ -16,9 +18,7 @@ from jobroll_admin.services.jobs.queries import list_jobs
 from jobroll_admin.services.jobs.scripts import get_script, list_versions
 from jobroll_admin.xxl.migration.differences import differences_of
 from jobroll_executor.cli import main
-from tests.support.admin import PASSWORD
 from tests.support.world import World
-from tests.xxl.old_database import OldDatabase
 
 
 class Importer:

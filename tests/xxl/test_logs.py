@@ -3,6 +3,8 @@
 import pytest
 from sqlalchemy import select
 
+from harness.admin import ACCESS_TOKEN, PASSWORD
+from harness.waiting import free_port, wait_for
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.db.tables.xxl import log_copies
 from jobroll_admin.delivery import transport as connection
@@ -14,8 +16,6 @@ from jobroll_admin.xxl.log_copier import AGAIN_MS, GIVE_UP_MS, copy_logs
 from jobroll_admin.xxl.remote_log import CUT
 from jobroll_executor import Executor
 from jobroll_executor.wire import LOG_HEAD, LOG_TAIL
-from tests.support.admin import ACCESS_TOKEN, PASSWORD
-from tests.support.waiting import free_port, wait_for
 from tests.support.world import APP
 from tests.xxl.helpers import Jobs
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from harness.admin import ACCESS_TOKEN
+from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.services.apps import save_app
-from tests.support.admin import ACCESS_TOKEN
-from tests.support.waiting import wait_for
 from tests.xxl.helpers import Jobs
 
 BUSY = {"code": 500, "msg": "job thread is running or has trigger queue."}

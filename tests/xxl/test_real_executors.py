@@ -8,11 +8,11 @@ from secrets import token_hex
 
 import pytest
 
+from harness.databases import find_program
+from harness.waiting import free_port, wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.runs.logs import load_log
 from jobroll_admin.services.jobs.scripts import Script, save_script
-from tests.support.databases import find_program
-from tests.support.waiting import free_port, wait_for
 from tests.xxl.helpers import Jobs
 
 SOURCES = Path(__file__).with_name("executors")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness.admin import PASSWORD
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.app import create_app
 from jobroll_admin.errors import Forbidden, Invalid
@@ -20,7 +21,6 @@ from jobroll_admin.services.jobs.scripts import (
     save_script,
 )
 from tests.access.visitors import sign_in
-from tests.support.admin import PASSWORD
 
 
 def test_each_run_gets_the_newest_version_under_a_time_of_its_own(world):

@@ -4,13 +4,13 @@ from contextlib import closing
 
 import pytest
 
+from harness.stub import OK
+from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.intake import Intake
 from jobroll_admin.services.apps import save_app
 from tests.access.visitors import sign_in
-from tests.support.stub import OK
-from tests.support.waiting import wait_for
 from tests.xxl.helpers import Jobs
 
 OLD, NEW = "default_token", "a-long-new-token"

@@ -10,9 +10,9 @@ from functools import cached_property
 import psutil
 import requests
 
+from harness.waiting import free_port, wait_for
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
-from tests.support.waiting import free_port, wait_for
 
 ACCESS_TOKEN = "executor-token"
 API_TOKEN = "api-token"

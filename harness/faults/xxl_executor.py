@@ -24,7 +24,7 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
-from tests.faults.journal import Journal
+from harness.faults.journal import Journal
 
 CODES = {"succeeded": 200, "failed": 500}
 SLOW_SECONDS = 6

@@ -12,8 +12,8 @@ from typing import Any, Self
 from sqlalchemy import create_engine
 from sqlalchemy.exc import OperationalError
 
+from harness.waiting import free_port, wait_for
 from jobroll_admin.db.connect import parse_url
-from tests.support.waiting import free_port, wait_for
 
 IS_ROOT = os.geteuid() == 0
 

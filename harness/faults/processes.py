@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 import requests
 
-from tests.support.admin import Admin
-from tests.support.databases import MissingProgram
-from tests.support.waiting import wait_for
+from harness.admin import Admin
+from harness.databases import MissingProgram
+from harness.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 STEPS = [
@@ -56,7 +56,7 @@ class Node(Admin):
 
     @property
     def env(self):
-        path = filter(None, [str(ROOT / "tests/faults/site"), os.environ.get("PYTHONPATH")])
+        path = filter(None, [str(ROOT / "harness/faults/site"), os.environ.get("PYTHONPATH")])
         plans = {"PYTHONPATH": os.pathsep.join(path), "FAULT_PLANS": str(self._plans)}
         return super().env | plans | self.extra_env
 
@@ -135,7 +135,7 @@ class Executor:
         arguments = [self._journal.path, self.name, self.app, str(self.port), *self.habits]
         with self._journal.path.with_name(f"{self.name}.log").open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", f"tests.faults.{self.kind}", *arguments],
+                [sys.executable, "-m", f"harness.faults.{self.kind}", *arguments],
                 cwd=ROOT,
                 env=self.env,
                 stdout=log,

@@ -16,6 +16,12 @@ from sqlalchemy import (
     text,
 )
 
+from harness.admin import ACCESS_TOKEN
+from harness.faults.checker import History, Plan, Write, check
+from harness.faults.journal import HOLD, Journal
+from harness.faults.processes import Executor, Node
+from harness.faults.relay import Relay
+from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
@@ -28,12 +34,6 @@ from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.runs.unit_of_work import RUNS
 from jobroll_admin.services.jobs.editor import create_jobs, set_enabled
 from jobroll_admin.services.runs import actions
-from tests.faults.checker import History, Plan, Write, check
-from tests.faults.journal import HOLD, Journal
-from tests.faults.processes import Executor, Node
-from tests.faults.relay import Relay
-from tests.support.admin import ACCESS_TOKEN
-from tests.support.waiting import wait_for
 
 # A run's row shows only how it ended, so the database is told to keep each write to it.
 WRITES = Table(

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-from tests.faults.processes import STEPS
+from harness.faults.processes import STEPS
 
 TICK_SECONDS = 0.05
 # One fault in this many lasts for longer than a lease.

@@ -2,8 +2,8 @@
 
 import sys
 
+from harness.faults.journal import Journal
 from jobroll_executor import Executor, Run
-from tests.faults.journal import Journal
 
 
 def main(path, name, app, port, *habits):

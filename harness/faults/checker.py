@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from harness.faults.journal import Entry, message_of
 from jobroll_admin.model.records import ACTIVE, OPEN, RETRIED, Run
-from tests.faults.journal import Entry, message_of
 
 
 class Plan(NamedTuple):

@@ -1,0 +1,1 @@
+"""Real admins, databases and executors, started and broken for the tests and the benchmarks."""

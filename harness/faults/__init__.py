@@ -1,0 +1,1 @@
+"""A cluster to inflict failures on, and a checker for the promises that it must keep."""
