@@ -63,11 +63,11 @@ def test_users_text_cannot_forge_lines_mentions_or_links():
         assert markup not in title + body
 
 
-def test_an_alert_is_in_the_chosen_language_and_zone(desk):
+def test_an_alert_is_in_the_chosen_language_and_zone(alerting):
     chosen = Settings(alert_language="zh-CN", timezone="Asia/Shanghai")
-    desk.ctx.settings = chosen
-    run = desk.fail(desk.job(notify=["ops"], owner="ada"), "boom")
-    [(title, body, _)] = desk.tell()
+    alerting.ctx.settings = chosen
+    run = alerting.fail(alerting.job(notify=["ops"], owner="ada"), "boom")
+    [(title, body, _)] = alerting.tell()
     assert title == "[Jobroll] billing/job 正在失败"
     assert body.startswith(f"运行 #{run} 失败：boom（负责人：ada）")  # noqa: RUF001
     assert alert_wording(chosen).show_time(0) == "1970-01-01 08:00:00 Asia/Shanghai"

@@ -90,13 +90,16 @@ def test_a_run_shows_its_log_and_progress_live_and_is_still_stopping_until_it_ha
     expect(headline).to_contain_text("Killed")
 
 
-def test_a_run_that_has_no_executor_says_so_and_can_be_dismissed(
-    page, admin, app, add_job, trigger
+def test_a_run_says_what_it_waits_for_and_its_failure_can_be_dismissed(
+    page, admin, app, make_stub, add_job, trigger
 ):
-    [run] = trigger(job := add_job(grace=0))
-    wait_for(lambda: admin.get(f"/jobs/{job}")["failing_run"])
+    [run] = trigger(job := add_job())
     page.goto(f"runs/{run}")
     expect(page.locator(".outcome")).to_contain_text(f"Waiting: the app {app} has no executors")
+    stub = make_stub(admin, app, auto=False).register()
+    wait_for(lambda: stub.open)
+    stub.finish(run, code=500)
+    page.reload()
     press(page, "Dismiss")
     expect(page.get_by_role("button", name="Dismiss")).to_have_count(0)
     assert admin.get(f"/jobs/{job}")["failing_run"] is None
