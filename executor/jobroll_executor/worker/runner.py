@@ -30,7 +30,7 @@ WAIT_SECONDS = 0.25
 MAX_WAITING = 2000
 
 # The admin refills a slot only once it has the result, which takes about this long under load.
-REFILL_SECONDS = 0.05
+REFILL_SECONDS = 0.08
 # Runs that take longer than this lose little to a refill, and would wait too long for a slot.
 SHORT_RUN_SECONDS = 0.2
 MAX_AHEAD = 1000
