@@ -8,7 +8,7 @@ run: .venv/.admin
 	@exec $(BIN)/jobroll admin --demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(TEST_OPTIONS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(TEST_OPTIONS)
 
 # Between them, these tests use each database and the libraries of every part.
 LOWEST_TESTS := tests/test_metrics.py tests/console/test_pages.py \

@@ -50,16 +50,6 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("database", metafunc.config.getoption("databases").split(","))
 
 
-def pytest_collection_modifyitems(items):
-    """Take turns between the files that mostly wait and the others, to keep every core busy."""
-    files = list(dict.fromkeys(item.path for item in items))
-    waiting = [path for path in files if path.parent.name in ("faults", "node", "console")]
-    others = [path for path in files if path not in waiting]
-    mixed = [path for pair in itertools.zip_longest(waiting, others) for path in pair]
-    order = {path: place for place, path in enumerate(mixed)}
-    items.sort(key=lambda item: order[item.path])
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

@@ -133,9 +133,9 @@ class Chaos:
         yield self._a_while()
         executor.process.send_signal(signal.SIGCONT)
 
-    def restart_database(self, server):
-        server.stop()
-        server.start()
+    def restart_database(self, _):
+        with self.cluster.database_stopped():
+            pass
         yield 0
 
     def cut_database_off(self, _):

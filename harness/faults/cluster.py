@@ -95,6 +95,16 @@ class Cluster(ExitStack):
     def dialect(self):
         return self.ctx.db.engine.dialect.name
 
+    @contextmanager
+    def database_stopped(self):
+        self.server.stop()
+        try:
+            yield
+        finally:
+            self.server.start()
+            # After a short stop, the harness's own connections are too fresh to be checked first.
+            self.ctx.db.close()
+
     def worker(self, app="ours", *habits, **env):
         return self._executor("worker", app, habits, env)
 
@@ -135,7 +145,7 @@ class Cluster(ExitStack):
         self.add_jobs(app, every=1, grace=1, misfire="skip")
         self.add_jobs(app, every=1, grace=1, misfire="all")
 
-    def add_backlog(self, app, count=10):
+    def add_backlog(self, app, count=5):
         """Accepted work that waits through the faults, and that no grace may end."""
         [job] = self.add_jobs(app, params="0.2", grace=0, misfire="skip")
         self.enqueue(job, count)

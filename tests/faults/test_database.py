@@ -56,11 +56,8 @@ def test_commits_whose_answers_never_come_and_a_restart_lose_nothing(make_cluste
         node.relay.cut_after(statement, b"COMMIT")
         wait_for(lambda before=node.relay.tripped: node.relay.tripped > before)
     node.relay.mend()
-    cluster.server.stop()
-    try:
+    with cluster.database_stopped():
         node.wait_for_health(503)
-    finally:
-        cluster.server.start()
     node.wait_for_health(200)
     cluster.verify()
     assert not cluster.ever_lost()
