@@ -71,7 +71,7 @@ def trigger(
             kind,
             "trigger",
             work.now if scheduled_at is None else scheduled_at,
-            timezone=job.rules.timezone or inherited_zones(work.conn, [job_id])[job_id],
+            timezone=_zone_of(work, job),
             address=None
             if address is None
             else _own_address(_members(ctx, work, job), job, address),
@@ -213,9 +213,8 @@ def release_wait(ctx: Context, who: Principal, job_id: int, scheduled_at: int) -
         job = _lock_job(work, who, job_id)
         root_id = _end_wait(work, job, scheduled_at)
         _require_room(job, 1)
-        zone = job.rules.timezone or inherited_zones(work.conn, [job_id])[job_id]
         kind: FireKind = "adhoc" if root_id else "redo"
-        run = add_fire(work, job, kind, "trigger", scheduled_at, timezone=zone)
+        run = add_fire(work, job, kind, "trigger", scheduled_at, timezone=_zone_of(work, job))
         # The job's own children then match this fire with the others of that trigger.
         run.fire.root_id = root_id or None
         return _store(work, who, job, "job.release_wait", _split(ctx, work, job, [run]))
@@ -309,6 +308,10 @@ def _require_small_backfill(members: AppMembers, job: LockedJob, fires: int) -> 
                 n=fires,
             )
         )
+
+
+def _zone_of(work: UnitOfWork, job: LockedJob) -> str:
+    return job.rules.timezone or inherited_zones(work.conn, [job.id])[job.id]
 
 
 def _members(ctx: Context, work: UnitOfWork, job: LockedJob) -> AppMembers:
