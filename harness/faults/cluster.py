@@ -102,8 +102,11 @@ class Cluster(ExitStack):
             yield
         finally:
             self.server.start()
-            # After a short stop, the harness's own connections are too fresh to be checked first.
-            self.ctx.db.close()
+            self.reconnect()
+
+    def reconnect(self):
+        """After a short outage, the harness's own connections are too fresh to be checked first."""
+        self.ctx.db.close()
 
     def worker(self, app="ours", *habits, **env):
         return self._executor("worker", app, habits, env)

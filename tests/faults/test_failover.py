@@ -65,6 +65,7 @@ def test_with_a_synchronous_replica_nothing_is_lost(pair, tmp_path):
         held = cluster.hold("ours")
         wait_for(lambda: len(cluster.journal.runs("end")) > 30)
         pair.fail_over()
+        cluster.reconnect()
         cluster.verify()
         assert held not in cluster.ever_lost()
 
