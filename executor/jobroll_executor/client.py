@@ -1,4 +1,4 @@
-"""Triggering jobs from code, and waiting for their outcome."""
+"""Triggering jobs from code, waiting for their outcome, and mending what failed."""
 
 import math
 import string
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from secrets import token_hex
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -15,7 +15,16 @@ import msgspec
 from jobroll_executor.credentials import find_admin
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.handlers.arguments import as_params
-from jobroll_executor.replies import Fired, LogPart, Outcome, RunRecord
+from jobroll_executor.replies import (
+    AppQueue,
+    Fired,
+    Handled,
+    LogPart,
+    Outcome,
+    Page,
+    RunRecord,
+    WaitingFire,
+)
 
 T = TypeVar("T")
 
@@ -32,6 +41,7 @@ class JobRecord(msgspec.Struct):
     app: str
     name: str
     timezone: str
+    waiting: list[WaitingFire] = []
 
 
 class Client:
@@ -108,6 +118,32 @@ class Client:
     def get_run(self, run_id: int) -> RunRecord:
         return self.rest.get(f"/runs/{run_id}", RunRecord)
 
+    def list_runs(
+        self,
+        job: int | str | None = None,
+        *,
+        app: str | None = None,
+        states: Sequence[str] = (),
+        address: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        time: Literal["recorded", "due", "ended"] = "recorded",
+        limit: int | None = None,
+    ) -> Iterator[RunRecord]:
+        """Newest first. `address` is an executor's; `time` is what `since` and `until` bound."""
+        return self.rest.items(
+            "/runs",
+            RunRecord,
+            limit,
+            job=None if job is None else self._job_id(job),
+            app=app,
+            state=states if isinstance(states, str) else ",".join(states),
+            address=address,
+            since=since and since.isoformat(),
+            until=until and until.isoformat(),
+            time=None if time == "recorded" else time,
+        )
+
     def log(self, run_id: int) -> LogPart:
         return self.rest.get(f"/runs/{run_id}/log", LogPart)
 
@@ -139,6 +175,35 @@ class Client:
     def abandon(self, run_id: int) -> RunRecord:
         """Give up a run that is `stopping` and stuck. It ends as `lost`, and its job goes on."""
         return self.rest.post(f"/runs/{run_id}/abandon", RunRecord, repeatable=False)
+
+    def list_failures(
+        self, job: int | str | None = None, *, app: str | None = None, limit: int | None = None
+    ) -> Iterator[RunRecord]:
+        """The runs that count against their jobs, being neither mended nor dismissed."""
+        job_id = None if job is None else self._job_id(job)
+        return self.rest.items("/failures", RunRecord, limit, job=job_id, app=app)
+
+    def rerun_failures(self, runs: Sequence[int]) -> Handled:
+        """Up to 1,000. One that is refused does not stop the others; if all are, this raises."""
+        return self.rest.post("/failures/rerun", Handled, {"runs": list(runs)}, repeatable=False)
+
+    def dismiss_failures(self, runs: Sequence[int]) -> Handled:
+        """Up to 1,000. One that is refused does not stop the others; if all are, this raises."""
+        return self.rest.post("/failures/dismiss", Handled, {"runs": list(runs)}, repeatable=True)
+
+    def list_queues(self) -> list[AppQueue]:
+        """How much is waiting in each app, since when and why. The longest queue is first."""
+        return self.rest.get("/queue", Page[AppQueue]).items
+
+    def release_waiting(self, job: int | str, scheduled_at: datetime) -> list[int]:
+        """Start one of the fires in `find_job(job).waiting` without its missing parents."""
+        path, at = f"/jobs/{self._job_id(job)}/waiting/release", scheduled_at.isoformat()
+        return self.rest.post(path, Fired, {"scheduled_at": at}, repeatable=False).runs
+
+    def dismiss_waiting(self, job: int | str, scheduled_at: datetime) -> None:
+        """Stop listing a fire as waiting. It still starts if its parents succeed after all."""
+        path, at = f"/jobs/{self._job_id(job)}/waiting/dismiss", scheduled_at.isoformat()
+        self.rest.post(path, type(None), {"scheduled_at": at}, repeatable=False)
 
     def adopt_job(self, job: int | str) -> JobRecord:
         """Keep a job that has left its worker's code, and fire it again."""

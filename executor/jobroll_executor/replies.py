@@ -93,6 +93,35 @@ class Fired(Struct):
     runs: list[int]
 
 
+class Refused(Struct):
+    run: int
+    message: str
+
+
+class Handled(Struct):
+    """`runs` are the new attempts of a rerun, or the runs that were dismissed."""
+
+    runs: list[int]
+    refused: list[Refused]
+
+
+class AppQueue(Struct):
+    """`reasons` counts the runs by why they wait. Those that are not due yet have no reason."""
+
+    app: str
+    queued: int
+    oldest_due_at: Moment | None
+    reasons: dict[str, int]
+
+
+class WaitingFire(Struct):
+    """A fire that some of its job's parents have succeeded for, but not these."""
+
+    scheduled_at: Moment
+    since: Moment
+    parents: list[int]
+
+
 class LogPart(Struct):
     """To follow a log, ask again from `offset` until `done`.
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -61,6 +62,47 @@ def test_waiting_exits_with_the_outcome_after_all_shards_and_retries(jobroll, ma
     assert "attempt 3" in jobroll("rerun", outcome["runs"][1]["id"], "--wait").stdout
     failures = json.loads(jobroll("runs", job, "--state=failed", "--since=1h", "--json").stdout)
     assert [run["attempt"] for run in failures] == [2, 1, 1]
+
+
+def test_failures_are_listed_rerun_and_dismissed_many_at_once(
+    jobroll, admin, app, make_job, worker
+):
+    def listed(*command):
+        return [run["id"] for run in json.loads(jobroll(*command, "--app", app, "--json").stdout)]
+
+    jobs = make_job("once", "flaky", params="1", shards=2), make_job("always", "flaky", params="9")
+    for job in jobs:
+        jobroll("trigger", job, "--wait", exits=1)
+    always, once = listed("failures")
+    assert "KeyError" in jobroll("failures", "--job", f"{app}/once").stdout
+    address = admin.get(f"/runs/{once}")["address"]
+    on_it = "runs", "--state=failed", "--time=ended", "--since=1h", "--executor"
+    assert (listed(*on_it, address), listed(*on_it, "http://other/")) == ([always, once], [])
+    assert "2 failures?" in jobroll("failures", "rerun", "--app", app, input="n\n", exits=1).stderr
+    jobroll("failures", "--app", app, "dismiss", "--yes", exits=2)
+    partly = json.loads(jobroll("failures", "rerun", once, once - 1, "--json", exits=1).stdout)
+    assert [each["run"] for each in partly["refused"]] == [once - 1]
+    assert admin.wait_for_run(*partly["runs"])["state"] == "succeeded"
+    assert "Dismissed 1 failure." in jobroll("failures", "dismiss", "--app", app, "--yes").stdout
+    assert listed("failures") == []
+
+
+def test_the_queue_says_how_much_waits_and_why(jobroll, app, make_job):
+    jobroll("trigger", make_job("early", shards=3))
+    wait_for(lambda: re.search(f"{app} +3 .* 3: .*executor", jobroll("queue").stdout))
+
+
+def test_fires_that_wait_for_parents_are_released_or_dismissed(jobroll, app, make_job, worker):
+    parents = [make_job(name, cron="0 0 1 1 ? 2099") for name in ("left", "right")]
+    child = make_job("child", after=parents)
+    for parent in parents:
+        jobroll("trigger", parent, "--wait")
+    newer, older = map(str.split, jobroll("waiting", "list", child).stdout.splitlines()[1:])
+    assert {newer[-1], older[-1]} == {f"{app}/left", f"{app}/right"}
+    assert older[0] in jobroll("waiting", "release", child, exits=1).stderr
+    jobroll("waiting", "dismiss", child, older[0])
+    assert "Queued run" in jobroll("waiting", "release", child).stdout
+    assert "No fire" in jobroll("waiting", "dismiss", child, exits=1).stderr
 
 
 def test_a_run_outlives_a_wait_that_gives_up_and_can_be_killed(jobroll, admin, make_job, worker):

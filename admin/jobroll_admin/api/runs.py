@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from flask import request
-from msgspec import Raw, Struct
+from msgspec import Raw
 from pydantic import BeforeValidator, Field, StrictBool
 
 from jobroll_admin.access.principal import Principal
@@ -18,7 +18,17 @@ from jobroll_admin.services.runs.queries import progress_of
 from jobroll_admin.times import to_datetime, to_millis
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context, log_reader
-from jobroll_executor.replies import Fired, LogPart, Moment, Outcome, Page, Progress, RunRecord
+from jobroll_executor.replies import (
+    AppQueue,
+    Fired,
+    Handled,
+    LogPart,
+    Outcome,
+    Page,
+    Progress,
+    Refused,
+    RunRecord,
+)
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
 TRACEPARENT = "traceparent"
@@ -54,27 +64,6 @@ class Chosen(Body):
 class WaitingFire(Body):
     scheduled_at: Time
     """As in the job's `waiting`."""
-
-
-class Refused(Struct):
-    run: int
-    message: str
-
-
-class Handled(Struct):
-    """`runs` are the new attempts of a rerun, or the runs that were dismissed."""
-
-    runs: list[int]
-    refused: list[Refused]
-
-
-class AppQueue(Struct):
-    """`reasons` counts the runs by why they wait. Those that are not due yet have no reason."""
-
-    app: str
-    queued: int
-    oldest_due_at: Moment | None
-    reasons: dict[str, int]
 
 
 @routes.post(

@@ -17,14 +17,17 @@ COMMANDS = {
     "dismiss": "jobroll_executor.cli.runs:dismiss",
     "executors": "jobroll_executor.cli.executors:executors",
     "export": "jobroll_executor.cli.files:export",
+    "failures": "jobroll_executor.cli.on_call:failures",
     "kill": "jobroll_executor.cli.runs:kill",
     "list": "jobroll_executor.cli.jobs:list_jobs",
     "logs": "jobroll_executor.cli.runs:logs",
     "pause": "jobroll_executor.cli.jobs:pause",
+    "queue": "jobroll_executor.cli.on_call:queue",
     "rerun": "jobroll_executor.cli.firing:rerun",
     "resume": "jobroll_executor.cli.jobs:resume",
     "runs": "jobroll_executor.cli.runs:runs",
     "trigger": "jobroll_executor.cli.firing:trigger",
+    "waiting": "jobroll_executor.cli.on_call:waiting",
     "worker": "jobroll_executor.cli.worker:worker",
 }
 

@@ -17,6 +17,9 @@ RUN_ID = click.IntRange(min=1)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 app_option = click.option("--app", help="Only those of this app.")
+limit_option = click.option(
+    "--limit", "-n", type=click.IntRange(min=1), default=20, show_default=True
+)
 
 
 def pass_client(command: Callable[..., None]) -> Callable[..., None]:
@@ -36,6 +39,9 @@ def job_reference(text: str) -> int | str:
     """A number is an id."""
     text = text.strip()
     return int(text) if text.isascii() and text.isdigit() else text
+
+
+job_argument = click.argument("job", type=job_reference)
 
 
 def parse_time(text: str, zone: str | None = None, *, day_ends: bool = False) -> datetime:

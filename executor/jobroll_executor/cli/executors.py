@@ -16,7 +16,7 @@ from jobroll_executor.cli.output import (
     duration,
     format_table,
     print_answer,
-    print_json,
+    print_list,
     say,
 )
 from jobroll_executor.client import Client
@@ -116,12 +116,7 @@ def _redraw(found: list[ExecutorRecord], problem: str) -> None:
 
 
 def _print(found: list[ExecutorRecord], as_json: bool) -> None:
-    if as_json:
-        print_json(found)
-    elif found:
-        click.echo(format_table(HEADINGS, map(_row, found)))
-    else:
-        say("No executors.", err=True)
+    print_list(found, HEADINGS, _row, "No executors.", as_json)
 
 
 def _row(each: ExecutorRecord) -> list[object]:

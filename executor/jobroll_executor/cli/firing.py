@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from jobroll_executor.cli.common import RUN_ID, job_reference, json_option, parse_time, pass_client
+from jobroll_executor.cli.common import RUN_ID, job_argument, json_option, parse_time, pass_client
 from jobroll_executor.cli.output import COLOURS, counted, print_answer, print_json, say, working
 from jobroll_executor.client import Client
 from jobroll_executor.replies import Fired, Outcome, RunRecord
@@ -22,7 +22,6 @@ EXIT_CODES = {
 }
 GAVE_UP = 124
 
-job_argument = click.argument("job", type=job_reference)
 wait_option = click.option(
     "--wait", is_flag=True, help="Wait for all shards and retries; exit 0 only on success."
 )
@@ -101,7 +100,7 @@ def backfill(
         if not yes:
             click.confirm("Fire it for each?", abort=True, err=True)
         reply = client.rest.post(path, dict[str, Any], times, repeatable=False)
-        say(_queued(reply["runs"]), err=as_json)
+        say(describe_queued(reply["runs"]), err=as_json)
     if as_json:
         print_json(reply)
 
@@ -110,9 +109,9 @@ def _report(
     client: Client, runs: list[int], wait: bool, timeout: float | None, as_json: bool
 ) -> None:
     if not wait and timeout is None:
-        print_answer(Fired(runs), _queued(runs), as_json)
+        print_answer(Fired(runs), describe_queued(runs), as_json)
         return
-    say(_queued(runs), err=True)
+    say(describe_queued(runs), err=True)
     try:
         outcome = _wait(client, runs, timeout)
     except TimeoutError as error:
@@ -140,7 +139,7 @@ def _wait(client: Client, runs: list[int], timeout: float | None) -> Outcome:
     return outcome
 
 
-def _queued(runs: list[int]) -> str:
+def describe_queued(runs: list[int]) -> str:
     if len(runs) == 1:
         return f"Queued run {runs[0]}."
     return f"Queued {counted(len(runs), 'run')}" + (f", from run {runs[0]} on." if runs else ".")

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from jobroll_executor.cli.common import app_option, job_reference, json_option, pass_client
-from jobroll_executor.cli.output import format_table, local_time, print_json, say, working
+from jobroll_executor.cli.output import local_time, print_json, print_list, say, working
 from jobroll_executor.client import Client
 
 Job = dict[str, Any]
@@ -34,13 +34,8 @@ def list_jobs(client: Client, as_json: bool, **filters: Any) -> None:
     with working("Reading jobs"):
         jobs = list(client.rest.items("/jobs", Job, **filters))
     jobs.sort(key=lambda job: (job["app"], job["name"]))
-    if as_json:
-        print_json(jobs)
-    elif jobs:
-        names = {job["id"]: job["name"] for job in jobs}
-        click.echo(format_table(HEADINGS, (_row(job, names) for job in jobs)))
-    else:
-        say("No jobs.", err=True)
+    names = {job["id"]: job["name"] for job in jobs}
+    print_list(jobs, HEADINGS, lambda job: _row(job, names), "No jobs.", as_json)
 
 
 @click.command()

@@ -6,10 +6,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from typing import TypeVar
 
 import click
 import msgspec
 from rich.cells import cell_len, set_cell_size
+
+T = TypeVar("T")
 
 # Control characters other than tabs and line ends, and those that reorder text.
 CONTROL_CHARACTERS = re.compile(
@@ -47,6 +50,21 @@ def print_answer(value: object, sentence: str, as_json: bool) -> None:
         print_json(value)
     else:
         say(sentence)
+
+
+def print_list(
+    items: Sequence[T],
+    headings: Sequence[str],
+    row: Callable[[T], Sequence[object]],
+    if_empty: str,
+    as_json: bool,
+) -> None:
+    if as_json:
+        print_json(items)
+    elif items:
+        click.echo(format_table(headings, map(row, items)))
+    else:
+        say(if_empty, err=True)
 
 
 def format_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

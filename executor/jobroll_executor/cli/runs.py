@@ -1,6 +1,7 @@
 """`jobroll runs`, `logs`, `kill`, `abandon` and `dismiss`."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import click
 
@@ -9,56 +10,60 @@ from jobroll_executor.cli.common import (
     app_option,
     job_reference,
     json_option,
+    limit_option,
     parse_time,
     pass_client,
 )
 from jobroll_executor.cli.output import (
     as_text,
     duration,
-    format_table,
     local_time,
     print_answer,
-    print_json,
+    print_list,
     say,
 )
 from jobroll_executor.client import Client
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.replies import RunRecord
 
-HEADINGS = ["ID", "JOB", "STATE", "SCHEDULED", "TOOK", "TRY", "SHARD", "MESSAGE"]
+RUN_HEADINGS = ["ID", "JOB", "STATE", "SCHEDULED", "TOOK", "TRY", "SHARD", "MESSAGE"]
 
 
 @click.command()
 @click.argument("job", type=job_reference, required=False)
 @app_option
 @click.option("--state", multiple=True, help="Only those in this state. May be repeated.")
+@click.option("--executor", metavar="ADDRESS", help="Only those sent to this executor.")
 @click.option("--since", metavar="TIME", help="Only those since this time, or span such as 2h.")
-@click.option("--limit", "-n", type=click.IntRange(min=1), default=20, show_default=True)
+@click.option("--until", metavar="TIME", help="Only those before this time.")
+@click.option(
+    "--time",
+    type=click.Choice(["recorded", "due", "ended"], case_sensitive=False),
+    default="recorded",
+    show_default=True,
+    help="Which of a run's times --since and --until are about.",
+)
+@limit_option
 @json_option
 @pass_client
 def runs(
     client: Client,
-    job: int | str | None,
-    app: str | None,
     state: tuple[str, ...],
+    executor: str | None,
     since: str | None,
-    limit: int,
+    until: str | None,
     as_json: bool,
+    **filters: Any,
 ) -> None:
     """List the newest runs, of all jobs or of JOB."""
-    filters = {
-        "job": client.find_job(job).id if isinstance(job, str) else job,
-        "app": app,
-        "state": ",".join(state),
-        "since": since and parse_time(since).isoformat(),
-    }
-    found = list(client.rest.items("/runs", RunRecord, limit, **filters))
-    if as_json:
-        print_json(found)
-    elif found:
-        click.echo(format_table(HEADINGS, map(_row, found)))
-    else:
-        say("No runs.", err=True)
+    found = client.list_runs(
+        states=state,
+        address=executor,
+        since=parse_time(since) if since else None,
+        until=parse_time(until) if until else None,
+        **filters,
+    )
+    print_list(list(found), RUN_HEADINGS, run_row, "No runs.", as_json)
 
 
 @click.command()
@@ -118,12 +123,12 @@ def dismiss(client: Client, run: int, as_json: bool) -> None:
 
 
 def _newest_run(client: Client, job: str) -> int:
-    for run in client.rest.items("/runs", RunRecord, 1, job=client.find_job(job).id):
+    for run in client.list_runs(job, limit=1):
         return run.id
     raise JobrollError(f"The job {job} has no runs.")
 
 
-def _row(run: RunRecord) -> list[object]:
+def run_row(run: RunRecord) -> list[object]:
     ended = run.finished_at or datetime.now(UTC)
     progress = run.progress and f"{run.progress.done:,} of {run.progress.total:,} done"
     return [
