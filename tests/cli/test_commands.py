@@ -93,7 +93,7 @@ def test_the_queue_says_how_much_waits_and_why(jobroll, app, make_job):
 
 
 def test_fires_that_wait_for_parents_are_released_or_dismissed(jobroll, app, make_job, worker):
-    parents = [make_job(name, cron="0 0 1 1 ? 2099") for name in ("left", "right")]
+    parents = [make_job(name, cron="0 0 0 1 1 ? 2099") for name in ("left", "right")]
     child = make_job("child", after=parents)
     for parent in parents:
         jobroll("trigger", parent, "--wait")
