@@ -41,7 +41,8 @@ class RunRecord(Struct):
     `shard_total` is null for a fire that has not been divided yet. `count` is how many due times
     a missed or skipped record stands for. `reason` is a stable code for what `message` says, if
     Jobroll wrote it. `result` is the JSON value that the handler returned; it is given only when
-    one run is fetched by its id.
+    one run is fetched by its id. `result_kept` is false if that value was too large or not JSON.
+    `item` is the run's item of a map.
     """
 
     id: int
@@ -66,6 +67,10 @@ class RunRecord(Struct):
     count: int
     reason: str | None = None
     result: Any = None
+    result_kept: bool = True
+    priority: int = 0
+    key: str | None = None
+    item: Any = None
 
 
 class Outcome(Struct):
@@ -120,6 +125,101 @@ class WaitingFire(Struct):
     scheduled_at: Moment
     since: Moment
     parents: list[int]
+
+
+class Cancelled(Struct):
+    """How many runs were ended or asked to stop. With `more`, the call must be made again."""
+
+    count: int
+    more: bool = False
+
+
+class Attempt(Struct):
+    id: int
+    state: str
+    message: str
+    address: str | None
+    started_at: Moment | None
+    finished_at: Moment | None
+
+
+class Call(Struct):
+    """One call of a task, followed through its retries. `id` is that of its first run.
+
+    `state`, `message` and `result` are those of the attempt that decides it. The result of a task
+    with shards is a list.
+    """
+
+    id: int
+    app: str
+    job_name: str
+    params: str
+    key: str | None
+    priority: int
+    enqueued_at: Moment
+    due_at: Moment
+    done: bool
+    state: str
+    message: str
+    attempts: list[Attempt]
+    result: Any = None
+
+
+class ParentFire(Struct):
+    """`name` is `app/name` for a parent in another app.
+
+    `count` is null for a single result. It is the length of the list if the fire had shards.
+    """
+
+    name: str
+    fire: int
+    count: int | None
+
+
+class Inputs(Struct):
+    """What led to a run: its parents' fires, and the params of the fire at the top."""
+
+    parents: list[ParentFire]
+    root_params: str
+
+
+class Results(Struct):
+    """Some results of a fire, in the order of its shards from the one that was asked for."""
+
+    values: list[Any]
+
+
+class PoolRecord(Struct):
+    """`running` and `queued` count the runs of its `jobs`."""
+
+    app: str
+    name: str
+    concurrency: int | None
+    rate: str | None
+    running: int
+    queued: int
+    jobs: int
+
+
+class Backfilled(Struct):
+    """`count` due times from `first` to `last` are fired, as `runs`, for the `jobs` named.
+
+    `not_ready` more were left out, because the job's parents have not succeeded for them.
+    """
+
+    count: int
+    runs: list[int]
+    jobs: list[str] = []
+    first: Moment | None = None
+    last: Moment | None = None
+    not_ready: int = 0
+
+
+class Redone(Struct):
+    """The ids of the new runs, and the names of the jobs that run as a result."""
+
+    runs: list[int]
+    jobs: list[str] = []
 
 
 class LogPart(Struct):

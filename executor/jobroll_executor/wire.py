@@ -32,6 +32,9 @@ PROTOCOL = "1"
 BODY_LIMIT = 16 * 1024 * 1024
 MESSAGE_LIMIT = 50_000
 RESULT_LIMIT = 1024 * 1024
+MAPPED_RESULT_LIMIT = 16 * RESULT_LIMIT
+# A result travels inside a JSON string, where escapes may double its size.
+REPORT_LIMIT = 2 * MAPPED_RESULT_LIMIT + BODY_LIMIT // 2
 # A log keeps this many characters from its start, and of the rest only the last LOG_TAIL.
 LOG_HEAD = 1_000_000
 LOG_TAIL = 100_000
@@ -116,6 +119,12 @@ class Assignment(Message):
     """It may wait briefly for a slot. Any other run is declined if no slot is free."""
     trace: str = ""
     """The W3C `traceparent` of the trigger that began its fire."""
+    previous_scheduled_at: int | None = None
+    item: str | None = None
+    """For a shard of a map, its item as JSON text."""
+    has_parents: bool = False
+    """Its fire follows others, whose results it may fetch from the REST API."""
+    result_limit: int = RESULT_LIMIT
 
     @property
     def key(self) -> RunKey:
@@ -177,9 +186,11 @@ class Result(Message):
     retry_after: float | None = None
     """Seconds, if the handler chose its own retry delay."""
     value: str | None = None
-    """What the handler returned, as JSON text of at most RESULT_LIMIT bytes."""
+    """What the handler returned, as JSON text of at most the assignment's `result_limit` bytes."""
     value_dropped: bool = False
     """The handler returned a value, but one that is too large or not JSON. `message` says which."""
+    snoozed: bool = False
+    """With `failed` and `retry_after`: it asks to be tried later, and has not really failed."""
 
     @property
     def key(self) -> RunKey:
@@ -218,6 +229,14 @@ class Report(Message):
     """How many runs beyond its slots the executor wants, to cover the time that a refill takes."""
 
 
+class PoolLimits(Message):
+    """A pool, as a worker's code or a jobs file has it."""
+
+    name: str
+    concurrency: int | None = None
+    rate: str | None = None
+
+
 class Declaration(Message):
     """The jobs in a worker's code, sent until accepted once."""
 
@@ -235,3 +254,4 @@ class Declaration(Message):
 
     Unless the user names it, it is `MODULE@PLACE`. The place stands for the host and the file.
     """
+    pools: list[PoolLimits] = []
