@@ -12,10 +12,12 @@ from jobroll_admin.services.runs.overview import (
     latest_marks,
 )
 from jobroll_admin.services.runs.queries import open_attempts
+from jobroll_admin.times import HOUR, to_datetime
 from tests.support.world import APP, address, millis
 
 MEMBER = Principal("member", grants={APP: "viewer"})
 OUTSIDER = Principal("outsider", grants={"other": "editor"})
+NEWEST_FIRST = {"order": None, "descending": True, "cursor": None, "limit": 2}
 
 
 def names(jobs):
@@ -148,6 +150,80 @@ def test_an_executors_runs_are_all_found_a_part_of_the_history_at_a_time(world, 
         found, pages, cursor = found + [run.id for run in page.items], pages + 1, page.next
     assert found == [run.id for run in reversed(world.runs()) if run.address == address(1)]
     assert pages == 4
+
+
+def every_page(ctx, who, **filters):
+    page = listing.list_runs(ctx, who, limit=3, **filters)
+    while True:
+        yield from page.items
+        if not page.next:
+            return
+        page = listing.list_runs(ctx, who, limit=3, cursor=page.next, **filters)
+
+
+def test_a_run_is_found_by_its_times_however_many_were_recorded_since(world, ctx, monkeypatch):
+    monkeypatch.setattr(listing, "SCAN_LIMIT", 2)
+    world.join()
+    delayed = [world.job(str(hours), retries=1, retry_delay=hours * 3600) for hours in (9, 3, 5, 7)]
+    slow, busy = world.start(world.job("slow")), world.job("busy")
+    for job in delayed:
+        world.finish(world.start(job), outcome="failed")
+    for _ in range(6):
+        world.finish(world.start(busy))
+    world.time += HOUR
+    since = world.time
+    world.finish(slow)
+
+    ended = {"time": "ended", "since": since}
+    assert [run.id for run in every_page(ctx, MEMBER, **ended)] == [slow]
+    for who in (MEMBER, SYSTEM):
+        due = every_page(ctx, who, time="due", since=since + 5 * HOUR, until=since + 9 * HOUR)
+        assert [run.job_id for run in due] == [delayed[3], delayed[0]]
+    first = listing.browse_runs(ctx, MEMBER, **NEWEST_FIRST, **ended)
+    assert (first.items, first.is_total_whole, first.searched_back_to) == ([], False, since - HOUR)
+
+
+def test_a_due_time_that_was_recorded_long_after_is_found_among_many(world, ctx, monkeypatch):
+    monkeypatch.setattr(listing, "LATE_FIRES", 2)
+    world.join()
+    busy, began = world.job("busy"), world.time
+    for hour in range(4):
+        world.time = began + hour * HOUR
+        world.finish(world.start(busy, scheduled_at=began + 1000))
+    at = to_datetime(began)
+    missed, ran = world.job("missed", at=at, misfire="skip"), world.job("ran", at=at)
+    world.step()
+
+    def due(until, who=SYSTEM, **filters):
+        found = every_page(ctx, who, time="due", since=began, until=until, **filters)
+        return {run.job_id for run in found}
+
+    assert due(began + 1) == due(began + 1, MEMBER) == {busy, missed, ran}
+    assert due(began + 1, OUTSIDER) == due(began + 1, states=["failed"]) == set()
+    # Now the last fires before the end of the period are all of the busy job.
+    assert missed in due(began + 2000)
+    assert due(began + 2000, job_id=ran) == {ran}
+
+
+def test_runs_are_counted_and_sorted_up_to_a_limit(world, ctx, monkeypatch):
+    def listed(**options):
+        page = listing.browse_runs(ctx, MEMBER, **NEWEST_FIRST | options)
+        return [run.id for run in page.items], page.next, page.total, page.is_total_whole
+
+    world.join()
+    job, ids = world.job(), []
+    for seconds in (3, 1, 2):
+        ids.append(world.start(job))
+        world.time += seconds * 1000
+        world.finish(ids[-1])
+    longest, shortest, middle = ids
+    [waiting] = world.trigger(world.job("starved", handler="absent"))
+    assert listed() == ([waiting, middle], middle, 4, True)
+    assert listed(order="due", descending=False) == ([longest, shortest], 2, 4, True)
+    assert listed(order="duration")[0] == [longest, middle]
+    assert listed(order="duration", descending=False, cursor=2)[:2] == ([longest, waiting], None)
+    monkeypatch.setattr(listing, "MOST_COUNTED", 3)
+    assert listed(order="duration") == ([middle, shortest], 2, 3, False)
 
 
 def test_jobs_are_sorted_counted_and_found_in_any_letter_case(world, ctx):

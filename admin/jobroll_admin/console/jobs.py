@@ -11,7 +11,7 @@ from jobroll_admin.access.audit import list_entries
 from jobroll_admin.console.charts import duration_chart
 from jobroll_admin.console.differences import differences_by_entry
 from jobroll_admin.console.graph import draw
-from jobroll_admin.console.links import chosen_ids, go_back, id_arg, text_arg
+from jobroll_admin.console.links import chosen_ids, go_back, id_arg, sort_args, text_arg
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.errors import NotFound
 from jobroll_admin.model.records import Run
@@ -57,17 +57,15 @@ class Blocked(NamedTuple):
 @blueprint.get("")
 def index() -> str:
     ctx, who = context(), current_principal()
-    # A minus before the name of the order reverses it.
-    sort = text_arg("sort") or ""
-    sort = sort if sort.removeprefix("-") in ORDERS else "-created"
+    order, descending = sort_args(ORDERS)
     page = sorted_jobs(
         ctx,
         who,
         app=text_arg("app"),
         search=text_arg("q"),
         status=next((status for status in STATUSES if status == text_arg("status")), None),
-        order=sort.removeprefix("-"),
-        descending=sort.startswith("-"),
+        order=order or "created",
+        descending=descending,
         offset=min(id_arg() or 0, LAST_OFFSET),
         limit=PAGE,
     )

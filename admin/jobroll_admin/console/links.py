@@ -1,5 +1,6 @@
 """Reading a page's address, and making addresses near it."""
 
+from collections.abc import Collection
 from urllib.parse import urlencode, urlsplit
 
 from flask import redirect, request, url_for
@@ -31,6 +32,13 @@ def id_arg(name: str = "cursor") -> int | None:
 
 def text_arg(name: str) -> str | None:
     return storable(request.args.get(name, "").strip(), NAME_LIMIT) or None
+
+
+def sort_args(orders: Collection[str]) -> tuple[str | None, bool]:
+    """Which of these orders is asked for, and whether a minus before its name reverses it."""
+    sort = text_arg("sort") or ""
+    order = sort.removeprefix("-")
+    return (order, order != sort) if order in orders else (None, True)
 
 
 def chosen_ids() -> list[int]:

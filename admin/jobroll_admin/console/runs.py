@@ -9,11 +9,10 @@ from flask_babel import gettext
 from msgspec.structs import asdict
 from werkzeug import Response
 
-from jobroll_admin.console.links import go_back, id_arg, is_poll, text_arg, url_with
+from jobroll_admin.console.links import go_back, id_arg, is_poll, sort_args, text_arg, url_with
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import moment_args
 from jobroll_admin.console.words import readable
-from jobroll_admin.db.paging import Page
 from jobroll_admin.model.records import ACTIVE, FAILURES, OPEN, STATES, Run, State
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.executors import is_silent
@@ -22,7 +21,7 @@ from jobroll_admin.services.jobs.scripts import version_at
 from jobroll_admin.services.jobs.search import jobs_named, names_of
 from jobroll_admin.services.runs import actions
 from jobroll_admin.services.runs.failures import rerun_one
-from jobroll_admin.services.runs.listing import list_runs
+from jobroll_admin.services.runs.listing import ORDERS, browse_runs
 from jobroll_admin.services.runs.overview import last_attempts
 from jobroll_admin.services.runs.queries import (
     counts_as_failure,
@@ -57,8 +56,9 @@ def index() -> ResponseReturnValue:
         named = jobs_named(ctx, who, text_arg("app"), name, PAGE)
         if len(named) == 1:
             return redirect(url_with(job=named[0].id, name=None))
-        return show(page=Page([], None), candidates=named)
-    page = list_runs(
+        return show(page=None, candidates=named)
+    order, descending = sort_args(ORDERS)
+    page = browse_runs(
         ctx,
         who,
         job_id=job_id,
@@ -68,11 +68,14 @@ def index() -> ResponseReturnValue:
         since=since,
         until=until,
         time="ended" if text_arg("time") == "ended" else "due",
+        order=order,
+        descending=descending,
         cursor=id_arg(),
         limit=PAGE,
     )
     return show(
         page=page,
+        is_sorted=bool(order),
         names=job_names(ctx, who, page.items),
         job=job_id and names_of(ctx, who, [job_id]).get(job_id),
     )

@@ -4,7 +4,7 @@
 import "./forms.js";
 import "./live.js";
 import "./log.js";
-import { all, on } from "./page.js";
+import { all, get, on, parse } from "./page.js";
 
 // Preferences are cookies, so that the server renders the right page at once.
 
@@ -33,6 +33,28 @@ on("click", "[data-copy]", async (button) => {
   await navigator.clipboard.writeText(text.textContent);
   getSelection().removeAllRanges();
   button.textContent = button.dataset.copy;
+});
+
+// Some lists are searched a part at a time. One click goes on until a part has rows, or none is left.
+
+on("click", "[data-searches]", async (link, event) => {
+  event.preventDefault();
+  const pager = link.closest(".pager");
+  if (pager.ariaBusy) return;
+  pager.ariaBusy = "true";
+  let url = link.href;
+  try {
+    for (;;) {
+      const page = await parse(await get(url));
+      const further = page.querySelector("[data-searches]");
+      if (!further || page.querySelector("tbody tr")) break;
+      pager.querySelector(".total").textContent = page.querySelector(".total").textContent;
+      url = further.href;
+    }
+  } finally {
+    pager.ariaBusy = null;
+    location.assign(url);
+  }
 });
 
 // A menu closes on Escape or a click elsewhere, and "/" goes to the search box.

@@ -69,7 +69,7 @@ export function morph(old, fresh, keepPlaces = false) {
     old.nodeValue = fresh.nodeValue;
     return false;
   }
-  if (old.matches("details[open]")) return false;
+  if (old.matches("details[open], [aria-busy]")) return false;
   copyAttributes(old, fresh);
 
   const [oldKeys, freshKeys] = [old, fresh].map(({ children }) =>

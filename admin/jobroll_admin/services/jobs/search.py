@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, ColumnElement, Connection, cast, func, select, type_coerce
+from sqlalchemy import ColumnElement, func, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.matching import contains
+from jobroll_admin.db.matching import contains, json_text
 from jobroll_admin.db.paging import CountedPage
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_parents, jobs
@@ -107,7 +107,8 @@ def search_jobs(
     if scheduled is not None:
         where.append(jobs.c.next_at.is_not(None) if scheduled else jobs.c.next_at.is_(None))
     with ctx.db.snapshot() as conn:
-        parts = (jobs.c.name, name), (jobs.c.handler, handler), (_owner(conn), owner)
+        its_owner = json_text(conn, jobs.c.spec, "owner")
+        parts = (jobs.c.name, name), (jobs.c.handler, handler), (its_owner, owner)
         where += [contains(column, part) for column, part in parts if part]
         total = conn.scalar(select(func.count()).select_from(jobs).where(*where)) or 0
         page = select(jobs.c.id, jobs.c.last_due).where(*where).order_by(jobs.c.id.desc())
@@ -124,10 +125,3 @@ def search_jobs(
         Found(job, sorted(children[job.id]), scripts.get(job.script_id or 0), last_due[job.id])
         for job in reversed(found)
     ], total
-
-
-def _owner(conn: Connection) -> ColumnElement[str]:
-    # Only PostgreSQL will not read text as JSON without a cast, and MariaDB has no such cast.
-    as_json = cast if conn.dialect.name == "postgresql" else type_coerce
-    owner: ColumnElement[str] = as_json(jobs.c.spec, JSON)["owner"].as_string()
-    return owner

@@ -2,18 +2,24 @@
 
 Each index on `runs` slows every fire, so there is none for a time or an executor. A list is read
 from a range of ids instead: ids follow the order in which runs were recorded.
+
+A run may be due, or end, any time after it was recorded, so no id is too low to match those times,
+or an executor. Such a search reads a limited number of runs for a page. If older ones are left, the
+page has a next one, even though it is short or empty.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypedDict, Unpack
 
 from sqlalchemy import (
+    BigInteger,
     ColumnElement,
-    CompoundSelect,
     Connection,
     Select,
     bindparam,
+    case,
+    cast,
     func,
     literal,
     select,
@@ -22,13 +28,14 @@ from sqlalchemy import (
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
-from jobroll_admin.db.planning import force_index, hidden_from_planner
+from jobroll_admin.db.matching import json_text
+from jobroll_admin.db.paging import DEFAULT_LIMIT, CountedPage, Page, page_of
+from jobroll_admin.db.planning import force_index, hidden_from_planner, unindexed
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import fires, runs
 from jobroll_admin.model.records import ENDED, STATES, Run, State
-from jobroll_admin.services.runs.queries import last_due_time, load_runs
+from jobroll_admin.services.runs.queries import load_runs
 
 TimeKind = Literal["recorded", "due", "ended"]
 
@@ -38,64 +45,88 @@ ID_DISORDER_MS = 60_000
 FEW_APPS = 10
 # How many of those to look through for each that is wanted, before turning to each app's own.
 LOOK_BACK = 100
-# How many runs of each state are read for a condition that no range of ids can express.
-SCAN_LIMIT = 4000
+# How many runs of each state a page reads, for a condition that no range of ids can express.
+SCAN_LIMIT = 5000
 # How many of the last fires before a time are checked for having been recorded late.
-LATE_FIRES = 1000
+LATE_FIRES = 500
+# A list counts and sorts at most this many of its newest runs.
+MOST_COUNTED = 1000
 TIME_COLUMNS = {"recorded": runs.c.created_at, "due": runs.c.due_at, "ended": runs.c.finished_at}
+ORDERS = ("due", "duration")
+
+
+class Filters(TypedDict, total=False):
+    job_id: int | None
+    app: str | None
+    address: str | None
+    states: Collection[State]
+    since: int | None
+    until: int | None
+    time: TimeKind
+    """What `since` and `until` are about. By default, when a run was recorded."""
+
+
+@dataclass(frozen=True)
+class RunsPage(CountedPage[Run]):
+    """The total is of this page and those after it, or of all pages of a sorted list."""
+
+    is_total_whole: bool
+    """Otherwise there are more, or older runs have not been searched."""
+    searched_back_to: int | None
+    """If the search stopped short of filling this page, when the last run it read was recorded."""
 
 
 def list_runs(
     ctx: Context,
     who: Principal,
     *,
-    job_id: int | None = None,
-    app: str | None = None,
-    address: str | None = None,
-    states: Collection[State] = (),
-    since: int | None = None,
-    until: int | None = None,
-    time: TimeKind = "recorded",
     cursor: int | None = None,
     limit: int = DEFAULT_LIMIT,
+    **filters: Unpack[Filters],
 ) -> Page[Run]:
-    """`time` says what `since` and `until` are about.
-
-    With an `address`, a page may be short, or empty, and still have a next one.
-    """
-    apps = None if who.sees_all else list(who.grants)
-    if app is not None:
-        apps = [app] if who.can("viewer", app) else []
-    # A queued run is on no executor, and has not ended.
-    if time == "ended" and (since or until):
-        states = states or ENDED
-    elif address:
-        states = states or [state for state in STATES if state != "queued"]
     with ctx.db.read() as conn:
-        end = _end_of_ids(conn) if cursor is None else cursor
-        search = _Search(conn, job_id, apps, states, [], 0, end, limit + 1)
-        if since is not None:
-            search.keep_since(since, time)
-        if until is not None:
-            search.keep_until(until, time)
-        unread = search.keep_address(address) if address else None
-        found = load_runs(conn, ctx.db.now(), sorted(search.ids(), reverse=True)[: limit + 1])
-    page = page_of(found, limit, lambda run: run.id)
-    # A run may have moved on between the two queries.
-    items = [run for run in page.items if not states or run.state in states]
-    if since is not None and time == "due":
-        items = [run for run in items if max(run.due_at, last_due_time(run)) >= since]
-    return Page(items, page.next or unread)
+        search = _begin_search(conn, who, filters, cursor, limit + 1)
+        page = page_of(search.ids(), limit, int)
+        return Page(search.load(page.items, ctx.db.now()), page.next or search.unread_below)
+
+
+def browse_runs(
+    ctx: Context,
+    who: Principal,
+    *,
+    order: str | None,
+    descending: bool,
+    cursor: int | None,
+    limit: int,
+    **filters: Unpack[Filters],
+) -> RunsPage:
+    """As `list_runs`, with a total. With one of `ORDERS`, the cursor is an offset."""
+    now = ctx.db.now()
+    with ctx.db.read() as conn:
+        search = _begin_search(conn, who, filters, None if order else cursor, MOST_COUNTED + 1)
+        found, unread_below = search.ids(), search.unread_below
+        counted, searched_back_to = found[:MOST_COUNTED], None
+        if order:
+            offset = cursor or 0
+            ids = _sorted(conn, counted, order, descending, now)[offset : offset + limit]
+            following = offset + limit if offset + limit < len(counted) else None
+        else:
+            page = page_of(found, limit, int)
+            ids, following = page.items, page.next or unread_below
+            if unread_below and not page.next:
+                searched_back_to = conn.scalar(_recorded_from(unread_below))
+        is_whole = len(found) <= MOST_COUNTED and not unread_below
+        return RunsPage(search.load(ids, now), following, len(counted), is_whole, searched_back_to)
 
 
 def first_id_at(conn: Connection, moment: int) -> int:
     """Bisect the primary key for the first run created at or after `moment`, to save an index."""
     low = conn.scalar(select(func.min(runs.c.id))) or 0
     high = _end_of_ids(conn)
+    query = _recorded_from(bindparam("id"))
     while low < high:
         middle = (low + high) // 2
-        query = select(runs.c.created_at).where(runs.c.id >= middle).order_by(runs.c.id).limit(1)
-        created_at = conn.scalar(query)
+        created_at = conn.scalar(query, {"id": middle})
         if created_at is not None and created_at < moment:
             low = middle + 1
         else:
@@ -103,13 +134,53 @@ def first_id_at(conn: Connection, moment: int) -> int:
     return low
 
 
+def _recorded_from(id: int | ColumnElement[int]) -> Select[int]:
+    return select(runs.c.created_at).where(runs.c.id >= id).order_by(runs.c.id).limit(1)
+
+
 def _end_of_ids(conn: Connection) -> int:
     return (conn.scalar(select(func.max(runs.c.id))) or 0) + 1
 
 
+def _sorted(conn: Connection, ids: list[int], order: str, descending: bool, now: int) -> list[int]:
+    """A run that never started has no duration, and comes last either way."""
+    duration = func.coalesce(runs.c.finished_at, now) - runs.c.started_at
+    key: ColumnElement[Any] = runs.c.due_at if order == "due" else duration
+    keys = [each.desc() if descending else each for each in (key, runs.c.id)]
+    query = select(runs.c.id).with_hint(*force_index(runs)).where(among(runs.c.id, ids))
+    return list(conn.scalars(query.order_by(key.is_(None), *keys)))
+
+
+def _begin_search(
+    conn: Connection, who: Principal, filters: Filters, cursor: int | None, count: int
+) -> "_Search":
+    app, address, states = filters.get("app"), filters.get("address"), filters.get("states", ())
+    since, until = filters.get("since"), filters.get("until")
+    time = "recorded" if since is None and until is None else filters.get("time", "recorded")
+    apps = None if who.sees_all else list(who.grants)
+    if app is not None:
+        apps = [app] if who.can("viewer", app) else []
+    # A queued run is on no executor, and has not ended.
+    if time == "ended":
+        states = states or ENDED
+    elif address:
+        states = states or [state for state in STATES if state != "queued"]
+    end = _end_of_ids(conn) if cursor is None else cursor
+    search = _Search(conn, filters.get("job_id"), apps, states, count, end)
+    if address:
+        search.where += [runs.c.address == address, runs.c.started_at.is_not(None)]
+    if since is not None:
+        search.keep_since(since, time)
+    if until is not None:
+        search.keep_until(until, time)
+    if address or time != "recorded":
+        search.limit_reading()
+    return search
+
+
 @dataclass
 class _Search:
-    """Finds ids from `start` to below `end` that include the `count` highest. `apps=None` is all.
+    """Finds the `count` highest ids from `start` to below `end`. `apps=None` is all.
 
     Each bound is given once: of two, SQLite may use the looser.
     """
@@ -118,103 +189,145 @@ class _Search:
     job_id: int | None
     apps: list[str] | None
     states: Collection[State]
-    where: list[ColumnElement[bool]]
-    start: int
-    end: int
     count: int
+    end: int
+    start: int = 0
+    where: list[ColumnElement[bool]] = field(default_factory=list)
+    recorded_late: set[int] = field(default_factory=set)
+    """Ids from `end` up that match."""
+    unread_below: int | None = None
+    """The cursor from which to go on, if runs below `start` might match."""
 
     def keep_since(self, since: int, time: TimeKind) -> None:
-        condition = TIME_COLUMNS[time] >= since
-        if time == "due":
-            # A `missed` record is made after the last of the due times that it stands for.
-            condition |= (runs.c["count"] > 1) & (runs.c.created_at >= since)
-        self.where.append(condition)
-        self.start = first_id_at(self.conn, since - ID_DISORDER_MS)
-        if time != "recorded":
-            # A retry is due, and a long run ends, some time after it was recorded.
-            self.start = self._scan_start(self.start)
+        column: ColumnElement[Any] = TIME_COLUMNS[time]
+        if time == "recorded":
+            self.start = first_id_at(self.conn, since - ID_DISORDER_MS)
+        elif time == "due":
+            # As `last_due_time`, for a `missed` record that stands for many due times.
+            last_at = cast(json_text(self.conn, runs.c.reason, 1, "last_at"), BigInteger)
+            last_due = func.coalesce(last_at, runs.c.created_at)
+            column = case((runs.c["count"] > 1, last_due), else_=column)
+        self.where.append(column >= since)
 
     def keep_until(self, until: int, time: TimeKind) -> None:
         self.where.append(TIME_COLUMNS[time] < until)
-        recorded_by = max(until, self._last_recorded(until)) if time == "due" else until
-        self.end = min(self.end, first_id_at(self.conn, recorded_by + ID_DISORDER_MS))
+        if time == "due":
+            self._keep_due_until(until)
+        else:
+            self.end = min(self.end, first_id_at(self.conn, until + ID_DISORDER_MS))
 
-    def keep_address(self, address: str) -> int | None:
-        """Returns the cursor from which to go on, if this leaves older runs unread."""
-        self.where += [runs.c.address == address, runs.c.started_at.is_not(None)]
-        start = self._scan_start(self.end)
-        if start <= self.start:
-            return None
-        self.start = start
-        return start
+    def limit_reading(self) -> None:
+        if (start := self._scan_start()) > self.start:
+            self.start = self.unread_below = start
 
-    def ids(self) -> set[int]:
-        return (
-            self._of_apps(self.apps)
-            if self.job_id is None
-            else self._of_job(self.job_id, self.apps)
-        )
+    def ids(self) -> list[int]:
+        """Highest first."""
+        found = self._of_apps() if self.job_id is None else self._of_job(self.job_id)
+        return sorted({*found, *self.recorded_late}, reverse=True)[: self.count]
 
-    def _last_recorded(self, until: int) -> int:
-        """What falls due during an outage is recorded when the outage is over."""
+    def load(self, ids: list[int], now: int) -> list[Run]:
+        found = {run.id: run for run in load_runs(self.conn, now, ids)}
+        # A run may have moved on between the two queries.
+        in_order = (found[id] for id in ids if id in found)
+        return [run for run in in_order if not self.states or run.state in self.states]
+
+    def _keep_due_until(self, until: int) -> None:
+        """A due time is recorded late when the cluster was down or behind, or its job was stuck."""
+        conn, everything = self.conn, replace(self)
+        # Nothing is recorded during an outage, so the next run marks its end.
+        resumed_at = conn.scalar(_recorded_from(first_id_at(conn, until))) or until
+        late = self._last_fires_recorded_after(until, resumed_at + ID_DISORDER_MS)
+        if len(late) > LATE_FIRES // 2:
+            resumed_at = max(late.values())
+        self.end = min(self.end, first_id_at(conn, resumed_at + ID_DISORDER_MS))
+        if self.end == everything.end:
+            return
+        if late:
+            query = replace(everything, start=self.end)._newest(among(runs.c.id, late))
+            self.recorded_late.update(conn.scalars(query.where(*self._all_but_times())))
+        # Few runs are missed, and one job has few runs, so these can be read from the newest.
+        if self.job_id is None:
+            everything.states = [state for state in self.states or STATES if state == "missed"]
+        if self.job_id is not None or everything.states:
+            everything.start = max(self.end, everything._scan_start())
+            self.recorded_late.update(everything.ids())
+
+    def _last_fires_recorded_after(self, until: int, after: int) -> dict[int, int]:
+        """Of the last fires before `until`: the id of each late one's first run, and its time."""
         last = select(fires.c.id).where(fires.c.scheduled_at < until)
         last = last.with_hint(*force_index(fires, "ix_fires_scheduled_at_job_id"))
         ids = self.conn.scalars(last.order_by(fires.c.scheduled_at.desc()).limit(LATE_FIRES)).all()
-        query = select(func.max(runs.c.created_at)).with_hint(*force_index(runs, "uq_runs_fire"))
-        first_runs = among(runs.c.fire_id, ids), runs.c.shard == 0, runs.c.attempt == 1
-        return self.conn.scalar(query.where(*first_runs, runs.c.due_at < until)) or 0
+        query = select(runs.c.id, runs.c.created_at).with_hint(*force_index(runs, "uq_runs_fire"))
+        late = among(runs.c.fire_id, ids), runs.c.due_at < until, runs.c.created_at >= after
+        return dict(self.conn.execute(query.where(*late).limit(SCAN_LIMIT)).all())
 
-    def _scan_start(self, end: int) -> int:
+    def _all_but_times(self) -> list[ColumnElement[bool]]:
+        """The job, apps and states, as conditions for a query that already has its ids."""
+        wanted = {
+            runs.c.job_id: None if self.job_id is None else [self.job_id],
+            runs.c.app: self.apps,
+            runs.c.state: self.states or None,
+        }
+        return [among(unindexed(col), some) for col, some in wanted.items() if some is not None]
+
+    def _scan_start(self) -> int:
         """The lowest id from which no state has over `SCAN_LIMIT` runs below `end`."""
         index, scope = "ix_runs_state_id", []
         if self.job_id is not None:
-            index, scope = (
-                "ix_runs_job_id_state_id",
-                [runs.c.job_id == hidden_from_planner(literal(self.job_id))],
-            )
+            index, scope = "ix_runs_job_id_state_id", [_is(runs.c.job_id, self.job_id)]
         elif self.apps and len(self.apps) == 1:
-            index, scope = (
-                "ix_runs_app_state_id",
-                [runs.c.app == hidden_from_planner(literal(self.apps[0]))],
-            )
-        ids = select(runs.c.id).with_hint(*force_index(runs, index)).where(*scope, runs.c.id < end)
-        last = ids.order_by(runs.c.id.desc()).offset(SCAN_LIMIT - 1).limit(1)
-        parts = (last.where(runs.c.state == state) for state in set(self.states) or STATES)
-        query = union_all(*(select(part.subquery()) for part in parts))
-        return max(self.conn.scalars(query), default=0)
+            index, scope = "ix_runs_app_state_id", [_is(runs.c.app, self.apps[0])]
+        elif self.apps == []:
+            return 0
+        ids = select(runs.c.id).where(*scope, runs.c.id < self.end).order_by(runs.c.id.desc())
+        first_unread = self.conn.scalar(self._by_state(index, ids.offset(SCAN_LIMIT).limit(1)))
+        return 0 if first_unread is None else first_unread + 1
 
-    def _of_job(self, job_id: int, apps: list[str] | None) -> set[int]:
-        where = [runs.c.job_id == hidden_from_planner(literal(job_id))]
-        if apps is not None:
+    def _of_job(self, job_id: int) -> Collection[int]:
+        where = [_is(runs.c.job_id, job_id)]
+        if self.apps is not None:
             # Without this, it would take the job's whole history to find that none of it matches.
-            possible = among(jobs.c.app, apps) | jobs.c.moved
+            possible = among(jobs.c.app, self.apps) | jobs.c.moved
             if not self.conn.scalar(select(jobs.c.id).where(jobs.c.id == job_id, possible)):
-                return set()
-            where.append(among(runs.c.app, apps))
-        return set(self.conn.scalars(self._by_state("ix_runs_job_id_state_id", *where)))
+                self.unread_below = None
+                return ()
+            where.append(among(runs.c.app, self.apps))
+        query = self._by_state("ix_runs_job_id_state_id", self._newest(*where))
+        return self.conn.scalars(query).all()
 
-    def _of_apps(self, apps: list[str] | None) -> set[int]:
-        if apps is None:
-            query = self._by_state("ix_runs_state_id") if self.states else self._newest()
-            return set(self.conn.scalars(query))
-        if len(apps) > FEW_APPS:
-            latest = replace(self, start=max(self.start, self.end - LOOK_BACK * self.count))
-            query = latest._by_state("ix_runs_state_id", among(runs.c.app, apps))
-            found = set(self.conn.scalars(query))
-            if len(found) >= self.count:
+    def _of_apps(self) -> Collection[int]:
+        if self.apps is None:
+            query = self._newest()
+            query = self._by_state("ix_runs_state_id", query) if self.states else query
+            return self.conn.scalars(query).all()
+        if len(self.apps) > FEW_APPS:
+            look_back = min(LOOK_BACK * self.count, SCAN_LIMIT)
+            latest = replace(self, start=max(self.start, self.end - look_back))
+            query = self._by_state("ix_runs_state_id", latest._newest(among(runs.c.app, self.apps)))
+            found = list(self.conn.scalars(query))
+            if len(found) == self.count or latest.start == self.start:
                 return found
         of_app = runs.c.app == hidden_from_planner(bindparam("app", type_=runs.c.app.type))
-        query = self._by_state("ix_runs_app_state_id", of_app)
-        return {id for app in apps for id in self.conn.scalars(query, {"app": app})}
+        query, found = self._by_state("ix_runs_app_state_id", self._newest(of_app)), []
+        for app in self.apps:
+            # Once there are enough, only higher ids can take a place among them.
+            start = found[-1] if len(found) == self.count else self.start
+            more = self.conn.scalars(query, {"app": app, "start": start}).all()
+            found = sorted([*found, *more], reverse=True)[: self.count]
+        return found
 
-    def _by_state(self, index: str, *where: ColumnElement[bool]) -> CompoundSelect[int]:
+    def _by_state(self, index: str, query: Select[int]) -> Select[int]:
         """Each state is one stretch of the index, within which ids are in order."""
-        newest = self._newest(*where).with_hint(*force_index(runs, index))
-        parts = (newest.where(runs.c.state == state) for state in set(self.states) or STATES)
-        return union_all(*(select(part.subquery()) for part in parts))
+        query = query.with_hint(*force_index(runs, index))
+        parts = (query.where(runs.c.state == state) for state in set(self.states) or STATES)
+        merged = union_all(*(select(part.subquery()) for part in parts)).subquery()
+        return select(merged.c.id).order_by(merged.c.id.desc()).limit(self.count)
 
     def _newest(self, *where: ColumnElement[bool]) -> Select[int]:
-        ids = select(runs.c.id).where(
-            *where, *self.where, runs.c.id.between(self.start, self.end - 1)
-        )
+        in_range = runs.c.id.between(bindparam("start", self.start, BigInteger), self.end - 1)
+        ids = select(runs.c.id).where(*where, *self.where, in_range)
         return ids.order_by(runs.c.id.desc()).limit(self.count)
+
+
+def _is(column: ColumnElement[Any], value: int | str) -> ColumnElement[bool]:
+    return column == hidden_from_planner(literal(value))
