@@ -4,11 +4,13 @@ import html
 import re
 from collections import Counter
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 from msgspec.structs import replace
 
 from harness.admin import PASSWORD
+from harness.waiting import free_port
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.console.charts import hourly_chart
@@ -17,6 +19,7 @@ from jobroll_admin.console.words import readable
 from jobroll_admin.intake import Intake
 from jobroll_admin.maintenance.rescuer import Rescuer
 from jobroll_admin.services.apps import list_apps, save_app
+from jobroll_admin.services.nodes import CheckIn
 from jobroll_admin.services.runs import actions
 from jobroll_executor.wire import LogChunk, Report, Result
 from tests.access.visitors import sign_in
@@ -160,6 +163,20 @@ def test_each_job_in_a_graph_is_to_the_right_of_its_parents_and_apart_from_the_o
     boxes = draw(links).boxes
     assert all(boxes[parent][0] < boxes[child][0] for parent, child in links)
     assert len(set(boxes.values())) == 5
+
+
+def test_why_a_log_or_a_node_fails_is_said_in_the_readers_language(client, world):
+    world.beat(free_port() - urlsplit(address(0)).port)
+    run = world.start(world.job())
+    world.finish(run)
+    CheckIn(world.ctx).run_once("The pruner is failing: KeyError")
+    chinese = {"Accept-Language": "zh"}
+    problem = client.get(f"/runs/{run}/log", headers=chinese).json["problem"]
+    assert "连接被拒绝" in problem
+    assert not re.search("[a-z]", re.sub(r"http\S*/", "", problem))
+    assert "失败或卡住" in client.get("/nodes", headers=chinese).text
+    world.time += 3_600_000
+    assert "引擎已停止" in client.get("/nodes", headers=chinese).text
 
 
 def test_the_engines_reasons_are_translated_and_a_handlers_words_are_not(client, world):

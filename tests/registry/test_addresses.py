@@ -56,4 +56,4 @@ def test_executor_networks_limit_the_rest():
     networks = [ip_network("10.0.0.0/8")]
     assert forbidden(ip_address("192.168.0.1")) is None
     assert forbidden(ip_address("::ffff:10.1.2.3"), networks) is None
-    assert "outside executor_networks" in forbidden(ip_address("192.168.0.1"), networks)
+    assert "outside executor_networks" in str(forbidden(ip_address("192.168.0.1"), networks))

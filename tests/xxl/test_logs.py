@@ -101,8 +101,8 @@ def test_only_a_failed_runs_log_outlives_its_executor_and_it_is_capped(jobs, stu
     assert len(log.head) == LOG_HEAD
     assert "characters cut" in log.tail[:-LOG_TAIL]
     assert log.tail.endswith("the cause?\n")
-    assert "cannot be reached" in jobs.log(succeeded).problem
-    assert "keep_logs" in jobs.log(succeeded).problem
+    assert "cannot be reached" in str(jobs.log(succeeded).problem)
+    assert "keep_logs" in str(jobs.log(succeeded).problem)
     assert [(b["logId"], b["fromLineNum"]) for b in stub.bodies("/log")] == [
         (failed, 1),
         (failed, 1502),
@@ -117,7 +117,7 @@ def test_a_successful_runs_log_outlives_its_executor_if_the_job_asks(jobs, stub)
     # As when a container has been replaced, on the same address.
     serve(stub, [])
     assert (jobs.log(kept).head, jobs.log(kept, 4).head) == ("all done\n", "done\n")
-    assert "has no log of this run" in jobs.log(other).problem
+    assert "has no log of this run" in str(jobs.log(other).problem)
     stub.close()
     assert (jobs.log(kept).head, jobs.log(kept).problem) == ("all done\n", None)
 

@@ -157,7 +157,7 @@ def get_log(
     log = log_reader().read(who, run_id, offset or 0)
     # The end of a log that was cut keeps changing, so a follower gets it only once.
     tail = log.tail if log.done or offset is None else ""
-    return LogPart(log.head + tail, log.done, log.offset, log.problem)
+    return LogPart(log.head + tail, log.done, log.offset, str(log.problem) if log.problem else None)
 
 
 @routes.post("/runs/<run_id>/kill")

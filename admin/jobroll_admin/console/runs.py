@@ -12,7 +12,7 @@ from werkzeug import Response
 from jobroll_admin.console.links import go_back, id_arg, is_poll, sort_args, text_arg, url_with
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import moment_args
-from jobroll_admin.console.words import readable
+from jobroll_admin.console.words import readable, wording
 from jobroll_admin.model.records import ACTIVE, FAILURES, OPEN, STATES, Run, State
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.executors import is_silent
@@ -57,7 +57,7 @@ def index() -> ResponseReturnValue:
         if len(named) == 1:
             return redirect(url_with(job=named[0].id, name=None))
         return show(page=None, candidates=named)
-    order, descending = sort_args(ORDERS)
+    (order, descending), cursor = sort_args(ORDERS), id_arg()
     page = browse_runs(
         ctx,
         who,
@@ -70,11 +70,12 @@ def index() -> ResponseReturnValue:
         time="ended" if text_arg("time") == "ended" else "due",
         order=order,
         descending=descending,
-        cursor=id_arg(),
+        cursor=cursor,
         limit=PAGE,
     )
     return show(
         page=page,
+        cursor=cursor,
         is_sorted=bool(order),
         names=job_names(ctx, who, page.items),
         job=job_id and names_of(ctx, who, [job_id]).get(job_id),
@@ -147,4 +148,5 @@ def _read_log(run: Run, offset: int = 0) -> dict[str, Any]:
     found = log_reader().read(current_principal(), run.id, offset)
     wait = LOG_POLL if run.state in OPEN else LOST_LOG_POLL if run.state == "lost" else None
     texts = {"head": readable(run, found.head), "tail": readable(run, found.tail)}
-    return asdict(found) | texts | {"wait": wait}
+    problem = found.problem and found.problem.word(wording())
+    return asdict(found) | texts | {"problem": problem, "wait": wait}

@@ -97,7 +97,7 @@ def wording() -> Wording:
 def word_reason(reason: Reason) -> str:
     if policy := field_choices()["misfire"].get(reason.arguments.get("policy", "")):
         reason = Reason(reason.code, reason.arguments | {"policy": f"“{policy}”"})
-    return reason.word(get_translations().ugettext, local)
+    return reason.phrase.word(wording())
 
 
 def word_refusal(refusal: Refusal) -> str:

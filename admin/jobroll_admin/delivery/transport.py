@@ -6,7 +6,7 @@ llhttp doing the parsing.
 """
 
 import asyncio
-import os
+import errno
 import socket
 import ssl
 import time
@@ -154,7 +154,7 @@ class Transport:
             origin, head = _request_head(address, path, member.app, token)
             connection = self._reuse(origin) or await self._connect(origin)
         except (OSError, ValueError) as error:
-            raise NotSent(because("unreachable", address=address, error=_cause(error))) from None
+            raise NotSent(because("unreachable", address=address, cause=_cause(error))) from None
         reply = await connection.exchange(
             b"%b%d\r\n\r\n%b" % (head, len(body), body), ANSWER_SECONDS
         )
@@ -200,7 +200,7 @@ class Transport:
                 Connection, ip, origin.port, ssl=tls, server_hostname=name
             )
         if not connection.is_open:
-            raise ConnectionError("it hung up at once")
+            raise ConnectionResetError
         self._open.add(connection)
         self._any_open.set()
         return connection
@@ -255,9 +255,20 @@ def _request_head(address: str, path: str, app: str, token: str) -> tuple[_Origi
 _tls_context = cache(ssl.create_default_context)
 
 
-def _cause(error: OSError | ValueError) -> str:
-    if isinstance(error, TimeoutError):
-        return "it does not accept connections"
-    if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno).lower()
-    return getattr(error, "strerror", None) or str(error)
+def _cause(error: OSError | ValueError) -> Reason:
+    match error:
+        case PermissionError(args=[Reason() as forbidden_address]):
+            return forbidden_address
+        case TimeoutError():
+            return because("connect_timeout")
+        case ConnectionRefusedError():
+            return because("connection_refused")
+        case ConnectionResetError():
+            return because("connection_reset")
+        case socket.gaierror():
+            return because("unknown_host")
+        case ssl.SSLCertVerificationError():
+            return because("bad_certificate", error=error.verify_message)
+        case OSError(errno=errno.EHOSTUNREACH | errno.ENETUNREACH):
+            return because("no_route")
+    return because("network_error", error=getattr(error, "strerror", None) or str(error))

@@ -3,12 +3,11 @@
 The code is what is stored. Each edge words it, in its reader's language and time zone.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, json
 
-from jobroll_admin.times import time_text
+from jobroll_admin.phrases import Phrase, verbatim
 
 
 def _(sentence: str) -> str:
@@ -80,7 +79,7 @@ SENTENCES = {
     "all_busy": _("every executor is busy with this job"),
     "dispatch_failed": _("the admin cannot dispatch this job, and its log has the cause"),
     # Causes: what became of sending it.
-    "unreachable": _("%(address)s cannot be reached: %(error)s"),
+    "unreachable": _("%(address)s cannot be reached: %(cause)s"),
     "no_answer": _("%(address)s did not answer in %(n)s s"),
     "hung_up": _("%(address)s broke off without a proper answer"),
     "bad_answer": _("%(address)s gave an answer that makes no sense"),
@@ -101,6 +100,17 @@ SENTENCES = {
     "not_fetched": _("%(address)s did not come for it"),
     "fetched": _("%(address)s has only just fetched it"),
     "database_failed": _("the database failed"),
+    # Causes: why no connection was made.
+    "connection_refused": _("connection refused"),
+    "connection_reset": _("it hung up at once"),
+    "connect_timeout": _("it does not accept connections"),
+    "no_route": _("there is no route to its host"),
+    "unknown_host": _("its host name cannot be resolved"),
+    "bad_certificate": _("its certificate is not trusted (%(error)s)"),
+    "network_error": _("network error (%(error)s)"),
+    "metadata_address": _("%(ip)s is a link-local or cloud metadata address"),
+    "not_one_host": _("%(ip)s does not name one host"),
+    "outside_networks": _("%(ip)s is outside executor_networks"),
 }
 
 
@@ -109,25 +119,21 @@ class Reason(Struct, frozen=True, array_like=True):
     arguments: dict[str, Any]
 
     def __str__(self) -> str:
-        return self.word()
+        return str(self.phrase)
 
-    def word(
-        self, translate: Callable[[str], str] = _, show_time: Callable[[int], str] = time_text
-    ) -> str:
-        """By default in English and UTC. A code that only a newer node knows is shown as it is."""
+    @property
+    def phrase(self) -> Phrase:
+        """A code that only a newer node knows is shown as it is."""
 
-        def show(name: str, value: Any) -> str:
+        def argument(name: str, value: Any) -> Any:
             if name == "cause":
-                cause = value if isinstance(value, Reason) else Reason(*value)
-                return cause.word(translate, show_time)
-            if name.endswith("_at"):
-                return show_time(value)
-            return f"{value:,}" if name in ("n", "count") else str(value)
+                return (value if isinstance(value, Reason) else Reason(*value)).phrase
+            return value if name in ("n", "count") or name.endswith("_at") else str(value)
 
         if self.code not in SENTENCES:
-            return self.code
-        shown = {name: show(name, value) for name, value in self.arguments.items()}
-        return translate(SENTENCES[self.code]) % shown
+            return verbatim(self.code)
+        arguments = {name: argument(name, value) for name, value in self.arguments.items()}
+        return Phrase(SENTENCES[self.code], arguments)
 
     def dump(self) -> str:
         return json.encode(self).decode()

@@ -144,7 +144,7 @@ class Run(Struct, gc=False):
     def word(self, wording: Wording) -> str:
         if not self.reason:
             return self.message
-        return load_reason(self.reason).word(wording.translate, wording.show_time)
+        return load_reason(self.reason).phrase.word(wording)
 
     @property
     def is_scheduled(self) -> bool:

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from urllib.parse import urlsplit
 
 from jobroll_admin.errors import Invalid
+from jobroll_admin.model.reasons import Reason, because
 from jobroll_admin.phrases import _
 from jobroll_admin.text import clean_name
 
@@ -48,7 +49,11 @@ def clean_address(text: str, networks: Networks = ()) -> str:
         raise Invalid(_("The address %(address)s has no valid host.", address=address))
     if ip and (reason := forbidden(ip, networks)):
         raise Invalid(
-            _("The address %(address)s is refused: %(cause)s.", address=address, cause=reason)
+            _(
+                "The address %(address)s is refused: %(cause)s.",
+                address=address,
+                cause=reason.phrase,
+            )
         )
     return address
 
@@ -76,14 +81,14 @@ def literal_ip(host: str) -> IPv4Address | IPv6Address | None:
         return None
 
 
-def forbidden(ip: IPv4Address | IPv6Address, networks: Networks = ()) -> str | None:
+def forbidden(ip: IPv4Address | IPv6Address, networks: Networks = ()) -> Reason | None:
     """Why the admin must not connect to this resolved address, if it must not."""
     if isinstance(ip, IPv6Address):
         ip = ip.ipv4_mapped or (IPv4Address(ip.packed[-4:]) if ip in NAT64 else ip)
     if ip.is_link_local or any(ip in network for network in METADATA):
-        return f"{ip} is a link-local or cloud metadata address"
+        return because("metadata_address", ip=str(ip))
     if ip.is_multicast or ip.is_unspecified:
-        return f"{ip} does not name one host"
+        return because("not_one_host", ip=str(ip))
     if networks and not any(ip in network for network in networks):
-        return f"{ip} is outside executor_networks"
+        return because("outside_networks", ip=str(ip))
     return None

@@ -20,10 +20,12 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.cluster import SILENT_MS, nodes
 from jobroll_admin.errors import Unavailable
+from jobroll_admin.phrases import _
 from jobroll_admin.registry.sweep import mark_awake, outage_ms
 
 ANSWER_SECONDS = 3
 HEARTBEAT_CHECK_PATH = "/healthz/heartbeats"
+STOPPED = _("The engine has stopped, or cannot write to the database.")
 
 
 class Node(Struct):
@@ -124,5 +126,5 @@ def _load(ctx: Context) -> list[Node]:
         found = [Node(*row) for row in conn.execute(select(nodes).order_by(nodes.c.started_at))]
     for node in found:
         if node.seen_at < ctx.db.now() - SILENT_MS:
-            node.problem = "The engine has stopped, or cannot write to the database."
+            node.problem = str(STOPPED)
     return found

@@ -6,6 +6,7 @@ from functools import partial
 from jobroll_admin.context import Context
 from jobroll_admin.delivery.transport import with_transport
 from jobroll_admin.model.records import Run
+from jobroll_admin.phrases import Phrase
 from jobroll_admin.runs.logs import Log
 from jobroll_admin.xxl.remote_log import fetch_log
 from jobroll_executor.wire import LOG_HEAD
@@ -20,7 +21,7 @@ class LiveLogs:
         # offset to the next line, which saves fetching the whole log again.
         self._bookmarks: OrderedDict[tuple[int, int, int], int] = OrderedDict()
 
-    def read(self, run: Run, offset: int) -> tuple[Log, str | None]:
+    def read(self, run: Run, offset: int) -> tuple[Log, Phrase | None]:
         offset = min(offset, LOG_HEAD)
         bookmark = self._bookmarks.get((run.id, run.claim, offset))
         line, skipped = (bookmark, offset) if bookmark else (1, 0)

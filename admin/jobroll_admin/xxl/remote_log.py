@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jobroll_admin.delivery.transport import NoAnswer, NotSent, Transport
 from jobroll_admin.delivery.xxl_replies import SUCCESS, parse_reply
 from jobroll_admin.model.records import Run
+from jobroll_admin.phrases import Phrase, _, verbatim
 from jobroll_admin.registry.members import Member
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.wire import LOG_TAIL
@@ -23,7 +24,7 @@ class Fetched(NamedTuple):
     log: RunLog
     """Capped like the logs of our own executors."""
     next_line: int
-    problem: str | None = None
+    problem: Phrase | None = None
 
 
 class _Page(NamedTuple):
@@ -34,6 +35,9 @@ class _Page(NamedTuple):
 
 class _NotGiven(Exception):
     """The executor refused, or the time is up."""
+
+    def __init__(self, cause: Phrase) -> None:
+        self.cause = cause
 
 
 async def fetch_log(
@@ -49,9 +53,12 @@ async def fetch_log(
             if is_last:
                 return Fetched(log, line)
     except (NotSent, NoAnswer) as error:
-        return Fetched(log, line, f"The log is on its executor, but {error}.")
+        problem = _("The log is on its executor, but %(cause)s.", cause=error.reason.phrase)
     except _NotGiven as error:
-        return Fetched(log, line, f"{member.address} did not give the log: {error}")
+        problem = _(
+            "%(address)s did not give the log: %(cause)s", address=member.address, cause=error.cause
+        )
+    return Fetched(log, line, problem)
 
 
 class _Pages:
@@ -82,7 +89,7 @@ class _Pages:
 
     async def _ask(self, line: int) -> _Page:
         if time.monotonic() > self._deadline:
-            raise _NotGiven(f"it takes over {FETCH_SECONDS} s.")
+            raise _NotGiven(_("it takes over %(n)s s.", n=FETCH_SECONDS))
         request = {
             "logId": self._run.id,
             "logDateTim": self._run.started_at,
@@ -91,7 +98,9 @@ class _Pages:
         }
         answer = parse_reply(*await self._transport.post(self._member, "/log", request))
         if answer is None or answer.code != SUCCESS:
-            raise _NotGiven(answer.message[:200] if answer else "its answer makes no sense.")
+            raise _NotGiven(
+                verbatim(answer.message[:200]) if answer else _("its answer makes no sense.")
+            )
         match answer.payload:
             case {"toLineNum": int(last), "logContent": str(text)} if (
                 text and text != NO_FILE and last >= line

@@ -34,7 +34,14 @@ _WEEKDAY_NUMBER = re.compile(r"(?<![#\d])\d")
 @lru_cache(maxsize=65536)
 def parse_cron(expression: str) -> Cron:
     if len(expression) > CRON_LIMIT:
-        raise Invalid(f"cron must be at most {CRON_LIMIT} characters; got {len(expression)}")
+        raise Invalid(
+            _(
+                "%(field)s must be at most %(limit)s characters; got %(n)s.",
+                field="cron",
+                limit=CRON_LIMIT,
+                n=len(expression),
+            )
+        )
     # NFKC turns the full-width signs of a Chinese keyboard into plain ones.
     text = unicodedata.normalize("NFKC", expression).strip()
     try:

@@ -196,7 +196,9 @@ def dismiss(ctx: Context, who: Principal, run_id: int) -> Run:
         job = work.jobs[run.job_id]
         # The dispatcher would count it again at once.
         if run.state == "queued" and job.starved_at:
-            raise Conflict(f"Run {run_id} is still waiting for an executor. Start one, or kill it.")
+            raise Conflict(
+                _("Run %(id)s is still waiting for an executor. Start one, or kill it.", id=run_id)
+            )
         was_failing = job.failing_run is not None
         failures = FailureChanges(work)
         failures.dismiss(run)

@@ -10,23 +10,27 @@ from dataclasses import dataclass
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.model.records import OPEN, Run
+from jobroll_admin.phrases import Phrase, _, joined
 from jobroll_admin.runs.logs import Log, load_log
 from jobroll_admin.services.runs.queries import get_run
 
-NOT_COPIED = "A successful run's log is copied from its executor only if the job has keep_logs."
+NOT_COPIED = _(
+    "A successful run's log is copied only if its job's %(field)s setting says so.",
+    field="keep_logs",
+)
 
 
 class LogView(Log):
     done: bool
     """The run has ended, so nothing more will come."""
-    problem: str | None = None
+    problem: Phrase | None = None
     """Why the executor that holds the log did not give it."""
 
 
 @dataclass(frozen=True)
 class LogReader:
     ctx: Context
-    read_live: Callable[[Run, int], tuple[Log, str | None]]
+    read_live: Callable[[Run, int], tuple[Log, Phrase | None]]
     """Asks a run's executor for its log from an offset. Returns what came, and any problem."""
 
     def read(self, who: Principal, run_id: int, offset: int = 0) -> LogView:
@@ -44,5 +48,6 @@ class LogReader:
             if not (copied and gave_nothing):
                 log, problem = live, trouble
             if gave_nothing and not copied and run.state == "succeeded":
-                problem = f"{trouble or f'{run.address} has no log of this run.'} {NOT_COPIED}"
+                no_log = _("%(address)s has no log of this run.", address=run.address)
+                problem = joined([trouble or no_log, NOT_COPIED])
         return LogView(log.head, log.tail, log.offset, run.state not in OPEN, problem)

@@ -82,7 +82,7 @@ def read_lines() -> Reply:
     who, wanted = caller(), fields(Lines)
     log = log_reader().read(who, wanted.log_id)
     if log.problem and not log.head:
-        return reply(code=FAILURE, message=log.problem)
+        return reply(code=FAILURE, message=str(log.problem))
     # A line is read only once, so neither half a line nor the changing tail is shown yet.
     *lines, rest = (log.head + log.tail if log.done else log.head).split("\n")
     if rest and log.done:
