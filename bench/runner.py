@@ -29,6 +29,7 @@ SIDE_BY_SIDE: dict[str, Callable[[Admin, Options], Awaitable[Figures]]] = {
 JOBROLL_ONLY: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
     "mixed": fires.mixed,
     "discovery": registry.discovery,
+    "eureka": registry.eureka,
     "worker": worker.worker,
     "footprint": worker.footprint,
     "pull": worker.pull,

@@ -11,6 +11,7 @@ from werkzeug.utils import cached_property
 from jobroll_admin.api import metrics, v1, workers
 from jobroll_admin.bodies import read_body
 from jobroll_admin.console.mount import init_console
+from jobroll_admin.eureka import calls as eureka
 from jobroll_admin.intake import Intake
 from jobroll_admin.proxy import behind_proxy
 from jobroll_admin.server import Server
@@ -58,6 +59,7 @@ def create_app(intake: Intake) -> Flask:
         app.register_blueprint(workers.blueprint, name=f"workers{prefix}", url_prefix=url_prefix)
     app.register_blueprint(v1.blueprint)
     app.register_blueprint(metrics.blueprint)
+    app.register_blueprint(eureka.blueprint)
     init_automation(app)
     init_console(app)
     gateway = app.extensions["jobroll.gateway"] = Gateway(intake, app.wsgi_app)

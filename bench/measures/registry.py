@@ -4,7 +4,7 @@ import asyncio
 import time
 import timeit
 from collections.abc import Iterator, Sequence
-from itertools import cycle, takewhile
+from itertools import cycle, product, takewhile
 from statistics import median
 
 from bench.admin import Admin
@@ -116,6 +116,38 @@ async def discovery(admin: Jobroll, options: Options) -> Figures:
     }
 
 
+async def eureka(admin: Jobroll, options: Options) -> Figures:
+    """Full fetches in each of Eureka's forms. Each executor has a Jobroll worker's metadata."""
+    client = admin.wire()
+    executors = await _executors(admin, options.size)
+    labelled = [
+        {**executor, "jobroll": Presence(f"boot-{n}", metadata={"version": "1", "host": f"h{n}"})}
+        for n, executor in enumerate(executors)
+    ]
+    await _send_all(client, _heartbeats(client, labelled))
+    app, address = executors[0]["registryKey"], executors[0]["registryValue"]
+    # The admin's copy of the registry takes in all those joins here, and not in a timed fetch.
+    await admin.api.get("/registry")
+
+    figures: Figures = {}
+    for kind, encoding in product(["xml", "json"], ["gzip", "identity"]):
+        headers = {
+            "Authorization": f"Bearer {admin.token}",
+            "Accept": f"application/{kind}",
+            "Accept-Encoding": encoding,
+        }
+        fetches = []
+        with Client(f"{admin.urls[0]}/eureka", headers) as reader:
+            for number in range(_ROUNDS):
+                # A change comes before each fetch, so that no whole reply is reused.
+                await register(client, app, f"{address}/{kind}-{encoding}-{number}")
+                fetches.append(await seconds_for(reader.get("/apps")))
+        label = f"{options.size:,} executors: Eureka's full fetch, {kind}, {encoding}"
+        figures[f"{label}, median ms"] = median(fetches) * 1000
+        figures[f"{label}, slowest ms"] = max(fetches) * 1000
+    return figures
+
+
 async def _executors(admin: Admin, size: int) -> list[dict[str, str]]:
     """Registrations whose addresses are all paths of one stub, should an admin call them."""
     url = await admin.cleanup.enter_async_context(serve(lambda path, body: OK))
@@ -125,7 +157,7 @@ async def _executors(admin: Admin, size: int) -> list[dict[str, str]]:
     return executors
 
 
-def _heartbeats(client: Client, executors: Sequence[dict[str, str]]) -> list[bytes]:
+def _heartbeats(client: Client, executors: Sequence[object]) -> list[bytes]:
     return [client.prepare("POST", "/api/registry", executor) for executor in executors]
 
 

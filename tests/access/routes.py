@@ -255,4 +255,11 @@ XXL = [
     Route(OPERATOR, "POST /joblog/logKill", {"id": "{running}"}),
 ]
 
-ROUTES = CONSOLE + API + EXECUTORS + XXL
+EUREKA = [
+    Route(USER | ANY_EXECUTOR, "GET /eureka/apps"),
+    Route(USER | ANY_EXECUTOR, "GET /eureka/apps/delta"),
+    Route(VIEWER | EXECUTOR, "GET /eureka/apps/BILLING"),
+    Route(ADMIN, "GET /eureka/apps/{other_app}"),
+]
+
+ROUTES = CONSOLE + API + EXECUTORS + XXL + EUREKA

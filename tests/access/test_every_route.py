@@ -123,7 +123,7 @@ def test_another_apps_thing_looks_like_one_that_does_not_exist(populated):
 def test_no_count_chart_or_list_moves_with_another_apps_work(populated):
     def everything(caller):
         # The registry's revision is the one number that all apps share.
-        changing = r'csrf_token" value=".*?"|"revision": ?\d+'
+        changing = r'csrf_token" value=".*?"|"revision": ?\d+|<versions__delta>\d+'
         return {r.call: re.sub(changing, "", populated.call(caller, r).text) for r in READS}
 
     callers = ["viewer", "editor", "executor", "admin"]

@@ -1,7 +1,6 @@
 """Reading the registry, which executors' tokens may do too."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Annotated
 
 from flask import request
@@ -9,9 +8,8 @@ from pydantic import Field
 
 from jobroll_admin.api.fields import Text
 from jobroll_admin.api.routing import Routes, bearer_token, hold_reply
-from jobroll_admin.errors import Unauthenticated
 from jobroll_admin.registry.feed import Wanted
-from jobroll_admin.services.accounts.tokens import principal_for_token
+from jobroll_admin.services.accounts.tokens import registry_access
 from jobroll_admin.watch import LONGEST_WAIT_SECONDS
 from jobroll_admin.web import context, intake
 from jobroll_executor.replies import Delta, Listing
@@ -25,11 +23,7 @@ Wait = Annotated[
 
 
 def reader() -> Sees:
-    token = request.headers.get(TOKEN_HEADER) or bearer_token()
-    try:
-        return context().tokens.scope(token).covers
-    except Unauthenticated:
-        return partial(principal_for_token(context(), token).can, "viewer")
+    return registry_access(context(), request.headers.get(TOKEN_HEADER) or bearer_token())
 
 
 routes = Routes("Registry", authenticate=reader)

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.tables.registry import registry_events
 from jobroll_admin.errors import Gone
-from jobroll_admin.registry.members import Member
+from jobroll_admin.registry.members import Key, Member
 from jobroll_admin.registry.mirror import AppMembers, Membership, Mirror
 from jobroll_admin.watch import LongPoll, Watch
 from jobroll_executor.digest import format_digest
@@ -38,11 +38,33 @@ class Feed:
     def listing(self, wanted: Wanted) -> Listing:
         membership = self._mirror.current()
         apps = {
-            app: [Entry(m.address, m.details.metadata) for m in members.in_order if m.discoverable]
+            app: [Entry(m.address, m.details.metadata) for m in members.listed]
             for app, members in sorted(_wanted_apps(membership, wanted).items())
         }
         listed = {app: entries for app, entries in apps.items() if entries}
         return Listing(membership.revision, _hash(membership, wanted), listed)
+
+    def members(self, wanted: Wanted) -> tuple[int, list[Member]]:
+        """The revision, and the members that are listed in it."""
+        membership = self._mirror.current()
+        apps = _wanted_apps(membership, wanted).values()
+        return membership.revision, [member for app in apps for member in app.listed]
+
+    def recent_actions(self, seconds: int, revision: int, wanted: Wanted) -> dict[Key, str]:
+        """The last action, up to the revision, on each member that has changed in these seconds."""
+        events = registry_events.c
+        query = select(events.revision, events.app, events.address, events.action).where(
+            events.at >= self._db.now() - seconds * 1000, events.action.is_not(None)
+        )
+        with self._db.read() as conn:
+            # Ordering or bounding the revision in SQL would tempt a database to scan by it.
+            rows = sorted(map(tuple, conn.execute(query)))
+        apps = set(filter(wanted, {app for _, app, _, _ in rows}))
+        return {
+            (app, address): action
+            for number, app, address, action in rows
+            if number <= revision and app in apps
+        }
 
     def delta(self, since: int, wanted: Wanted, wait: float = 0) -> tuple[Delta, LongPoll | None]:
         """If nothing has changed and the reader will `wait`, also returns what to wait for."""

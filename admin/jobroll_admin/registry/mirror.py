@@ -30,6 +30,11 @@ class AppMembers:
         return tuple(member for _, member in sorted(self.by_address.items()))
 
     @cached_property
+    def listed(self) -> tuple[Member, ...]:
+        """Those that discovery shows."""
+        return tuple(member for member in self.in_order if member.discoverable)
+
+    @cached_property
     def has_native(self) -> bool:
         """Whether any is one of Jobroll's own executors, whose runs are counted."""
         return any(member.details.boot for member in self.by_address.values())

@@ -1,7 +1,8 @@
 """API tokens. Each use reads the token and its owner afresh, so a change holds at once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from hmac import compare_digest
 from typing import Any
 
@@ -91,6 +92,14 @@ def principal_for_token(ctx: Context, token: str) -> Principal:
     if local and compare_digest(hashed, digest(local.api_token)):
         return LOCAL
     raise Unauthenticated("The API token is wrong, or was revoked. The console makes new ones.")
+
+
+def registry_access(ctx: Context, token: str) -> Callable[[str], bool]:
+    """Whether an executor token or an API token may see an app in the registry."""
+    try:
+        return ctx.tokens.scope(token).covers
+    except Unauthenticated:
+        return partial(principal_for_token(ctx, token).can, "viewer")
 
 
 def create_token(
