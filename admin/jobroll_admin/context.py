@@ -5,6 +5,7 @@ from collections.abc import Callable
 from jobroll_admin.access.executor_tokens import ExecutorTokens
 from jobroll_admin.config import Settings
 from jobroll_admin.db.database import Database
+from jobroll_admin.db.failover import notice_failover
 from jobroll_admin.delivery.sender import Sender
 from jobroll_admin.dispatch.fair_queue import FairQueue
 from jobroll_admin.registry.mirror import Mirror
@@ -17,7 +18,7 @@ class Context:
     ) -> None:
         """`wake_dispatcher` tells this node's dispatcher of work that it would find by polling."""
         self.settings = settings
-        self.db = Database(settings.database)
+        self.db = Database(settings.database, before_write=notice_failover)
         self.mirror = Mirror(self.db)
         self.tokens = ExecutorTokens(self.db, settings)
         self.runs = RunStore(self.db, wake_dispatcher)

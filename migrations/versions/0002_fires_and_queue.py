@@ -104,6 +104,7 @@ def upgrade() -> None:
         _set_aside("job_waits")
     _create_tables()
     _alter_jobs()
+    _alter_registry()
     _unpack_jobs()
     _copy_runs()
     _create_indexes()
@@ -231,6 +232,15 @@ def _alter_jobs() -> None:
             jobs.drop_column(name)
     if first_id > 1:
         start_ids_at(conn, sa.table("jobs", sa.column("id")), first_id)
+
+
+def _alter_registry() -> None:
+    for table, name, kind in (
+        ("manual_addresses", "same_as", NAME),
+        ("registry_state", "server_id", BIG),
+    ):
+        if name not in _columns(table):
+            op.add_column(table, sa.Column[Any](name, kind))
 
 
 def _unpack_jobs() -> None:

@@ -1,20 +1,16 @@
 """A PostgreSQL primary that crashes under load, and a streaming replica that is promoted."""
 
-import re
 import signal
-import threading
 from contextlib import ExitStack, closing
 
 import psutil
 import pytest
 from sqlalchemy import make_url
 
-from harness.admin import ACCESS_TOKEN
 from harness.databases import Postgres, Standby
 from harness.faults.cluster import Cluster
 from harness.waiting import wait_for
 from jobroll_admin.db.database import Database
-from jobroll_executor import Executor
 
 
 class Pair(ExitStack):
@@ -70,41 +66,23 @@ def test_with_a_synchronous_replica_nothing_is_lost(pair, tmp_path):
         assert held not in cluster.ever_lost()
 
 
-def test_with_an_asynchronous_one_no_run_gets_anothers_result_or_log(pair, make_admin):
+def test_with_an_asynchronous_one_no_run_gets_anothers_result(pair, make_admin, make_stub):
     admin = make_admin(database_url=pair.create_database()).start()
-    executor = Executor("shop", admin=admin.url, token=ACCESS_TOKEN, concurrency=200)
-    started, release = set(), threading.Event()
+    # Like pyxxl, the stub reports a run by nothing but its id.
+    stub = make_stub(admin, auto=False).register()
+    job = admin.post("/jobs", {"app": stub.app, "name": "j", "handler": "h", "shards": 70})["id"]
 
-    @executor.handler(overlap="allow")
-    def echo(run):
-        started.add(run.params)
-        release.wait(60)
-        print(f"<{run.params}>")
-        return run.params
+    def trigger():
+        """A sequence is logged 32 values ahead, so it takes more runs than that to reuse an id."""
+        return admin.post(f"/jobs/{job}/trigger")["runs"]
 
-    def start(name):
-        """A sequence is logged 32 values ahead, so it takes more than that to reuse an id."""
-        runs = {
-            admin.post(f"/jobs/{job}/trigger", {"params": params})["runs"][0]: params
-            for params in (f"{name} {number}" for number in range(70))
-        }
-        wait_for(lambda: started >= set(runs.values()))
-        return runs
-
-    executor.start()
-    try:
-        job = wait_for(lambda: admin.get("/jobs")["items"])[0]["id"]
-        pair.stop_replicating()
-        forgotten = start("old")
-        pair.fail_over()
-        admin.wait_until_healthy()
-        new = start("new")
-        release.set()
-        assert new.keys() & forgotten.keys()
-        for run_id, params in new.items():
-            assert admin.wait_for_run(run_id, "succeeded")["result"] == params
-            log = admin.api("GET", f"/runs/{run_id}/log").text
-            assert re.findall("<(.*?)>", log) == [params]
-    finally:
-        release.set()
-        executor.stop()
+    pair.stop_replicating()
+    forgotten = trigger()
+    pair.fail_over()
+    admin.wait_until_healthy()
+    new = trigger()
+    assert len(new) == 70
+    assert min(new) > max(forgotten)
+    for run in forgotten:
+        stub.finish(run)
+    assert admin.get("/runs", state="succeeded")["items"] == []

@@ -11,11 +11,8 @@ from pathlib import Path
 from sqlalchemy import URL
 
 from jobroll_admin.db.connect import LOCK_SECONDS
+from jobroll_admin.db.failover import RUN_ID_GAP
 from jobroll_admin.errors import Conflict, Invalid
-
-# After a restore, executors may still report runs that the backup never knew. New runs are
-# numbered from this much further on, so that none is given such a result.
-RUN_ID_GAP = 1_000_000_000
 
 
 def back_up(url: URL, target: Path) -> None:

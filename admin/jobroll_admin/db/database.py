@@ -29,7 +29,10 @@ class CommitInDoubt(Unavailable):
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(
+        self, url: str, before_write: Callable[[Connection, int], None] = lambda conn, now: None
+    ) -> None:
+        self._before_write = before_write
         self.url = parse_url(url)
         self.engine = open_engine(self.url)
         self.clock = Clock()
@@ -81,6 +84,7 @@ class Database:
             if self._is_sqlite:
                 begin_writing(conn, LOCK_SECONDS)
             self.clock.sync(conn)
+            self._before_write(conn, self.clock.now())
             result = work(conn)
             try:
                 conn.commit()

@@ -7,28 +7,24 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.context import Context
-from jobroll_admin.db.backup import RUN_ID_GAP
 from jobroll_admin.db.database import Database
-from jobroll_admin.db.sequences import start_ids_at
+from jobroll_admin.db.failover import skip_forgotten_ids
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.cluster import SILENT_MS, nodes
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import queue, runs
 from jobroll_admin.errors import Conflict
 from jobroll_admin.model.reasons import because
-from jobroll_admin.registry.changes import read_state
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.fires import miss_since_backup
 from jobroll_admin.runs.unit_of_work import RUNS, UnitOfWork
 
 JOBS_AT_ONCE = 200
-# More than any cluster records, so that restoring one backup again reuses no id either.
-IDS_PER_MS = 100
 
 
 def require_no_node(db: Database) -> None:
@@ -51,12 +47,9 @@ def recover(ctx: Context) -> int:
     """Returns how many due times it recorded as missed. If it is cut short, it can be run again."""
     db, now = ctx.db, ctx.db.now()
     with db.read() as conn:
-        last_id = conn.scalar(select(func.max(runs.c.id))) or 0
-        backed_up_at = read_state(conn).awake_at or now
         behind = (jobs.c.next_at <= now) | (jobs.c.queued > 0)
         ids = conn.scalars(select(jobs.c.id).where(behind)).all()
-    first_id = last_id + RUN_ID_GAP + IDS_PER_MS * max(now - backed_up_at, 0)
-    db.write(lambda conn: start_ids_at(conn, runs, first_id))
+    db.write(lambda conn: skip_forgotten_ids(conn, now))
     missed = sum(
         ctx.runs.transact(partial(_record_missed, ids[start : start + JOBS_AT_ONCE], now))
         for start in range(0, len(ids), JOBS_AT_ONCE)

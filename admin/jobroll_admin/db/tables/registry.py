@@ -64,6 +64,8 @@ manual_addresses = table(
     required("app", Name, primary_key=True),
     required("address", Name, primary_key=True),
     required("added_at", Millis),
+    # The other spelling under which its executor registers, if there is one.
+    Column("same_as", Name),
 )
 
 # One row. Every change of membership locks it first, so revisions become visible in order.
@@ -75,6 +77,8 @@ registry_state = table(
     required("stamp", BigInteger),
     required("awake_at", Millis),
     required("grace_until", Millis),
+    # The database server that took the last write. It is described in db.failover.
+    Column("server_id", BigInteger),
 )
 
 registry_events = table(
