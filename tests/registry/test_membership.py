@@ -8,6 +8,7 @@ from jobroll_admin.db.tables.registry import job_registry
 from jobroll_admin.errors import Conflict
 from jobroll_admin.registry.heartbeats import make_beat, store_beats
 from jobroll_admin.registry.members import Details
+from jobroll_admin.registry.spellings import AddressMatcher
 from jobroll_admin.registry.sweep import mark_awake, sweep
 from jobroll_admin.services import apps
 from jobroll_admin.services.executors import list_executors, recent_changes, set_draining
@@ -127,6 +128,27 @@ def test_a_hand_entered_list_replaces_registration_while_it_lasts(world):
     assert working(world) == [address(1)]
     with pytest.raises(Conflict, match="still has executors"):
         apps.delete_app(world.ctx, SYSTEM, APP)
+
+
+def test_a_hand_entered_address_stands_for_the_executor_that_registers_another_spelling(world):
+    def members():
+        world.ctx.mirror.current()
+        AddressMatcher(world.ctx.db, world.ctx.mirror).run_once()
+        found = world.ctx.mirror.current().of(APP).in_order
+        return [(m.address, m.details.boot, m.manual, m.draining) for m in found]
+
+    entered = address(1).replace("127.0.0.1", "LocalHost").rstrip("/")
+    apps.save_app(world.ctx, SYSTEM, APP, addresses=[entered])
+    [executor] = list_executors(world.ctx, SYSTEM).items
+    set_draining(world.ctx, SYSTEM, executor.member.id, True)
+    world.join(1, boot="a")
+    assert members() == [(address(1), "a", True, True)]
+    world.leave(1, boot="a")
+    world.prune()
+    assert members() == [(address(1), None, True, True)]
+    assert apps.list_apps(world.ctx, SYSTEM)[0].addresses == [entered]
+    apps.save_app(world.ctx, SYSTEM, APP, addresses=[])
+    assert members() == []
 
 
 def test_executors_that_joined_together_page_without_gaps(world):

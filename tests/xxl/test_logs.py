@@ -126,17 +126,22 @@ def test_a_successful_runs_log_outlives_its_executor_if_the_job_asks(jobs, stub)
 def test_our_worker_at_a_hand_entered_address_is_one_executor_with_its_log(
     admin, jobs, app, spelling
 ):
+    def members():
+        return admin.ctx.mirror.current().of(app)
+
     port = free_port()
     executor = Executor(app, admin=admin.url, token=ACCESS_TOKEN, port=port)
     executor.handler("work")(lambda: print("it ran"))
     save_app(admin.ctx, SYSTEM, app, addresses=[spelling.format(port)])
     executor.start()
     try:
-        wait_for(lambda: len(admin.ctx.mirror.current().of(app).by_address) == 2)
+        wait_for(lambda: any(m.manual and m.details.boot for m in members().in_order))
         run = admin.wait_for_run(jobs.start(handler="work"), "succeeded")
+        assert jobs.run(run["id"]).protocol.sends_logs
         assert "it ran" in jobs.log(run["id"]).head
-        listed = admin.get("/executors", app=app)["items"]
-        assert [each["address"] for each in listed] == [spelling.format(port)]
+        assert [each["address"] for each in admin.get("/executors", app=app)["items"]] == [
+            run["address"]
+        ]
         assert count_executors(admin.ctx, SYSTEM)[app] == 1
     finally:
         executor.stop()

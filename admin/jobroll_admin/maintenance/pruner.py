@@ -123,12 +123,12 @@ def _read(ctx: Context, query: Any) -> Rows:
 def _expiries(ctx: Context) -> list[tuple[Table, ColumnElement[bool]]]:
     now, settings = ctx.db.now(), ctx.settings
     retained = now - settings.retention_days * DAY
-    events = registry_events.c
+    events, manual = registry_events.c, manual_addresses.c
     known_anywhere = [
         exists().where(app == drains.c.app, address == drains.c.address)
         for app, address in (
             (job_registry.c.registry_key, job_registry.c.registry_value),
-            (manual_addresses.c.app, manual_addresses.c.address),
+            (manual.app, func.coalesce(manual.same_as, manual.address)),
             (departures.c.app, departures.c.address),
         )
     ]

@@ -13,6 +13,7 @@ from jobroll_admin.loop import Loop, first_problem
 from jobroll_admin.maintenance.chores import Chores
 from jobroll_admin.maintenance.pruner import Pruner
 from jobroll_admin.maintenance.rescuer import Rescuer
+from jobroll_admin.registry.spellings import AddressMatcher
 from jobroll_admin.registry.sweep import sweep
 from jobroll_admin.services.alerts.collector import collect
 from jobroll_admin.services.alerts.notifier import Notifier
@@ -33,6 +34,7 @@ class Engine:
         self._chores = chores = Chores()
         chores.add("sweeper", partial(sweep, ctx.db, ctx.settings), stuck_after=30)
         chores.add("rescuer", Rescuer(ctx, self._sender).run_once)
+        chores.add("address matcher", AddressMatcher(ctx.db, ctx.mirror).run_once)
         chores.add("code follower", CodeFollower(ctx).run_once)
         chores.add("pruner", Pruner(ctx).run_once)
         chores.add("log copier", partial(copy_logs, ctx))

@@ -1,10 +1,7 @@
 """Which addresses the admin accepts, and which it will connect to."""
 
 import re
-import socket
-import time
 from collections.abc import Sequence
-from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import urlsplit
 
@@ -26,7 +23,6 @@ METADATA = [
         "fd20:ce::254",
     )
 ]
-RESOLVED_SECONDS = 60
 NAT64 = IPv6Network("64:ff9b::/96")
 HOST_NAME = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?")
 
@@ -56,22 +52,6 @@ def clean_address(text: str, networks: Networks = ()) -> str:
             )
         )
     return address
-
-
-def endpoints(address: str) -> frozenset[tuple[str, str, int, str]]:
-    """Where an address leads. Two spellings of one executor have one of these in common."""
-    parts = urlsplit(address)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    hosts = _resolve(parts.hostname or "", int(time.monotonic() / RESOLVED_SECONDS))
-    return frozenset((parts.scheme, host, port, parts.path.rstrip("/")) for host in hosts)
-
-
-@lru_cache(maxsize=4096)
-def _resolve(host: str, _period: int) -> set[str]:
-    try:
-        return {host, *(str(found[4][0]) for found in socket.getaddrinfo(host, None))}
-    except (OSError, UnicodeError):
-        return {host}
 
 
 def literal_ip(host: str) -> IPv4Address | IPv6Address | None:

@@ -5,7 +5,7 @@ from hashlib import blake2b
 from typing import Any
 
 from msgspec import Struct, json
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.registry import apps, drains, job_registry, manual_addresses
@@ -81,7 +81,9 @@ def load_members(conn: Connection, keys: Collection[Key] | None = None) -> dict[
 
     registry = job_registry.c
     drained = {(app, address) for app, address in rows(*drains.c)}
-    listed = {(app, address): at for app, address, at in rows(*manual_addresses.c)}
+    manual = manual_addresses.c
+    entered = rows(manual.app, func.coalesce(manual.same_as, manual.address), manual.added_at)
+    listed = {(app, address): at for app, address, at in entered}
     listing_apps = {app for app, _ in listed}
     found = {key: (at, Details()) for key, at in listed.items()}
     for app, address, at, details in rows(

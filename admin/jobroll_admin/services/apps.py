@@ -129,9 +129,11 @@ def _registered(conn: Connection, app: str) -> set[str]:
 
 def _list_addresses(conn: Connection, now: int, app: str, listed: set[str]) -> None:
     of_app = manual_addresses.c.app == app
-    old = set(conn.scalars(select(manual_addresses.c.address).where(of_app)))
+    entries = conn.execute(select(manual_addresses).where(of_app)).all()
+    old = {entry.address for entry in entries}
+    matched = {entry.same_as for entry in entries if entry.same_as}
     # Gaining or losing a list changes whether the app's registered executors get work.
-    keys: set[Key] = {(app, address) for address in old | listed | _registered(conn, app)}
+    keys: set[Key] = {(app, each) for each in old | matched | listed | _registered(conn, app)}
     with changing(conn, now, keys, gone="unlisted"):
         dropped = among(manual_addresses.c.address, old - listed)
         conn.execute(delete(manual_addresses).where(of_app, dropped))

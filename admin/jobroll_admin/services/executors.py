@@ -1,7 +1,6 @@
 """What people see of executors, and draining them."""
 
 from collections import Counter
-from collections.abc import Sequence
 from itertools import islice
 
 from msgspec import Struct
@@ -16,11 +15,9 @@ from jobroll_admin.db.tables.registry import drains, registry_events
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.records import ACTIVE
 from jobroll_admin.phrases import _
-from jobroll_admin.registry.addresses import endpoints
 from jobroll_admin.registry.changes import changing
 from jobroll_admin.registry.leases import load_leases
 from jobroll_admin.registry.members import Member
-from jobroll_admin.registry.mirror import AppMembers
 
 
 class Executor(Struct):
@@ -117,20 +114,7 @@ def _members(ctx: Context, who: Principal, app: str | None = None) -> list[Membe
         member
         for name, members in ctx.mirror.current().apps.items()
         if app in (None, name) and who.can("viewer", name)
-        for member in _distinct(members)
-    ]
-
-
-def _distinct(members: AppMembers) -> Sequence[Member]:
-    """An executor that registers under another spelling of a hand-entered address counts once."""
-    everyone = members.in_order
-    if not any(member.unlisted for member in everyone):
-        return everyone
-    entered = {place for m in everyone if m.manual for place in endpoints(m.address)}
-    return [
-        member
-        for member in everyone
-        if member.manual or member.protocol.pulls or entered.isdisjoint(endpoints(member.address))
+        for member in members.in_order
     ]
 
 
@@ -141,7 +125,7 @@ def _rank(member: Member) -> int:
 
 def count_executors(ctx: Context, who: Principal) -> dict[str, int]:
     apps = ctx.mirror.current().apps
-    return {app: len(_distinct(members)) for app, members in apps.items() if who.can("viewer", app)}
+    return {app: len(members.by_address) for app, members in apps.items() if who.can("viewer", app)}
 
 
 def executors_by_app(
@@ -150,7 +134,7 @@ def executors_by_app(
     """`search` is part of an address or of a metadata value, in any letter case."""
     apps = ctx.mirror.current().apps
     names = sorted(name for name in apps if app in (None, name) and who.can("viewer", name))
-    members = (member for name in names for member in _distinct(apps[name]))
+    members = (member for name in names for member in apps[name].in_order)
     if search:
         part = search.casefold()
         members = (
