@@ -1,7 +1,11 @@
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
 
+from harness.faults.processes import wrong_clock
 from harness.waiting import wait_for
 from jobroll_admin.maintenance import pruner
 from jobroll_admin.maintenance.chores import Chores
@@ -38,6 +42,29 @@ def test_a_chore_that_overruns_is_stuck_and_holds_up_no_other(chores):
     chores.add("sweeper", lambda: passes.append(1) or 60)
     wait_for(lambda: passes)
     release.set()
+
+
+SET_BACK = """
+import os, threading, time
+from jobroll_admin.maintenance.chores import Chores
+
+passes, began = threading.Semaphore(0), time.time()
+chores = Chores()
+chores.add("sweeper", lambda: passes.release() or 0.05)
+chores.start()
+passes.acquire()
+os.environ["FAKETIME"] = "-1h"
+assert time.time() < began
+for _ in range(5):
+    while not passes.acquire(timeout=0.05):
+        chores.follow_clock()
+assert chores.problem is None
+"""
+
+
+def test_chores_go_on_when_the_clock_is_set_back():
+    env = os.environ | wrong_clock("+0") | {"FAKETIME_NO_CACHE": "1"}
+    subprocess.run([sys.executable, "-c", SET_BACK], env=env, check=True, timeout=60)
 
 
 def test_the_pruner_fails_on_every_pass_while_its_deletes_do(make_ctx, monkeypatch):

@@ -1,6 +1,7 @@
 """Running the periodic chores on APScheduler, and knowing which of them is failing or stuck."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,6 +34,7 @@ class Chores:
 
     def __init__(self) -> None:
         self._statuses: dict[str, Status] = {}
+        self._began: dict[str, float] = {}
         self._clock_offset = _clock_offset()
         # The scheduler would log every failure again at each try.
         silent = logging.getLogger("apscheduler")
@@ -55,6 +57,7 @@ class Chores:
             # The scheduler sets a job's next time just after it has started it, which would undo
             # the time that a quick pass had chosen. Looking the job up waits until that is done.
             self._scheduler.get_job(name)
+            self._began[name] = time.monotonic()
             return run_once()
 
         self._statuses[name] = Status(name, stuck_after)
@@ -70,14 +73,14 @@ class Chores:
     def follow_clock(self) -> None:
         """Call this often. APScheduler follows the wall clock, which may be set back."""
         offset, self._clock_offset = self._clock_offset, _clock_offset()
-        if abs(step := self._clock_offset - offset) > CLOCK_STEP_SECONDS:
+        if offset - self._clock_offset > CLOCK_STEP_SECONDS:
+            # An early pass does no harm, and each then sets its next time by the new clock.
             for job in self._scheduler.get_jobs():
-                # A time that was set after the step must not be moved by it a second time.
-                moved = job.next_run_time + timedelta(seconds=step)
-                job.modify(next_run_time=max(min(moved, job.next_run_time), _in(0)))
+                job.modify(next_run_time=_in(0))
 
     def _on_end(self, event: JobExecutionEvent) -> None:
         status = self._statuses[event.job_id]
+        self._began.pop(event.job_id, None)
         if event.exception:
             status.note_failure(event.exception)
         else:
@@ -88,7 +91,9 @@ class Chores:
 
     def _on_overrun(self, event: JobSubmissionEvent) -> None:
         status = self._statuses[event.job_id]
-        status.problem = status.stuck
+        # A change of the wall clock also makes the scheduler try early.
+        if time.monotonic() - self._began.get(event.job_id, math.inf) > status.stuck_after / 2:
+            status.problem = status.stuck
 
 
 def _in(seconds: float) -> datetime:
