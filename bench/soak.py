@@ -17,7 +17,6 @@ from harness.databases import SERVERS
 from harness.faults.chaos import Chaos
 from harness.faults.checker import check
 from harness.faults.cluster import Cluster
-from harness.faults.processes import lasting_port
 
 APPS = ("ours", "theirs")
 PERIOD = 5
@@ -36,7 +35,6 @@ def main(database: str, fires: int, faults: int, rate: int, seed: int | None) ->
     folder = Path(tempfile.mkdtemp(prefix="jobroll-soak-"))
     say(f"Seed {seed}. The logs and the journal are in {folder}, and stay there on a failure.")
     server = SERVERS[database](durable=True)
-    server.port = lasting_port()
     with server, Cluster(folder, server, nodes=3, lease=15, sweep=2, heartbeat=1) as cluster:
         _load(cluster.start(), rate)
         # A node that kept being restarted would hide a leak.

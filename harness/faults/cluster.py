@@ -78,13 +78,14 @@ class Cluster(ExitStack):
         self._heartbeat = heartbeat
         self._jobs = {}
 
-    def start(self, *, migrated=True):
-        """All nodes at once. Unless `migrated`, they race to make the schema."""
+    def start(self, *nodes, migrated=True):
+        """These nodes at once, or else all. Unless `migrated`, they race to make the schema."""
         if migrated:
             migrate(self.ctx.db.url)
-        for node in self.nodes:
+        nodes = nodes or self.nodes
+        for node in nodes:
             node.start(wait=False)
-        for node in self.nodes:
+        for node in nodes:
             node.wait_until_healthy()
         self.ctx.db.write(WRITES.create)
         for statement in TRIGGERS[self.dialect]:

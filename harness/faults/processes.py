@@ -1,11 +1,10 @@
 """The nodes and executors of a cluster under test."""
 
 import itertools
+import json
 import os
-import random
 import resource
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -16,7 +15,7 @@ import requests
 
 from harness.admin import Admin
 from harness.databases import MissingProgram
-from harness.waiting import wait_for
+from harness.waiting import free_port, wait_for
 
 ROOT = Path(__file__).parents[2]
 STEPS = [
@@ -29,18 +28,18 @@ STEPS = [
 ]
 
 
-def lasting_port():
-    """Below the ports of outgoing connections, one of which could take it during a restart."""
-    while True:
-        port = random.SystemRandom().randrange(20_000, 32_000)
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
-
-
 def wrong_clock(offset):
     """The environment of a process whose wall clock is off by `offset`, such as "+5m"."""
     for library in Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"):
-        return {"LD_PRELOAD": str(library), "FAKETIME": offset, "DONT_FAKE_MONOTONIC": "1"}
+        return {
+            "LD_PRELOAD": str(library),
+            "FAKETIME": offset,
+            "DONT_FAKE_MONOTONIC": "1",
+            # Otherwise timed waits end at once, so threads spin as they wait for Python's lock.
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+            # Otherwise Python takes every compiled module for out of date.
+            "NO_FAKE_STAT": "1",
+        }
     raise MissingProgram("faketime is not installed")
 
 
@@ -48,17 +47,19 @@ class Node(Admin):
     """`relay` stands between it and its database, unless that is SQLite."""
 
     def __init__(self, data_dir, relay, **settings):
-        super().__init__(data_dir, listen=f"127.0.0.1:{lasting_port()}", **settings)
+        super().__init__(data_dir, **settings)
         self.relay = relay
         self.extra_env = {}
+        self.constants = {}
+        """New values for the product's constants, by dotted name, to shorten a long wait."""
         self._plans = data_dir.with_suffix(".plans")
         self._plans.mkdir()
 
     @property
     def env(self):
         path = filter(None, [str(ROOT / "harness/faults/site"), os.environ.get("PYTHONPATH")])
-        plans = {"PYTHONPATH": os.pathsep.join(path), "FAULT_PLANS": str(self._plans)}
-        return super().env | plans | self.extra_env
+        faults = {"FAULT_PLANS": str(self._plans), "FAULT_CONSTANTS": json.dumps(self.constants)}
+        return super().env | {"PYTHONPATH": os.pathsep.join(path)} | faults | self.extra_env
 
     def fail_at(self, step, failure):
         """Returns once the failure has happened."""
@@ -66,7 +67,7 @@ class Node(Admin):
         wait_for(lambda: not plan.exists(), f"{self.url} to reach {step}")
 
     def plan_failure(self, step, failure):
-        """site/sitecustomize.py lists the failures. The file returned goes when it happens."""
+        """site/planned_failures.py lists the failures. The file returned goes when it happens."""
         draft = self._plans / "draft"
         draft.write_text(failure)
         return draft.rename(self._plans / step)
@@ -124,7 +125,7 @@ class Executor:
 
     def __init__(self, kind, app, habits, journal, env):
         self.kind, self.app, self.habits = kind, app, habits
-        self.port = lasting_port()
+        self.port = free_port()
         self.address = f"http://127.0.0.1:{self.port}/"
         self.env = os.environ | env
         self.process = None

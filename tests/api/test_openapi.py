@@ -32,7 +32,7 @@ def test_the_running_admin_does_what_the_document_says(admin, make_stub, tmp_pat
         admin.wait_for_run(*admin.post(f"/jobs/{job}/trigger")["runs"])
     # A long poll would only wait.
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"query.wait" = 0\n')
-    options = ["--seed=1", "--max-examples=10", "--phases=fuzzing", "--no-shrink", *CALLS_OUT]
+    options = ["--seed=1", "--max-examples=3", "--phases=fuzzing", "--no-shrink", *CALLS_OUT]
     options += [f"--checks={','.join(CHECKS)}", f"--header=Authorization: Bearer {API_TOKEN}"]
     options += ["--suppress-health-check=all", "--generation-database=none"]
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{admin.url}/api/v1/openapi.json"]

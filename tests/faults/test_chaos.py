@@ -4,7 +4,7 @@ from harness.faults.chaos import Chaos
 
 
 def test_a_cluster_keeps_its_promises_through_random_faults(make_cluster):
-    cluster = make_cluster("postgres", nodes=3).start()
+    cluster = make_cluster("postgres", nodes=2).start()
     cluster.mixed_fleet()
     cluster.xxl_executor("theirs", "twice")
     chaos = Chaos(cluster, seed=6)

@@ -4,19 +4,27 @@ import pytest
 
 from harness.faults.processes import STEPS
 from harness.waiting import wait_for
+from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.services.jobs.queries import get_job
 
 
 @pytest.mark.parametrize(
-    ("kind", "failure"), [("sqlite", "kill node"), ("postgres", "kill process")]
+    ("kind", "failure", "steps"),
+    [
+        ("postgres", "kill process", STEPS),
+        # A whole node is slow to start again, so it dies only inside a write and after one.
+        ("sqlite", "kill node", ["dispatcher-before-commit", "results-after-commit"]),
+    ],
+    ids=["process", "node"],
 )
-def test_a_kill_at_any_step_loses_and_doubles_nothing(make_cluster, kind, failure):
+def test_a_kill_at_any_step_loses_and_doubles_nothing(make_cluster, kind, failure, steps):
     cluster = make_cluster(kind).start()
     [node] = cluster.nodes
     cluster.mixed_fleet()
     # Whatever the other jobs wait for, this one brings every step about each second.
     cluster.add_jobs("ours", every=1, params="1", overlap="allow")
-    for step in STEPS:
+    for step in steps:
         node.fail_at(step, failure)
         node.revive()
     cluster.verify()
@@ -56,7 +64,6 @@ def test_whatever_was_acknowledged_outlives_a_kill(make_cluster, make_stub):
     staying.finish(run)
     node.kill()
 
-    node.start()
     assert cluster.addresses() == {staying.address}
-    assert node.get(f"/jobs/{job}")["params"] == "edited"
-    assert node.get(f"/runs/{run}")["state"] == "succeeded"
+    assert get_job(cluster.ctx, SYSTEM, job).spec.params == "edited"
+    assert [(each.id, each.state) for each in cluster.runs()] == [(run, "succeeded")]

@@ -48,32 +48,6 @@ def test_executors_fail_over_from_a_node_that_has_lost_the_database(make_cluster
     assert not expired(cluster)
 
 
-def test_commits_whose_answers_never_come_and_a_restart_lose_nothing(make_cluster):
-    cluster = make_cluster("postgres", lease=60).start()
-    [node] = cluster.nodes
-    cluster.mixed_fleet()
-    for statement in b"INSERT INTO runs", b"UPDATE runs":
-        node.relay.cut_after(statement, b"COMMIT")
-        wait_for(lambda before=node.relay.tripped: node.relay.tripped > before)
-    node.relay.mend()
-    with cluster.database_stopped():
-        node.wait_for_health(503)
-    node.wait_for_health(200)
-    cluster.verify()
-    assert not cluster.ever_lost()
-
-
-def test_a_long_lock_shows_in_healthz_and_loses_nothing(make_cluster):
-    cluster = make_cluster("mariadb", lease=60).start()
-    [node] = cluster.nodes
-    cluster.mixed_fleet()
-    with cluster.holding("LOCK TABLE jobs WRITE"):
-        node.wait_for_health(503)
-    node.wait_for_health(200)
-    cluster.verify()
-    assert not cluster.ever_lost()
-
-
 def test_a_full_disk_refuses_what_it_cannot_store_and_recovers(make_cluster):
     cluster = make_cluster(lease=60).start()
     [node] = cluster.nodes

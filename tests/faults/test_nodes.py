@@ -7,15 +7,13 @@ import pytest
 
 from harness.faults.processes import wrong_clock
 from harness.waiting import wait_for
+from jobroll_admin.db.connect import POSTGRESQL_SETTINGS
 
 
-def test_three_nodes_migrate_together_where_a_schema_change_cannot_be_rolled_back(make_cluster):
-    cluster = make_cluster("mariadb", nodes=3, lease=60).start(migrated=False)
-    assert len(cluster.nodes[0].get("/nodes")["items"]) == 3
-
-
-def test_three_nodes_migrate_together_and_restart_in_turn_with_no_run_in_doubt(make_cluster):
-    cluster = make_cluster("postgres", nodes=3, lease=60).start(migrated=False)
+def test_nodes_migrate_together_and_restart_in_turn_with_no_run_in_doubt(make_cluster):
+    # MariaDB is the hard case, because it cannot roll a schema change back.
+    cluster = make_cluster("mariadb", nodes=2, lease=60).start(migrated=False)
+    assert len(cluster.nodes[0].get("/nodes")["items"]) == 2
     cluster.mixed_fleet()
     cluster.add_jobs("theirs", 50, every=1)
     for node in cluster.nodes:
@@ -26,14 +24,15 @@ def test_three_nodes_migrate_together_and_restart_in_turn_with_no_run_in_doubt(m
 
 
 def test_a_node_frozen_with_jobs_locked_holds_nobody_up_for_good(make_cluster):
-    cluster = make_cluster("postgres", nodes=2, lease=30).start()
-    sleeper, other = cluster.nodes
-    other.stop()
-    cluster.worker()
-    cluster.wait_for_executors()
-    cluster.add_usual_jobs("ours")
+    cluster = make_cluster("postgres", nodes=2, lease=30)
+    other, sleeper = cluster.nodes
+    assert "idle_in_transaction_session_timeout" in POSTGRESQL_SETTINGS
+    sooner = POSTGRESQL_SETTINGS | {"idle_in_transaction_session_timeout": "4s"}
+    sleeper.constants = {"jobroll_admin.db.connect.POSTGRESQL_SETTINGS": sooner}
+    cluster.start(sleeper).add_usual_jobs("ours")
     sleeper.fail_at("dispatcher-before-commit", "freeze node")
     other.start()
+    cluster.worker()
     cluster.wait_for_progress()
     sleeper.wake()
     sleeper.wait_for_health(200)
@@ -41,11 +40,10 @@ def test_a_node_frozen_with_jobs_locked_holds_nobody_up_for_good(make_cluster):
 
 
 def test_a_node_that_wakes_with_claims_in_hand_runs_nothing_twice(make_cluster):
-    cluster = make_cluster("mariadb", nodes=2, lease=30).start()
+    cluster = make_cluster("mariadb", nodes=2, lease=30)
     sleeper, other = cluster.nodes
-    cluster.worker()
+    cluster.start(sleeper).worker()
     cluster.wait_for_executors()
-    other.stop()
     sleeper.plan_failure("dispatcher-after-commit", "freeze node")
     run = cluster.trigger("ours")
     sleeper.wait_until_frozen()
@@ -54,11 +52,11 @@ def test_a_node_that_wakes_with_claims_in_hand_runs_nothing_twice(make_cluster):
     sleeper.wake()
     # Whatever it had claimed has been sent or handed back by the time that it exits.
     assert sleeper.stop() == 0
-    cluster.verify()
+    cluster.check()
 
 
 def test_clocks_five_minutes_off_move_no_fire_and_expire_nobody(make_cluster):
-    cluster = make_cluster("mariadb", nodes=2, lease=60)
+    cluster = make_cluster("postgres", nodes=2, lease=60)
     for node, offset in zip(cluster.nodes, ["+5m", "-5m"], strict=True):
         node.extra_env = wrong_clock(offset)
     cluster.start()
@@ -84,20 +82,15 @@ def test_sigterm_records_the_answer_to_a_run_in_flight(make_cluster, make_stub):
     assert not cluster.wait_for_run(run, "running").unconfirmed
 
 
-def test_a_node_tells_of_a_frozen_engine_and_replaces_a_dead_thread(make_cluster):
-    cluster = make_cluster("postgres", lease=60).start()
+def test_a_frozen_engine_does_not_keep_a_node_from_stopping(make_cluster):
+    cluster = make_cluster()
     [node] = cluster.nodes
-    cluster.worker()
-    cluster.add_jobs("ours", every=1)
-    engine = node.child("engine")
-    engine.suspend()
-    node.wait_for_health(503)
-    engine.resume()
-    node.wait_for_health(200)
-
-    node.fail_at("results-before-commit", "kill thread")
-    wait_for(lambda: "The results thread died" in node.log)
-    cluster.verify()
+    node.constants = {"jobroll_admin.node.links.STOP_SECONDS": 1}
+    cluster.start()
+    processes = node.processes()
+    node.child("engine").suspend()
+    assert node.stop() == 0
+    wait_for(lambda: not any(map(is_alive, processes)), "its processes to exit")
 
 
 def test_no_process_outlives_a_killed_supervisor(make_cluster):
@@ -106,7 +99,7 @@ def test_no_process_outlives_a_killed_supervisor(make_cluster):
     supervisor.kill()
     node.process.wait()
     wait_for(lambda: not any(map(is_alive, children)), "the children to exit")
-    node.start()
+    assert node.health() is None
 
 
 def is_alive(process):

@@ -33,8 +33,8 @@ def test_overload_makes_runs_late_on_record_and_passes_by_itself(make_cluster):
     assert not cluster.ever_lost()
 
 
-def test_a_backlog_outlasts_a_deploy_and_a_crash_and_its_jobs_take_turns(make_cluster, database):
-    cluster = make_cluster(database, nodes=1 if database == "sqlite" else 2).start()
+def test_a_backlog_outlasts_a_deploy_and_a_crash_and_its_jobs_take_turns(make_cluster):
+    cluster = make_cluster("postgres", nodes=2).start()
     apps = "pushed", "pulled", "theirs"
     for app in apps:
         fields = {"params": "0.02", "overlap": "allow", "grace": 0, "misfire": "skip"}

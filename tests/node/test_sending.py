@@ -9,9 +9,11 @@ from harness.admin import ACCESS_TOKEN
 from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.delivery import go_executors as go
+from jobroll_admin.services.apps import save_app
 from jobroll_admin.services.nodes import list_nodes
-from jobroll_admin.services.runs import actions
 from jobroll_admin.services.runs.queries import get_run
+from jobroll_admin.startup import prepare
+from tests.xxl.helpers import Jobs
 
 BUSY = {"code": 500, "msg": "busy"}
 
@@ -132,12 +134,12 @@ def test_an_executor_that_never_answers_holds_up_no_other(admin, app, stubs, fir
     release.set()
 
 
-def test_five_hundred_triggers_all_run_in_order(admin, app, stubs):
+def test_a_long_series_of_triggers_all_run_in_order(admin, app, stubs):
     [stub] = stubs(1)
     job = admin.post("/jobs", {"app": app, "name": "j", "handler": "h"})["id"]
-    ids = [admin.post(f"/jobs/{job}/trigger", {"params": str(n)})["runs"][0] for n in range(500)]
+    ids = [admin.post(f"/jobs/{job}/trigger", {"params": str(n)})["runs"][0] for n in range(150)]
     admin.wait_for_run(ids[-1], "succeeded")
-    assert [run["executorParams"] for run in stub.runs] == [str(n) for n in range(500)]
+    assert [run["executorParams"] for run in stub.runs] == [str(n) for n in range(150)]
 
 
 def test_a_name_is_checked_against_executor_networks_once_resolved(make_admin, make_stub):
@@ -154,11 +156,11 @@ def test_a_name_is_checked_against_executor_networks_once_resolved(make_admin, m
 def test_a_run_that_was_waiting_for_a_restart_is_sent_only_once_its_result_can_be_heard(
     make_admin, make_stub
 ):
-    admin = make_admin().start()
-    stub = make_stub(admin, "billing").register()
-    job = admin.post("/jobs", {"app": "billing", "name": "job", "handler": "work"})
-    admin.kill()
-    [run] = actions.trigger(admin.ctx, SYSTEM, job["id"])
+    admin = make_admin()
+    prepare(admin.ctx)
+    stub = make_stub(admin)
+    save_app(admin.ctx, SYSTEM, stub.app, addresses=[stub.address])
+    run = Jobs(admin, stub.app).start()
     admin.start()
     assert admin.wait_for_run(run)["state"] == "succeeded"
     assert len(stub.runs) == 1

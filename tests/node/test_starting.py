@@ -20,7 +20,9 @@ from harness.waiting import free_port, wait_for
 from jobroll_admin.cli.token import token
 from jobroll_admin.config import Settings, load_settings
 from jobroll_admin.errors import Invalid
+from jobroll_admin.startup import prepare
 from jobroll_executor.credentials import Credentials
+from jobroll_executor.errors import JobrollError
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 
@@ -77,9 +79,6 @@ def test_a_bad_setting_is_named_with_its_cause(tmp_path, text, message):
             {"database_url": "postgresql://me:hush@127.0.0.1:{free}/x"},
             "refused.*correct database_url",
         ),
-        ({"database_url": "mysql://me:hush@127.0.0.1:{free}/x"}, "refused.*correct database_url"),
-        ({"database_url": "oracle://me:hush@127.0.0.1/x"}, "database_url must look like"),
-        ({"database_url": f"sqlite:///{__file__}/x"}, "Cannot write"),
     ],
 )
 def test_a_start_that_cannot_work_stops_with_one_line(make_admin, settings, message):
@@ -90,6 +89,20 @@ def test_a_start_that_cannot_work_stops_with_one_line(make_admin, settings, mess
     [line] = admin.log.splitlines()
     assert re.search(message, line)
     assert "hush" not in line
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("mysql://me:hush@127.0.0.1:{free}/x", "refused.*correct database_url"),
+        ("oracle://me:hush@127.0.0.1/x", "database_url must look like"),
+        (f"sqlite:///{__file__}/x", "Cannot write"),
+    ],
+)
+def test_a_database_that_cannot_be_used_is_explained_without_its_password(make_ctx, url, message):
+    with pytest.raises(JobrollError, match=message) as refusal:
+        make_ctx(database_url=url.format(free=free_port()))
+    assert "hush" not in str(refusal.value)
 
 
 def test_generated_secrets_are_private_and_survive_a_restart(make_admin):
@@ -104,8 +117,8 @@ def test_generated_secrets_are_private_and_survive_a_restart(make_admin):
         subprocess.check_output([*JOBROLL, "token"], env=admin.env, text=True).strip()
         == first.access_token
     )
-    assert admin.stop() == 0
-    assert Credentials.read(admin.start().settings["data_dir"]) == first
+    prepare(admin.ctx)  # As the next start would.
+    assert Credentials.read(folder) == first
     assert admin.api("GET", "/jobs", token=first.api_token).ok
     assert first.access_token not in admin.log
 
@@ -153,15 +166,6 @@ def test_sigterm_ends_each_process_whichever_of_its_threads_receives_it(make_adm
     admin.wait_until_healthy()
     terminate_through_another_thread(supervisor)
     assert admin.process.wait(30) == 0
-
-
-def test_a_frozen_engine_does_not_keep_a_node_from_stopping(make_admin):
-    admin = make_admin().start()
-    processes = admin.processes()
-    engine = min(spawned_by(admin), key=lambda child: len(child.net_connections("tcp")))
-    engine.suspend()
-    assert admin.stop() == 0
-    wait_for(lambda: gone(processes))
 
 
 def test_a_thousand_watchers_starve_no_heartbeat_and_delay_no_shutdown(make_admin, make_stub):

@@ -8,6 +8,7 @@ from harness.stub import OK
 from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
+from jobroll_admin.errors import Unauthenticated
 from jobroll_admin.intake import Intake
 from jobroll_admin.services.apps import save_app
 from tests.access.visitors import sign_in
@@ -43,12 +44,16 @@ def test_a_token_is_rotated_with_old_and_new_executors_both_working(make_admin, 
     jobs.running(Jobs(admin, listed.app).start())
 
     assert admin.log.count("Everyone knows it") == 1
-    admin.stop()
-    del admin.settings["previous_access_token"]
-    admin.start()
-    assert "token is wrong" in register(OLD, stubs[OLD])["msg"]
-    assert register(NEW, stubs[OLD])["code"] == 200
-    assert admin.log.count("Everyone knows it") == 1
+
+
+def test_the_old_token_stops_working_once_it_is_no_longer_set(make_ctx, caplog):
+    assert make_ctx(access_token=NEW, previous_access_token=OLD).tokens.scope(OLD)
+    caplog.clear()
+    tokens = make_ctx(access_token=NEW).tokens
+    assert tokens.scope(NEW)
+    with pytest.raises(Unauthenticated, match="token is wrong"):
+        tokens.scope(OLD)
+    assert "Everyone knows it" not in caplog.text
 
 
 @pytest.mark.parametrize("token", [OLD, NEW])

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None:
     """On its first start it prepares the database, and reports notes for people, or the error."""
+    gc.set_threshold(GC_THRESHOLD)
     stopping, woken = threading.Event(), threading.Event()
     links.attach(stopping.set)
     threading.excepthook = _exit_with_thread
@@ -53,11 +54,12 @@ def run_engine(links: Links, first_start: Connection | None, demo: bool) -> None
         sys.exit(1)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     links.listen(woken.set)
-    _tune_garbage_collector()
+    gc.freeze()
     engine.run_until(stopping)
 
 
 def load_web(links: Links, prepared: Connection) -> Any:
+    gc.set_threshold(GC_THRESHOLD)
     links.attach(terminate_self)
     threading.excepthook = _exit_with_thread
     from jobroll_admin.app import create_server
@@ -76,7 +78,7 @@ def load_web(links: Links, prepared: Connection) -> Any:
     links.listen(intake.wake)
     # The server waits for every open request, long polls included.
     links.when_stopping(intake.end_polls)
-    _tune_garbage_collector()
+    gc.freeze()
     return server
 
 
@@ -85,8 +87,3 @@ def _exit_with_thread(death: threading.ExceptHookArgs) -> None:
     name = death.thread.name if death.thread else "unknown"
     log.error("The %s thread died, so its process is replaced.", name, exc_info=death.exc_value)
     os._exit(1)
-
-
-def _tune_garbage_collector() -> None:
-    gc.freeze()
-    gc.set_threshold(GC_THRESHOLD)
