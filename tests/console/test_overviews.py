@@ -260,7 +260,21 @@ def test_failures_and_backlogs_are_listed_for_those_who_may_see_them(world, ctx)
         failed[0]: first,
         failed[1]: handled.runs[0],
     }
-    [waiting] = backlog.app_backlogs(ctx, MEMBER, None, 5).items
-    assert (waiting.queued, waiting.oldest_due_at) == (2, since)
-    assert [each.oldest_due_at for each in backlog.job_backlogs(ctx, MEMBER, APP, 5)] == [since] * 2
-    assert backlog.app_backlogs(ctx, OUTSIDER, None, 5).total == 0
+    waiting = backlog.read_backlog(ctx, MEMBER, None, 5)
+    assert [(each.queued, each.oldest_due_at) for each in waiting.apps] == [(2, since)]
+    assert [each.oldest_due_at for each in waiting.jobs] == [since] * 2
+    assert backlog.read_backlog(ctx, OUTSIDER, APP, 5) == (0, [], [])
+
+
+def test_the_longest_wait_is_not_hidden_by_runs_that_are_due_later(world, ctx, monkeypatch):
+    world.join()
+    later = world.job("later", retries=1, retry_delay=86_400, shards=backlog.FIRST_RECORDED)
+    world.trigger(later)
+    world.finish(*world.step(), outcome="failed")
+    world.leave()
+    world.start(world.job("now"))
+    monkeypatch.setattr(backlog, "QUEUE_ROWS", 2)
+    for reads in (1, 3):
+        monkeypatch.setattr(backlog, "QUEUE_READS", reads)
+        [found] = backlog.read_backlog(ctx, MEMBER, None, 5).apps
+        assert (found.queued, found.oldest_due_at) == (backlog.FIRST_RECORDED + 1, world.time)

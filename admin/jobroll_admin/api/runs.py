@@ -225,7 +225,7 @@ def dismiss_waiting_fire(who: Principal, job_id: Id, body: WaitingFire) -> None:
 @routes.get("/queue")
 def list_queues(who: Principal) -> Page[AppQueue]:
     """Say how much is waiting in each app, since when and why, the longest queue first."""
-    found = backlog.app_backlogs(context(), who, None, MAX_LIMIT).items
+    found = backlog.read_backlog(context(), who, None, MAX_LIMIT).apps
     return Page(
         [
             AppQueue(

@@ -6,7 +6,7 @@ from jobroll_admin.console.links import text_arg
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.executors import count_executors
-from jobroll_admin.services.runs.backlog import app_backlogs, job_backlogs
+from jobroll_admin.services.runs.backlog import read_backlog
 from jobroll_admin.web import context
 
 SHOWN = 20
@@ -19,8 +19,7 @@ def index() -> str:
     ctx, who, app = context(), current_principal(), text_arg("app")
     return render_template(
         "backlog.html",
-        backlogs=app_backlogs(ctx, who, app, SHOWN),
-        jobs=job_backlogs(ctx, who, app, SHOWN),
+        backlog=read_backlog(ctx, who, app, SHOWN),
         executors=count_executors(ctx, who),
         apps=[each.name for each in list_apps(ctx, who)],
         most_shown=SHOWN,

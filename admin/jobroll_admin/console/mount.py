@@ -89,6 +89,7 @@ def init_console(app: Flask) -> None:
         word_reason=words.word_reason,
         now=times.now,
         schedule_words=words.schedule_words,
+        state_names=vocabulary.state_names,
         url_with=links.url_with,
         word_problem=words.word_problem,
         word_refusal=words.word_refusal,

@@ -1,5 +1,6 @@
-"""The console's name for each field and for each of its choices, in the viewer's language."""
+"""The console's name for each field, choice and state, in the viewer's language."""
 
+from flask import g
 from flask_babel import gettext as _
 
 
@@ -86,3 +87,21 @@ def field_choices() -> dict[str, dict[str, str]]:
         "is_admin": {"true": _("Yes"), "false": _("No")},
         "grants": {"viewer": _("Viewer"), "operator": _("Operator"), "editor": _("Editor")},
     }
+
+
+def state_names() -> dict[str, str]:
+    """Kept for the request, since a list asks for each of its rows."""
+    names: dict[str, str] = g.get("state_names") or {
+        "succeeded": _("Succeeded"),
+        "failed": _("Failed"),
+        "timed_out": _("Timed out"),
+        "lost": _("Lost"),
+        "missed": _("Missed"),
+        "skipped": _("Skipped"),
+        "killed": _("Killed"),
+        "queued": _("Queued"),
+        "sending": _("Sending"),
+        "running": _("Running"),
+    }
+    g.state_names = names
+    return names

@@ -1,8 +1,19 @@
 """Steering each database's planner to the index that a query was written for."""
 
+from collections.abc import Callable, Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, func, select
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Select,
+    Table,
+    func,
+    literal,
+    literal_column,
+    select,
+    true,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -32,6 +43,21 @@ def force_index(table: Table, index: str = "PRIMARY") -> tuple[Table, str, str]:
     MySQL's statistics lag behind a table that grows fast, and it then reads the whole of it.
     """
     return table, f"FORCE INDEX ({index})", "mysql"
+
+
+def for_each(
+    column: ColumnElement[Any],
+    values: Collection[Any],
+    build: Callable[[ColumnElement[bool]], Select[*tuple[Any, ...]]],
+) -> Select[*tuple[Any, ...]]:
+    """For PostgreSQL: the rows of `build(column == value)` for each value, in one statement.
+
+    It takes longer to plan a short query than to run it, and this is planned once.
+    """
+    each = func.unnest(literal(list(values), ARRAY(column.type)))
+    table = each.table_valued("value").render_derived("given")
+    found = build(column == literal_column("given.value")).lateral()
+    return select(found).select_from(table.join(found, true()))
 
 
 def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:

@@ -29,8 +29,8 @@ HAS_WAITING_RUNS = jobs.c.queued > 0
 STATUSES: dict[Status, ColumnElement[bool]] = {
     "enabled": jobs.c.enabled.is_(True),
     "paused": jobs.c.enabled.is_(False),
-    "failing": jobs.c.failing_run.is_not(None),
-    "starved": jobs.c.starved_at.is_not(None),
+    "failing": jobs.c.failing_run > 0,
+    "starved": jobs.c.starved_at > 0,
 }
 
 

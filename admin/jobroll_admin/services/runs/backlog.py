@@ -1,25 +1,33 @@
 """How much is waiting, since when and why. It reads counters, and only the front of any queue."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple, get_args
 
-from sqlalchemy import ColumnElement, bindparam, func, select, union_all
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.paging import CountedPage
-from jobroll_admin.db.planning import force_index, hidden_from_planner
+from jobroll_admin.db.planning import force_index, hidden_from_planner, unindexed
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import queue, runs
 from jobroll_admin.model.reasons import Reason, load_reason
 from jobroll_admin.runs.queue import Lane
 from jobroll_admin.services.jobs.queries import HAS_WAITING_RUNS, Job, load_jobs_in_order
 
-# An app's oldest waiting run is looked for among this many that were recorded first.
+# An app's oldest waiting run is looked for at the front of this many jobs' queues, the longest
+# first. In case more jobs wait, it is also looked for among the runs that were recorded first.
+MOST_JOBS = 300
 FIRST_RECORDED = 50
+# The jobs that have a queue are found in up to this many reads, each of this many of its rows.
+QUEUE_READS, QUEUE_ROWS = 10, 200
 
-_OF_JOB = select(func.min(queue.c.due_at)).where(queue.c.job_id == bindparam("job_id"))
-_FRONT_OF_EACH_LANE = union_all(*(_OF_JOB.where(queue.c.lane == lane) for lane in get_args(Lane)))
+_FRONT = select(queue.c.due_at).with_hint(*force_index(queue, "ix_queue_order"))
+_FRONT = _FRONT.where(queue.c.job_id == jobs.c.id).order_by(queue.c.due_at).limit(1)
+_FRONT_OF_EACH_LANE = select(
+    jobs.c.id, *(_FRONT.where(queue.c.lane == lane).scalar_subquery() for lane in get_args(Lane))
+).where(among(jobs.c.id, name="ids"))
 _FIRST_OF_APP = (
     select(runs.c.due_at)
     .with_hint(*force_index(runs, "ix_runs_app_state_id"))
@@ -47,36 +55,56 @@ class JobBacklog(NamedTuple):
     oldest_due_at: int | None
 
 
-def app_backlogs(
-    ctx: Context, who: Principal, app: str | None, limit: int
-) -> CountedPage[AppBacklog]:
-    """The apps in which most is waiting. The total is of runs, in all apps."""
-    size = func.sum(jobs.c.queued)
-    query = select(jobs.c.app, jobs.c.waiting_for, size).where(*_waiting(who, app))
-    query = query.group_by(jobs.c.app, jobs.c.waiting_for).order_by(size.desc())
+class Backlog(NamedTuple):
+    queued: int
+    """In all apps, listed or not."""
+    apps: list[AppBacklog]
+    jobs: list[JobBacklog]
+
+
+def has_waiting_runs(conn: Connection) -> ColumnElement[bool]:
+    """A condition on jobs. `queued` has no index, so it names the jobs if they are few."""
+    found: set[int] = set()
+    query = select(queue.c.job_id).order_by(queue.c.job_id).limit(QUEUE_ROWS)
+    for _ in range(QUEUE_READS):
+        ids = conn.scalars(query.where(queue.c.job_id > max(found, default=0))).all()
+        found.update(ids)
+        if len(ids) < QUEUE_ROWS:
+            return among(jobs.c.id, found) & HAS_WAITING_RUNS
+    return HAS_WAITING_RUNS
+
+
+def read_backlog(ctx: Context, who: Principal, app: str | None, limit: int) -> Backlog:
+    """The apps in which most is waiting, and the jobs."""
     reasons: defaultdict[str, list[tuple[Reason | None, int]]] = defaultdict(list)
     with ctx.db.read() as conn:
-        for name, why, count in conn.execute(query):
+        waiting = [has_waiting_runs(conn), who.sees(unindexed(jobs.c.app))]
+        waiting += [jobs.c.app == app] if app else []
+        size = func.sum(jobs.c.queued)
+        query = select(jobs.c.app, jobs.c.waiting_for, size).where(*waiting).order_by(size.desc())
+        for name, why, count in conn.execute(query.group_by(jobs.c.app, jobs.c.waiting_for)):
             reasons[name].append((load_reason(why) if why else None, int(count)))
         sizes = {name: sum(count for _, count in some) for name, some in reasons.items()}
-        found = [
-            AppBacklog(name, sizes[name], conn.scalar(_OLDEST_OF_APP, {"app": name}), reasons[name])
-            for name in sorted(sizes, key=lambda name: (-sizes[name], name))[:limit]
-        ]
-    return CountedPage(found, None, sum(sizes.values()))
+
+        longest = select(jobs.c.id, jobs.c.app).where(*waiting).order_by(jobs.c.queued.desc())
+        app_of = dict(conn.execute(longest.order_by(jobs.c.id).limit(MOST_JOBS)).all())
+        rows = conn.execute(_FRONT_OF_EACH_LANE, {"ids": list(app_of)})
+        fronts = {id: _earliest(times) for id, *times in rows}
+
+        def oldest_of(app: str) -> int | None:
+            times = [at for id, at in fronts.items() if app_of[id] == app]
+            if len(app_of) == MOST_JOBS:
+                times.append(conn.scalar(_OLDEST_OF_APP, {"app": app}))
+            return _earliest(times)
+
+        apps = sorted(sizes, key=lambda name: (-sizes[name], name))[:limit]
+        found = load_jobs_in_order(conn, list(app_of)[:limit])
+        return Backlog(
+            sum(sizes.values()),
+            [AppBacklog(name, sizes[name], oldest_of(name), reasons[name]) for name in apps],
+            [JobBacklog(job, fronts.get(job.id)) for job in found],
+        )
 
 
-def job_backlogs(ctx: Context, who: Principal, app: str | None, limit: int) -> list[JobBacklog]:
-    """The jobs of which most is waiting."""
-    query = select(jobs.c.id).where(*_waiting(who, app)).order_by(jobs.c.queued.desc(), jobs.c.id)
-    with ctx.db.read() as conn:
-        found = load_jobs_in_order(conn, conn.scalars(query.limit(limit)).all())
-        fronts = [conn.scalars(_FRONT_OF_EACH_LANE, {"job_id": job.id}).all() for job in found]
-    return [
-        JobBacklog(job, min(filter(None, times), default=None))
-        for job, times in zip(found, fronts, strict=True)
-    ]
-
-
-def _waiting(who: Principal, app: str | None) -> list[ColumnElement[bool]]:
-    return [HAS_WAITING_RUNS, who.sees(jobs.c.app), *([jobs.c.app == app] if app else [])]
+def _earliest(times: Iterable[int | None]) -> int | None:
+    return min(filter(None, times), default=None)

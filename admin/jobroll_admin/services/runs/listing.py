@@ -10,7 +10,7 @@ page has a next one, even though it is short or empty.
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, TypeVarTuple, Unpack
 
 from sqlalchemy import (
     BigInteger,
@@ -20,6 +20,7 @@ from sqlalchemy import (
     bindparam,
     case,
     cast,
+    desc,
     func,
     literal,
     select,
@@ -30,13 +31,14 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.matching import json_text
 from jobroll_admin.db.paging import DEFAULT_LIMIT, CountedPage, Page, page_of
-from jobroll_admin.db.planning import force_index, hidden_from_planner, unindexed
+from jobroll_admin.db.planning import for_each, force_index, hidden_from_planner, unindexed
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import fires, runs
 from jobroll_admin.model.records import ENDED, STATES, Run, State
 from jobroll_admin.services.runs.queries import load_runs
 
+Columns = TypeVarTuple("Columns")
 TimeKind = Literal["recorded", "due", "ended"]
 
 # Ids follow creation times, except that a transaction may take this long to insert its runs.
@@ -134,6 +136,19 @@ def first_id_at(conn: Connection, moment: int) -> int:
     return low
 
 
+def newest_of_states(
+    query: Select[*Columns], index: str, states: Collection[State], count: int
+) -> Select[*Columns]:
+    """The `count` highest ids among what `query` finds for each state, from the highest id down.
+
+    Each state is one stretch of the index, within which ids are in order.
+    """
+    query = query.with_hint(*force_index(runs, index)).order_by(runs.c.id.desc())
+    parts = (query.where(runs.c.state == state) for state in sorted(set(states)))
+    merged = union_all(*(select(part.subquery()) for part in parts)).subquery()
+    return select(merged).order_by(merged.c.id.desc()).limit(count)
+
+
 def _recorded_from(id: int | ColumnElement[int]) -> Select[int]:
     return select(runs.c.created_at).where(runs.c.id >= id).order_by(runs.c.id).limit(1)
 
@@ -194,7 +209,7 @@ class _Search:
     start: int = 0
     where: list[ColumnElement[bool]] = field(default_factory=list)
     recorded_late: set[int] = field(default_factory=set)
-    """Ids from `end` up that match."""
+    """Ids that match, and may be past `end`."""
     unread_below: int | None = None
     """The cursor from which to go on, if runs below `start` might match."""
 
@@ -243,8 +258,8 @@ class _Search:
         if self.end == everything.end:
             return
         if late:
-            query = replace(everything, start=self.end)._newest(among(runs.c.id, late))
-            self.recorded_late.update(conn.scalars(query.where(*self._all_but_times())))
+            query = select(runs.c.id).where(among(runs.c.id, late), *self._conditions())
+            self.recorded_late.update(id for id in conn.scalars(query) if id < everything.end)
         # Few runs are missed, and one job has few runs, so these can be read from the newest.
         if self.job_id is None:
             everything.states = [state for state in self.states or STATES if state == "missed"]
@@ -261,14 +276,15 @@ class _Search:
         late = among(runs.c.fire_id, ids), runs.c.due_at < until, runs.c.created_at >= after
         return dict(self.conn.execute(query.where(*late).limit(SCAN_LIMIT)).all())
 
-    def _all_but_times(self) -> list[ColumnElement[bool]]:
-        """The job, apps and states, as conditions for a query that already has its ids."""
+    def _conditions(self) -> list[ColumnElement[bool]]:
+        """All that a run must match, for a query that already has its ids."""
         wanted = {
             runs.c.job_id: None if self.job_id is None else [self.job_id],
             runs.c.app: self.apps,
             runs.c.state: self.states or None,
         }
-        return [among(unindexed(col), some) for col, some in wanted.items() if some is not None]
+        scope = [among(unindexed(col), some) for col, some in wanted.items() if some is not None]
+        return scope + self.where
 
     def _scan_start(self) -> int:
         """The lowest id from which no state has over `SCAN_LIMIT` runs below `end`."""
@@ -279,7 +295,7 @@ class _Search:
             index, scope = "ix_runs_app_state_id", [_is(runs.c.app, self.apps[0])]
         elif self.apps == []:
             return 0
-        ids = select(runs.c.id).where(*scope, runs.c.id < self.end).order_by(runs.c.id.desc())
+        ids = select(runs.c.id).where(*scope, runs.c.id < self.end)
         first_unread = self.conn.scalar(self._by_state(index, ids.offset(SCAN_LIMIT).limit(1)))
         return 0 if first_unread is None else first_unread + 1
 
@@ -292,24 +308,36 @@ class _Search:
                 self.unread_below = None
                 return ()
             where.append(among(runs.c.app, self.apps))
-        query = self._by_state("ix_runs_job_id_state_id", self._newest(*where))
+        query = self._by_state("ix_runs_job_id_state_id", self._matching(*where))
         return self.conn.scalars(query).all()
 
     def _of_apps(self) -> Collection[int]:
         if self.apps is None:
-            query = self._newest()
-            query = self._by_state("ix_runs_state_id", query) if self.states else query
-            return self.conn.scalars(query).all()
+            query = self._matching()
+            if self.states:
+                return self.conn.scalars(self._by_state("ix_runs_state_id", query)).all()
+            return self.conn.scalars(query.order_by(runs.c.id.desc())).all()
         if len(self.apps) > FEW_APPS:
             look_back = min(LOOK_BACK * self.count, SCAN_LIMIT)
             latest = replace(self, start=max(self.start, self.end - look_back))
-            query = self._by_state("ix_runs_state_id", latest._newest(among(runs.c.app, self.apps)))
+            query = self._by_state(
+                "ix_runs_state_id", latest._matching(among(runs.c.app, self.apps))
+            )
             found = list(self.conn.scalars(query))
             if len(found) == self.count or latest.start == self.start:
                 return found
-        of_app = runs.c.app == hidden_from_planner(bindparam("app", type_=runs.c.app.type))
-        query, found = self._by_state("ix_runs_app_state_id", self._newest(of_app)), []
-        for app in self.apps:
+        return self._of_each_app(self.apps)
+
+    def _of_each_app(self, apps: list[str]) -> Collection[int]:
+        def newest(of_app: ColumnElement[bool]) -> Select[int]:
+            return self._by_state("ix_runs_app_state_id", self._matching(of_app))
+
+        if self.conn.dialect.name == "postgresql":
+            query = for_each(runs.c.app, apps, newest).order_by(desc("id")).limit(self.count)
+            return self.conn.scalars(query).all()
+        query = newest(runs.c.app == bindparam("app", type_=runs.c.app.type))
+        found: list[int] = []
+        for app in apps:
             # Once there are enough, only higher ids can take a place among them.
             start = found[-1] if len(found) == self.count else self.start
             more = self.conn.scalars(query, {"app": app, "start": start}).all()
@@ -317,16 +345,12 @@ class _Search:
         return found
 
     def _by_state(self, index: str, query: Select[int]) -> Select[int]:
-        """Each state is one stretch of the index, within which ids are in order."""
-        query = query.with_hint(*force_index(runs, index))
-        parts = (query.where(runs.c.state == state) for state in set(self.states) or STATES)
-        merged = union_all(*(select(part.subquery()) for part in parts)).subquery()
-        return select(merged.c.id).order_by(merged.c.id.desc()).limit(self.count)
+        return newest_of_states(query, index, self.states or STATES, self.count)
 
-    def _newest(self, *where: ColumnElement[bool]) -> Select[int]:
+    def _matching(self, *where: ColumnElement[bool]) -> Select[int]:
         in_range = runs.c.id.between(bindparam("start", self.start, BigInteger), self.end - 1)
         ids = select(runs.c.id).where(*where, *self.where, in_range)
-        return ids.order_by(runs.c.id.desc()).limit(self.count)
+        return ids.limit(self.count)
 
 
 def _is(column: ColumnElement[Any], value: int | str) -> ColumnElement[bool]:

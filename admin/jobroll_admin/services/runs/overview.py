@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, func, select, union_all
+from sqlalchemy import ColumnElement, Select, bindparam, func, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.planning import for_each
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import run_counts, runs
 from jobroll_admin.model.records import ACTIVE, STATES, Run, State
-from jobroll_admin.services.jobs.queries import HAS_WAITING_RUNS
+from jobroll_admin.services.runs.backlog import has_waiting_runs
+from jobroll_admin.services.runs.listing import newest_of_states
 from jobroll_admin.services.runs.queries import get_runs, runs_of_fires
 from jobroll_admin.times import HOUR
 
@@ -20,20 +21,6 @@ from jobroll_admin.times import HOUR
 URGENCY: tuple[State, ...] = (
     *("failed", "timed_out", "lost", "missed", "killed"),
     *("running", "sending", "queued", "skipped", "succeeded"),
-)
-
-# Built once, since a page asks it for every job it lists, and building costs more than running.
-_NEWEST = (
-    select(runs.c.id, runs.c.state)
-    .with_hint(*force_index(runs, "ix_runs_job_id_state_id"))
-    .where(runs.c.job_id == bindparam("job_id"))
-    .order_by(runs.c.id.desc())
-)
-_NEWEST_BY_STATE = union_all(
-    *(
-        select(_NEWEST.where(runs.c.state == state).limit(bindparam("count")).subquery())
-        for state in STATES
-    )
 )
 
 
@@ -59,21 +46,30 @@ def count_open(ctx: Context, who: Principal) -> Counter[State]:
     active = select(runs.c.state, func.count()).where(
         runs.c.state.in_(ACTIVE), who.sees(runs.c.app)
     )
-    queued = select(func.sum(jobs.c.queued)).where(HAS_WAITING_RUNS, who.sees(jobs.c.app))
+    queued = select(func.sum(jobs.c.queued)).where(who.sees(jobs.c.app))
     with ctx.db.read() as conn:
         counts = Counter(dict(conn.execute(active.group_by(runs.c.state)).all()))
-        counts["queued"] = int(conn.scalar(queued) or 0)
+        counts["queued"] = int(conn.scalar(queued.where(has_waiting_runs(conn))) or 0)
     return +counts
 
 
-def latest_marks(ctx: Context, job_ids: Iterable[int], count: int) -> dict[int, list[Mark]]:
+def latest_marks(ctx: Context, job_ids: Collection[int], count: int) -> dict[int, list[Mark]]:
     """The newest runs of each job, oldest first."""
+
+    def newest(of_job: ColumnElement[bool]) -> Select[int, int, State]:
+        query = select(runs.c.job_id, runs.c.id, runs.c.state).where(of_job)
+        return newest_of_states(query.limit(count), "ix_runs_job_id_state_id", STATES, count)
+
     with ctx.db.read() as conn:
-        found = {
-            id: sorted(map(tuple, conn.execute(_NEWEST_BY_STATE, {"job_id": id, "count": count})))
-            for id in job_ids
-        }
-    return {id: [Mark(*row) for row in rows[-count:]] for id, rows in found.items()}
+        if conn.dialect.name == "postgresql":
+            rows = conn.execute(for_each(runs.c.job_id, job_ids, newest)).all()
+        else:
+            query = newest(runs.c.job_id == bindparam("job_id"))
+            rows = [row for id in job_ids for row in conn.execute(query, {"job_id": id})]
+    marks: dict[int, list[Mark]] = {id: [] for id in job_ids}
+    for job_id, id, state in sorted(map(tuple, rows)):
+        marks[job_id].append(Mark(id, state))
+    return marks
 
 
 def latest_fires(ctx: Context, who: Principal, job_ids: Collection[int]) -> dict[int, Run]:
