@@ -74,6 +74,10 @@ class DjangoExecutor(Executor):
         # Unless it says otherwise, a LOGGING setting disables the loggers that exist by then.
         log.disabled = False
         autodiscover_modules("jobs")
+        # Only for Jobroll's backend: an app's tasks.py is more often Celery's.
+        backends = getattr(django_settings, "TASKS", {}).values()
+        if any("executor" in backend.get("OPTIONS", {}) for backend in backends):
+            autodiscover_modules("tasks")
         if unknown := self._commands - get_commands().keys():
             raise JobrollError(
                 f"There is no management command {min(unknown)!r}. `manage.py help` lists them."

@@ -1,11 +1,16 @@
 """Jobroll's exceptions."""
 
 import math
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 
 class JobrollError(Exception):
     """Something went wrong for a reason that the message gives in a user's terms."""
+
+    handles: Sequence[Any] = ()
+    """If it came from `enqueue_many`, the handles of the calls that were stored before it."""
 
 
 class Fail(JobrollError):
@@ -17,9 +22,34 @@ class Retry(JobrollError):
 
     def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
         super().__init__(message or "The handler asked for a retry.")
-        self.after = after.total_seconds() if isinstance(after, timedelta) else after
-        if self.after is not None and not 0 <= self.after < math.inf:
-            raise ValueError(f"after must be 0 or more seconds; got {after!r}")
+        self.after = None if after is None else as_seconds("after", after)
+
+
+class Snooze(JobrollError):
+    """Raised by a handler to be run again after some seconds. It spends none of the retries."""
+
+    def __init__(self, seconds: float | timedelta, message: str = "") -> None:
+        super().__init__(seconds, message)
+        self.seconds = as_seconds("A snooze", seconds)
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"Snoozed for {self.seconds:g} s. {self.message}".rstrip()
+
+
+class BadArguments(JobrollError, TypeError, ValueError):
+    """A call of a task has arguments or options that do not fit, and was not stored."""
+
+
+class TaskFailed(JobrollError):
+    """A call of a task ended without a result. `state` and `message` are those of its last run."""
+
+    def __init__(self, call_id: int, task: str, state: str, message: str) -> None:
+        super().__init__(call_id, task, state, message)
+        self.id, self.task, self.state, self.message = call_id, task, state, message
+
+    def __str__(self) -> str:
+        return f"Call {self.id} of {self.task} ended as {self.state}. {self.message}".rstrip()
 
 
 class Interrupted(BaseException):
@@ -40,3 +70,13 @@ class AdminError(JobrollError):
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
+
+
+def as_seconds(name: str, value: float | timedelta, error: type[ValueError] = ValueError) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    try:
+        if 0 <= seconds < math.inf:
+            return float(seconds)
+    except TypeError:
+        pass
+    raise error(f"{name} must be 0 or more seconds; got {value!r}")

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
-from jobroll_executor.credentials import find_admin
+from jobroll_executor.credentials import AdminAccess, find_admin
 from jobroll_executor.discovery.replica import as_labels
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.handler import (
@@ -19,7 +19,10 @@ from jobroll_executor.handlers.handler import (
     Middleware,
     register,
 )
-from jobroll_executor.worker.declaration import JobOptions, declare_job
+from jobroll_executor.run import Run, RunInputs
+from jobroll_executor.tasks import TASK_DEFAULTS, Producer, Task, TaskDecorator
+from jobroll_executor.wire import PoolLimits
+from jobroll_executor.worker.declaration import JobOptions, Pool, declare_job
 from jobroll_executor.worker.options import Options, checked_name
 from jobroll_executor.worker.program import NOT_STARTED, Creator
 
@@ -93,9 +96,12 @@ class Executor:
             self.app, host, port, address, labels, concurrency, grace, pull, scripts, program
         )
         self._admin, self._token = admin, token
-        self._hooks = Hooks(context, tuple(middleware), lifespan)
+        self._hooks = Hooks(context, tuple(middleware), lifespan, self._fetch_inputs)
         self.handlers: dict[str, Handler] = {}
         self.jobs: dict[str, dict[str, Any]] = {}
+        self.pools: dict[str, PoolLimits] = {}
+        self.producer = Producer(self.app, admin, token, self._creator, self.pools)
+        self._access: AdminAccess | None = None
         self._service: ServiceThread | None = None
 
     @property
@@ -135,17 +141,20 @@ class Executor:
         """
 
         def add(function: F) -> F:
-            given = handler if isinstance(handler, str) else job.pop("name", None)
-            name = getattr(function, "__name__", None) if given is None else given
-            self._add(
-                Handler(
-                    checked_name("A handler's name", name), function, self._hooks, process, own_loop
-                ),
-                job,
-            )
+            name = handler if isinstance(handler, str) else None
+            self._add(function, name, process, own_loop, job)
             return function
 
         return add(handler) if callable(handler) else add
+
+    @property
+    def task(self) -> TaskDecorator:
+        """A decorator that makes a function a `Task`, which code can enqueue.
+
+        It takes what `handler` does, and always declares a job. By default the job's runs overlap,
+        and one that is lost with its worker is tried again up to three times.
+        """
+        return TaskDecorator(self._add_task)
 
     def configure(self, **changes: Any) -> None:
         """Replace some of the options that it was created with, before it starts."""
@@ -214,21 +223,63 @@ class Executor:
 
         await asyncio.to_thread(self.stop)
 
-    def _add(self, handler: Handler, fields: JobOptions) -> None:
+    def _add(
+        self,
+        function: Callable[..., object],
+        name: str | None,
+        process: bool,
+        own_loop: bool,
+        fields: JobOptions,
+    ) -> tuple[Handler, dict[str, Any]]:
+        """Returns the handler, and the job that the fields declare, if there are any."""
+        if isinstance(function, Task):  # A further decorator gives a task another job.
+            function = function.handler.function
+        if name is None:
+            name = fields.pop("name", getattr(function, "__name__", ""))
+        name = checked_name("A handler's name", name)
         if self._running_service():
-            raise JobrollError(f"Register handler {handler.name!r} before the executor starts.")
-        known = self.handlers.setdefault(handler.name, handler)
-        if known.function != handler.function:
-            raise JobrollError(f"Two functions are registered as handler {handler.name!r}.")
-        if known is handler:
+            raise JobrollError(f"Register handler {name!r} before the executor starts.")
+        if not (handler := self.handlers.get(name)):
+            handler = self.handlers[name] = Handler(name, function, self._hooks)
             register(handler)
-        known.process |= handler.process
-        known.own_loop |= handler.own_loop
-        if fields:
-            job = declare_job(handler.name, fields)
-            if self.jobs.setdefault(job["name"], job) != job:
-                raise JobrollError(f"Two jobs are named {job['name']!r}. Give one another name=.")
-            known.jobs[job["name"]] = job
+        if handler.function != function:
+            raise JobrollError(f"Two functions are registered as handler {name!r}.")
+        handler.process |= process
+        handler.own_loop |= own_loop
+        if not fields:
+            return handler, {}
+        job = declare_job(name, fields)
+        if self.jobs.setdefault(job["name"], job) != job:
+            raise JobrollError(f"Two jobs are named {job['name']!r}. Give one another name=.")
+        if isinstance(pool := fields.get("pool"), Pool):
+            self._add_pool(pool.limits())
+        handler.jobs[job["name"]] = job
+        return handler, job
+
+    def _add_task(
+        self,
+        function: Callable[..., object],
+        handler_name: str | None = None,
+        process: bool = False,
+        own_loop: bool = False,
+        **fields: Unpack[JobOptions],
+    ) -> Task[..., Any]:
+        handler, job = self._add(function, handler_name, process, own_loop, TASK_DEFAULTS | fields)
+        handler.is_task = True
+        return self.producer.tasks.setdefault(job["name"], Task(handler, job, self.producer))
+
+    def _add_pool(self, limits: PoolLimits) -> None:
+        if (known := self.pools.setdefault(limits.name, limits)) != limits:
+            raise JobrollError(
+                f"The pool {known.name!r} is given two different limits. Share one Pool object, "
+                f"or write pool={known.name!r} in all but one place."
+            )
+
+    def _fetch_inputs(self, run: Run) -> RunInputs:
+        from jobroll_executor.calls.inputs import fetch_inputs
+
+        assert self._access
+        return fetch_inputs(self._access, run)
 
     def _add_outermost_middleware(self, middleware: Middleware) -> None:
         """For a subclass, before any handler is registered."""
@@ -282,11 +333,10 @@ class Executor:
         refuse_monkey_patching()
         self.prepare()
         self.configure(program=self.options.program or self._creator.program)
-        access = find_admin("access_token", self._admin, self._token)
-        jobs = list(self.jobs.values())
+        access = self._access = find_admin("access_token", self._admin, self._token)
+        jobs, pools = list(self.jobs.values()), list(self.pools.values())
+        lifespan = self._hooks.lifespan
         self._service = ServiceThread(
-            Setup(
-                self.options, access, self.handlers, jobs, HandlerLoop(loop), self._hooks.lifespan
-            )
+            Setup(self.options, access, self.handlers, jobs, pools, HandlerLoop(loop), lifespan)
         )
         return self._service

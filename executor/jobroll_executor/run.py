@@ -1,15 +1,28 @@
 """What a handler is told about the run it is executing."""
 
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
 
 from jobroll_executor.wire import Assignment, Progress
 
 _LARGEST_COUNT = 2**63 - 1
 
 
+class RunInputs(NamedTuple):
+    results: Mapping[str, Any]
+    root_params: str
+
+
 class Run:
     """One attempt at one shard of a fire."""
+
+    fetch_inputs: Callable[["Run"], RunInputs] | None = None
+    """Set before the handler is called, if the run has parents."""
+    _inputs: RunInputs | None = None
 
     def __init__(self, assignment: Assignment) -> None:
         self.assignment = assignment
@@ -44,11 +57,31 @@ class Run:
     @cached_property
     def scheduled_at(self) -> datetime:
         """When the run was due, in the job's time zone. Retries and reruns keep it."""
-        from jobroll_executor.zones import load_zone  # Slow to import, and few handlers need it.
+        return self._in_zone(self.assignment.scheduled_at)
 
-        moment = datetime.fromtimestamp(self.assignment.scheduled_at / 1000, UTC)
-        zone = self.assignment.timezone
-        return moment.astimezone(load_zone(zone) if zone else None)
+    @cached_property
+    def previous_scheduled_at(self) -> datetime | None:
+        """The schedule's due time before `scheduled_at`, if any: the start of this interval."""
+        previous = self.assignment.previous_scheduled_at
+        return None if previous is None else self._in_zone(previous)
+
+    @cached_property
+    def item(self) -> Any:
+        """Under `map_over`, this run's item of the parent's list. Otherwise None."""
+        return msgspec.json.decode(self.assignment.item or "null")
+
+    @property
+    def results(self) -> Mapping[str, Any]:
+        """What each parent returned, by its name, fetched from the admin when it is read.
+
+        For a parent with shards or a map it is a sequence, in order, that is fetched in pages.
+        """
+        return self._read_inputs().results
+
+    @property
+    def root_params(self) -> str:
+        """The params of the fire at the top of the pipeline. Without parents, its own."""
+        return self._read_inputs().root_params
 
     def progress(self, done: int, total: int) -> None:
         """Show in the console how far the run has got. Cheap enough to call for every item."""
@@ -58,3 +91,17 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.assignment.handler}, attempt {self.attempt}>"
+
+    def _read_inputs(self) -> RunInputs:
+        # Not a cached_property: in Python 3.11 all runs would wait for one another's fetch.
+        if self._inputs is None:
+            fetch = self.fetch_inputs
+            self._inputs = fetch(self) if fetch else RunInputs({}, self.params)
+        return self._inputs
+
+    def _in_zone(self, millis: int) -> datetime:
+        from jobroll_executor.zones import load_zone  # Slow to import, and few handlers need it.
+
+        zone = self.assignment.timezone
+        moment = datetime.fromtimestamp(millis / 1000, UTC)
+        return moment.astimezone(load_zone(zone) if zone else None)

@@ -237,6 +237,24 @@ class PoolLimits(Message):
     rate: str | None = None
 
 
+class NewCall(Message):
+    params: str
+    delay: float | None = None
+    run_at: str | None = None
+    priority: int | None = None
+    expires: float | None = None
+    key: str | None = None
+
+
+class Enqueue(Message):
+    """The body of the REST API's `/tasks/enqueue`. `job` and `pools` serve to create the job."""
+
+    app: str
+    job: dict[str, Any]
+    calls: list[NewCall]
+    pools: list[PoolLimits] = []
+
+
 class Declaration(Message):
     """The jobs in a worker's code, sent until accepted once."""
 

@@ -1,4 +1,4 @@
-"""A worker's async calls to the admin. Every one of them is safe to repeat."""
+"""Async calls to the admin. Every one of them is safe to repeat."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -6,7 +6,14 @@ from typing import TypeVar
 import aiohttp
 import msgspec
 
-from jobroll_executor.calls.policy import CONNECT_SECONDS, Answer, Failover, Node, Nodes
+from jobroll_executor.calls.policy import (
+    CONNECT_SECONDS,
+    LONG_POLL_MARGIN,
+    Answer,
+    Failover,
+    Node,
+    Nodes,
+)
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.wire import Reply
 
@@ -30,7 +37,7 @@ class Link:
         """The node in use, without any password, so that it can be logged."""
         return str(self._nodes.current)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
 
     async def tell(self, path: str, body: object) -> None:
@@ -38,7 +45,7 @@ class Link:
         failover = Failover(self._nodes)
         while True:
             with failover.next_node() as node:
-                answer = await self._post(node, path, Reply, body)
+                answer = await self._send(node, "POST", path, Reply, body, REPLY_SECONDS)
                 self.is_jobroll = answer.from_jobroll
                 if answer.body.code == 200:
                     return
@@ -51,16 +58,24 @@ class Link:
         failover = Failover(self._nodes)
         while True:
             with failover.next_node() as node:
-                return await self._post(node, path, reply, body, wait)
+                return await self._send(node, "POST", path, reply, body, wait + REPLY_SECONDS)
 
-    async def _post(
-        self, node: Node, path: str, reply: type[T], body: object, wait: float = 0
+    async def long_poll(self, path: str, reply: type[T], wait: float) -> Answer[T]:
+        """GET from the REST API, which may hold the request for `wait` seconds."""
+        failover, path = Failover(self._nodes), f"{path}?wait={wait}"
+        while True:
+            with failover.next_node() as node:
+                return await self._send(node, "GET", path, reply, None, wait + LONG_POLL_MARGIN)
+
+    async def _send(
+        self, node: Node, method: str, path: str, reply: type[T], body: object, seconds: float
     ) -> Answer[T]:
         try:
-            async with self._session.post(
+            async with self._session.request(
+                method,
                 node.url + path,
-                data=msgspec.json.encode(body),
-                timeout=aiohttp.ClientTimeout(wait + REPLY_SECONDS, connect=CONNECT_SECONDS),
+                data=None if body is None else msgspec.json.encode(body),
+                timeout=aiohttp.ClientTimeout(seconds, connect=CONNECT_SECONDS),
                 allow_redirects=False,
             ) as response:
                 content = await response.read()

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from ssl import SSLCertVerificationError
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -26,6 +26,8 @@ from jobroll_executor.wire import PROTOCOL_HEADER
 T = TypeVar("T")
 
 CONNECT_SECONDS = 3
+# How much longer than its wait a long poll may take.
+LONG_POLL_MARGIN = 3
 LONGEST_RETRY_AFTER = 60
 # These are refusals even from XXL-JOB, or from a proxy in front of the admin. Any other 4xx that
 # lacks Jobroll's header means that the URL is wrong.
@@ -34,6 +36,25 @@ REFUSALS_FROM_ANYONE = (400, 401, 403, 413)
 
 class NotCarriedOut(AdminError):
     """The node has certainly not acted on the call, so any call may go to another node."""
+
+
+class Headers(Protocol):
+    """A reply's headers as any HTTP library has them. The case of a name does not matter."""
+
+    def get(self, name: str, /) -> str | None: ...
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    headers: Mapping[str, str]
+    data: bytes | None = None
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Headers
+    content: bytes
 
 
 @dataclass(frozen=True)
@@ -54,12 +75,12 @@ class Node:
     def __str__(self) -> str:
         return without_login(self.url)
 
-    def read(
-        self, status: int, headers: Mapping[str, str], content: bytes, reply: type[T]
-    ) -> Answer[T]:
-        from_jobroll = PROTOCOL_HEADER in headers
-        asked = headers.get("Retry-After", "")
+    def read(self, status: int, headers: Headers, content: bytes, reply: type[T]) -> Answer[T]:
+        from_jobroll = headers.get(PROTOCOL_HEADER) is not None
+        asked = headers.get("Retry-After") or ""
         retry_after = min(int(asked), LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
+        if status == 429 and from_jobroll:  # Too much is waiting, as every node would find.
+            raise AdminError(_reason(status, content), status, retry_after)
         if status >= 500 or status == 429:
             kind = NotCarriedOut if status == 429 else AdminError
             reason = _reason(status, content)

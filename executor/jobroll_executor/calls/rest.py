@@ -1,23 +1,24 @@
-"""Blocking calls to the REST API. Import this module late: requests is slow to import."""
+"""Blocking calls to the REST API."""
 
 import json
+import math
+import sys
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from urllib.parse import urlencode
 
-import requests
-from requests.adapters import HTTPAdapter
-
 from jobroll_executor.calls.policy import (
-    CONNECT_SECONDS,
+    LONG_POLL_MARGIN,
     Answer,
     Failover,
     Node,
     Nodes,
     NotCarriedOut,
+    Request,
+    Response,
 )
-from jobroll_executor.credentials import AdminAccess, without_login
+from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.errors import AdminError, JobrollError
 from jobroll_executor.replies import API_PREFIX, Page
 
@@ -30,40 +31,54 @@ RETRY_PAUSES = (0.2, 1, 3)
 PAGE_SIZE = 1000
 
 
-class _SystemTrustAdapter(HTTPAdapter):
-    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """Name no bundle of authorities, where requests would name certifi's.
+class Transport(Protocol):
+    def send(self, node: Node, request: Request, seconds: float) -> Response:
+        """Raises `node.no_answer` if no response comes."""
 
-        Certificates are then verified as the worker verifies them: against the system's
-        authorities, or those in SSL_CERT_FILE and SSL_CERT_DIR.
-        """
+    def close(self) -> None: ...
 
 
 class Rest:
-    """Threads may share one."""
+    """Threads may share one.
 
-    def __init__(self, access: AdminAccess) -> None:
+    A node has `reply_seconds` for each reply. No call is tried again after `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        access: AdminAccess,
+        transport: Transport | None = None,
+        reply_seconds: float = REPLY_SECONDS,
+        patience: float = math.inf,
+    ) -> None:
         if not (access.token.isascii() and access.token.isprintable()):
             raise JobrollError("The token has a character that no token has. Copy it again.")
+        if transport is None:
+            from jobroll_executor.calls.with_requests import RequestsTransport
+
+            transport = RequestsTransport()
+        self._transport = transport
+        self._reply_seconds, self._patience = reply_seconds, patience
         self._nodes = Nodes(access)
         self._headers = {
             "Authorization": f"Bearer {access.token}",
             "Content-Type": "application/json",
         }
-        # An adapter is a pool of connections. It is a Session that adds proxies from the
-        # environment, .netrc, cookies and redirects, none of which is wanted here.
-        self._adapter = _SystemTrustAdapter()
 
     def close(self) -> None:
-        self._adapter.close()
+        self._transport.close()
 
     def get(self, path: str, reply: type[T], **query: object) -> T:
         return self.send("GET", _with_query(path, query), reply, repeatable=True)
 
     def poll(self, path: str, reply: type[T], seconds: float, **query: object) -> Answer[T]:
         """As `get`, for a caller that will ask again: each node has one try of `seconds`."""
-        request = requests.Request("GET", _with_query(path, query), self._headers)
+        request = Request("GET", API_PREFIX + _with_query(path, query), self._headers)
         return self._try_nodes(request, reply, min(seconds, REPLY_SECONDS), repeatable=True)
+
+    def long_poll(self, path: str, reply: type[T], wait: float) -> Answer[T]:
+        """As `poll`, for a request that the admin may hold for `wait` seconds."""
+        return self.poll(path, reply, wait + LONG_POLL_MARGIN, wait=wait)
 
     def items(
         self, path: str, kind: type[T], limit: int | None = None, **query: object
@@ -87,7 +102,7 @@ class Rest:
         *,
         repeatable: bool,
         headers: Mapping[str, str] | None = None,
-        seconds: float = REPLY_SECONDS,
+        seconds: float | None = None,
     ) -> T:
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         return self.send(
@@ -103,10 +118,11 @@ class Rest:
         *,
         repeatable: bool,
         headers: Mapping[str, str] | None = None,
-        seconds: float = REPLY_SECONDS,
+        seconds: float | None = None,
     ) -> T:
         """A call that is not `repeatable` is never sent again once a node may have received it."""
-        request = requests.Request(method, path, {**self._headers, **(headers or {})}, data=data)
+        request = Request(method, API_PREFIX + path, {**self._headers, **(headers or {})}, data)
+        seconds, give_up_at = seconds or self._reply_seconds, time.monotonic() + self._patience
         pauses, in_doubt = list(RETRY_PAUSES if repeatable else ()), False
         while True:
             try:
@@ -115,40 +131,28 @@ class Rest:
                 in_doubt |= not isinstance(error, NotCarriedOut)
                 if error.status or not in_doubt:
                     raise
-                if not pauses:
+                if not pauses or time.monotonic() > give_up_at:
                     warning = "" if method == "GET" else " The call may have been carried out."
                     raise AdminError(f"{error}{warning}", None, error.retry_after) from None
             time.sleep(pauses.pop(0))
 
     def _try_nodes(
-        self, request: requests.Request, reply: type[T], seconds: float, repeatable: bool
+        self, request: Request, reply: type[T], seconds: float, repeatable: bool
     ) -> Answer[T]:
         failover = Failover(self._nodes, repeatable)
         while True:
             with failover.next_node() as node:
-                return self._call_node(node, request, reply, seconds)
-
-    def _call_node(
-        self, node: Node, request: requests.Request, reply: type[T], seconds: float
-    ) -> Answer[T]:
-        # Given a login in the URL, requests would send that in place of the token.
-        url = f"{without_login(node.url)}{API_PREFIX}{request.url}"
-        try:
-            prepared = requests.Request(request.method, url, request.headers, data=request.data)
-            timeout = min(seconds, CONNECT_SECONDS), seconds
-            with self._adapter.send(prepared.prepare(), timeout=timeout) as response:
-                content = response.content
-        except requests.RequestException as error:
-            raise node.no_answer(error, sent=not _failed_to_connect(error)) from None
-        return node.read(response.status_code, response.headers, content, reply)
+                return node.read(*self._transport.send(node, request, seconds), reply)
 
 
-def _failed_to_connect(error: requests.RequestException) -> bool:
-    # requests raises ConnectionError both for a connection that was never made and for one that
-    # broke. Only the first wraps an error with a `reason`. TLS can fail at any stage.
-    if isinstance(error, requests.exceptions.SSLError):
-        return False
-    return isinstance(error, requests.exceptions.InvalidURL) or hasattr(error.args[0], "reason")
+def trace_headers() -> dict[str, str]:
+    """The W3C trace context of the active span, if the program uses OpenTelemetry."""
+    headers: dict[str, str] = {}
+    if "opentelemetry.trace" in sys.modules:
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        TraceContextTextMapPropagator().inject(headers)
+    return headers
 
 
 def _with_query(path: str, query: Mapping[str, object]) -> str:

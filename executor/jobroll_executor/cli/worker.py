@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+import msgspec
 
 from jobroll_executor.cli.common import parse_time
 from jobroll_executor.cli.output import as_text, print_json, say
@@ -82,22 +83,54 @@ def worker(
 @click.argument("handler", metavar="MODULE:HANDLER")
 @click.option("--params", metavar="JSON", help="In place of those that its job declares.")
 @click.option("--scheduled-at", metavar="TIME", help="The time to work for, in the job's zone.")
-def call(handler: str, params: str | None, scheduled_at: str | None) -> None:
-    """Run one handler here, with no admin, and print its result. Exits with 1 if it fails.
+@click.option("--previous-scheduled-at", metavar="TIME", help="When its interval starts.")
+@click.option("--item", metavar="JSON", help="For a job with map_over.")
+@click.option("--results", metavar="JSON", help="An object with each parent's result.")
+@click.option("--root-params", metavar="JSON", help="Those of the top of its pipeline.")
+def call(
+    handler: str,
+    params: str | None,
+    scheduled_at: str | None,
+    previous_scheduled_at: str | None,
+    item: str | None,
+    results: str | None,
+    root_params: str | None,
+) -> None:
+    """Run one handler here, with no admin, and print its result. Exits with 0 on success.
 
     HANDLER is the name of a handler, of a job in the code, or of a function in MODULE.
     """
     function, job = _find_handler(Target.parse(handler))
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
-    at = None if scheduled_at is None else parse_time(scheduled_at, job.get("timezone"))
-    outcome = run_handler(function, params, job=job.get("name"), scheduled_at=at)
+    at, previous = (
+        None if text is None else parse_time(text, job.get("timezone"))
+        for text in (scheduled_at, previous_scheduled_at)
+    )
+    outcome = run_handler(
+        function,
+        params,
+        job=job.get("name"),
+        scheduled_at=at,
+        previous_scheduled_at=previous,
+        item=_read_json("--item", item, Any),
+        results=_read_json("--results", results, dict[str, Any]),
+        root_params=root_params,
+    )
     if outcome.state != "succeeded":
-        say(f"Failed: {outcome.message}", err=True, colour="red")
+        prefix = "Failed: " if outcome.state == "failed" else ""
+        say(prefix + outcome.message, err=True, colour="red")
         sys.exit(1)
     if isinstance(outcome.result, str | None):
         click.echo(as_text(outcome.message) or "Succeeded.")
     else:
         print_json(outcome.result)
+
+
+def _read_json(option: str, text: str | None, kind: Any) -> Any:
+    try:
+        return None if text is None else msgspec.json.decode(text, type=kind)
+    except ValueError as error:
+        raise JobrollError(f'{option} takes JSON, where text is in "quotes": {error}') from None
 
 
 def _find_handler(target: Target) -> tuple[Callable[..., Any], dict[str, Any]]:

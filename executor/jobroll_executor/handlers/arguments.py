@@ -5,16 +5,15 @@ import inspect
 import os
 import re
 import typing
-from collections import deque
-from collections.abc import Callable, Mapping, MappingView
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, MappingView, Sequence
 from inspect import Parameter
 from pathlib import PurePath
-from types import SimpleNamespace
+from types import GenericAlias, SimpleNamespace
 from typing import Any
 
 import msgspec
 
-from jobroll_executor.errors import Fail, JobrollError
+from jobroll_executor.errors import BadArguments, Fail, JobrollError
 from jobroll_executor.handlers import decorators
 from jobroll_executor.run import Run
 
@@ -28,7 +27,7 @@ def as_params(value: object) -> str:
     if isinstance(value, str):
         return value
     try:
-        return msgspec.json.encode(value, enc_hook=as_builtin).decode()
+        return _encoder.encode(value).decode()
     except TypeError as error:
         raise JobrollError(f"params must be text or JSON, and {error}.") from None
 
@@ -45,13 +44,20 @@ def as_builtin(value: object) -> object:
         return os.fspath(value)
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, deque | MappingView | range):
+    if isinstance(value, Sequence | MappingView):
         return list(value)  # type: ignore[arg-type]
     raise TypeError(f"a {type(value).__name__} has no form in JSON")
 
 
+_encoder = msgspec.json.Encoder(enc_hook=as_builtin)
+
+
 class Arguments:
-    def __init__(self, handler: str, function: Callable[..., object]) -> None:
+    """A task's arguments are all its caller's to give, apart from one that is annotated `Run`."""
+
+    def __init__(
+        self, handler: str, function: Callable[..., object], is_task: bool = False
+    ) -> None:
         self._handler = handler
         self._function = function
         self._is_decorated = decorators.passes_arguments_on(function)
@@ -69,7 +75,10 @@ class Arguments:
             ]
         self._signature = signature.replace(parameters=passed)
 
-        self._run = next((each.name for each in named if _is_the_run(each)), None)
+        self._run = next((each.name for each in named if _is_the_run(each, is_task)), None)
+        self._callers_signature = signature.replace(
+            parameters=[each for each in passed if each.name != self._run]
+        )
         fields = [each for each in named if each.name != self._run]
         self._names = [each.name for each in fields]
         unsupplied = [
@@ -78,7 +87,7 @@ class Arguments:
         # An unannotated first argument gets the run if the params have no key for it.
         self._run_unless_given: str | None = None
         is_bare = named and named[0].annotation is named[0].default is Parameter.empty
-        if is_bare and not self._run and named[0].name in unsupplied:
+        if is_bare and not (self._run or is_task) and named[0].name in unsupplied:
             self._run_unless_given = unsupplied.pop(0)
         self._takes_any_text = bool(self._run or self._run_unless_given) and not unsupplied
         extra = next((each for each in parameters if each.kind is Parameter.VAR_KEYWORD), None)
@@ -116,6 +125,53 @@ class Arguments:
         except (msgspec.DecodeError, RecursionError) as error:
             raise self._misfit(str(error)) from None
 
+    def by_name(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Mapping[str, object]:
+        """The arguments of a call, as the keys of its params. `encode` finds any missing."""
+        if not args:
+            return kwargs
+        try:
+            bound = self._callers_signature.bind_partial(*args, **kwargs)
+        except TypeError as error:
+            raise self._bad_call(str(error)) from None
+        values = bound.arguments
+        if any(name not in self._names and name != self._extra_name for name in values):
+            raise self._bad_call("a task's arguments need names, which *args lacks")
+        extra: dict[str, object] = values.pop(self._extra_name, {})
+        return extra | values
+
+    def encode(self, values: Mapping[str, object]) -> str:
+        """The params that carry these arguments, checked by decoding them as a worker will."""
+        try:
+            params = _encoder.encode(values).decode()
+            self._decoder.decode(params)
+            self._decode_extra(params)
+        except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
+            raise self._bad_call(str(error)) from None
+        if self._extra_name and self._run in values:
+            raise self._bad_call(f"{self._run} is the run, which the worker supplies")
+        return params
+
+    def by_keyword(self, params: str) -> dict[str, Any]:
+        """The arguments that `encode` was given, as the function gets them."""
+        values = self.decode(params)
+        extra: dict[str, Any] = values.pop(self._extra_name, {})
+        return values | extra
+
+    def defaults(self) -> dict[str, Any]:
+        parameters = self._callers_signature.parameters.values()
+        return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+    def as_returned(self, result: object, is_list: bool) -> Any:
+        """A result from JSON, or a list of them, as the type that the function says it returns."""
+        kind: Any = self._return_type
+        try:
+            decoder = _decoder_for(GenericAlias(list, kind) if is_list else kind)
+            return decoder.decode(msgspec.json.encode(result))
+        except msgspec.ValidationError as error:
+            raise JobrollError(
+                f"The result of task {self._handler!r} is not of its return type: {error}"
+            ) from None
+
     def raise_if_params_omitted(self, error: TypeError) -> None:
         """Under a decorator, only the call shows whether the params left a needed argument out."""
         name = re.escape(getattr(self._function, "__qualname__", ""))
@@ -141,7 +197,7 @@ class Arguments:
                 if key not in self._names and key != self._run:
                     extra[key] = self._extra_decoder.decode(raw)
             except msgspec.ValidationError as error:
-                raise self._misfit(f"{error} - at `$.{key}`") from None
+                raise msgspec.ValidationError(f"{error} - at `$.{key}`") from None
         return {self._extra_name: extra}
 
     def _misfit(self, cause: str) -> Fail:
@@ -150,6 +206,32 @@ class Arguments:
             f"The params do not fit handler {self._handler!r}, "
             f"which takes a JSON object{fields}: {cause}"
         )
+
+    def _bad_call(self, cause: str) -> BadArguments:
+        takes = ", ".join(self._names) or "none"
+        return BadArguments(
+            f"The arguments do not fit task {self._handler!r}, which takes {takes}: {cause}"
+        )
+
+    @functools.cached_property
+    def _return_type(self) -> Any:
+        """`Any` if the annotation is missing, or is nothing that JSON can be decoded to."""
+        try:
+            kind = self._evaluate(self._signature.return_annotation)
+            if typing.get_origin(kind) in (Awaitable, Coroutine):
+                kind = typing.get_args(kind)[-1]
+            _decoder_for(kind)
+        except (NameError, TypeError):
+            return Any
+        return kind
+
+    def _evaluate(self, annotation: object) -> Any:
+        if annotation is Parameter.empty:
+            return Any
+        holder = SimpleNamespace(__annotations__={"type": annotation})
+        return typing.get_type_hints(holder, _globals_of(self._function), include_extras=True)[
+            "type"
+        ]
 
     def _struct_decoder(
         self, parameters: list[Parameter], allow_unknown: bool
@@ -170,26 +252,25 @@ class Arguments:
     def _type_of(self, parameter: Parameter) -> Any:
         if parameter.annotation is Parameter.empty:
             return Any
-        holder = SimpleNamespace(__annotations__={"type": parameter.annotation})
         try:
-            kind = typing.get_type_hints(holder, _globals_of(self._function), include_extras=True)
-            _decoder_for(kind["type"])
+            kind = self._evaluate(parameter.annotation)
+            _decoder_for(kind)
         except (NameError, TypeError):
             if not self._is_decorated:
                 raise
             return _NotFromJson  # It is presumably one that the decorator supplies.
         # `note: str = None` is a common way to write `note: str | None = None`.
-        return kind["type"] | None if parameter.default is None else kind["type"]
+        return kind | None if parameter.default is None else kind
 
 
 class _NotFromJson:
     """No JSON value has this type, so params that name such an argument are refused."""
 
 
-def _is_the_run(parameter: Parameter) -> bool:
+def _is_the_run(parameter: Parameter, is_task: bool) -> bool:
     annotation = parameter.annotation
     if annotation is Parameter.empty:
-        return parameter.name == "run"
+        return parameter.name == "run" and not is_task
     # Text is not evaluated, since the name may have been imported for the type checker alone.
     if isinstance(annotation, str):
         return bool(re.fullmatch(_RUN_AS_TEXT, annotation))

@@ -11,13 +11,13 @@ from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
 from typing import Any
 
-from jobroll_executor.errors import Fail
+from jobroll_executor.errors import Fail, Snooze
 from jobroll_executor.handlers import monitoring
 from jobroll_executor.handlers.capture import capture
 from jobroll_executor.handlers.execution import Execution
 from jobroll_executor.handlers.handler import Handler, Middleware
 from jobroll_executor.handlers.loop import HandlerLoop
-from jobroll_executor.handlers.results import failure, success
+from jobroll_executor.handlers.results import failure, snoozed, success
 from jobroll_executor.wire import Result
 
 RunCoroutine = Callable[[Coroutine[Any, Any, object]], object]
@@ -71,6 +71,8 @@ class _Call:
         self._handler = handler
         self._execution = execution
         self._run = execution.run
+        if self._run.assignment.has_parents:
+            self._run.fetch_inputs = handler.hooks.fetch_inputs
         self._monitors: ExitStack | None = None
         # This stands if middleware suppresses the handler's exception.
         self.result = Result(execution.run.id, "succeeded")
@@ -85,9 +87,10 @@ class _Call:
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> bool:
         run = self._run
-        if error is not None and not (isinstance(error, SystemExit) and not error.code):
-            module = getattr(self._handler.function, "__module__", None) or ""
-            self.result = failure(run, error, self._execution.write, module)
+        if isinstance(error, Snooze):
+            self.result = snoozed(run, error)
+        elif error is not None and not (isinstance(error, SystemExit) and not error.code):
+            self.result = failure(run, error, self._execution.write, self._handler)
         if self._monitors:
             if self._span:
                 monitoring.describe_outcome(self._span, run, self.result, error)

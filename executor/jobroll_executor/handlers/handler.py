@@ -11,7 +11,7 @@ from typing import Any
 
 from jobroll_executor.errors import Fail, JobrollError
 from jobroll_executor.handlers.arguments import Arguments
-from jobroll_executor.run import Run
+from jobroll_executor.run import Run, RunInputs
 
 AnyContextManager = AbstractContextManager[object] | AbstractAsyncContextManager[object]
 Context = Callable[[], AbstractContextManager[object]]
@@ -29,6 +29,7 @@ class Hooks:
     context: Context | None = None
     middleware: Sequence[Middleware] = ()
     lifespan: Lifespan | None = None
+    fetch_inputs: Callable[[Run], RunInputs] | None = None
 
     def around_run(self) -> list[Middleware]:
         """Outermost first. Middleware comes inside the context, so that it can use it."""
@@ -45,6 +46,9 @@ class Handler:
     own_loop: bool = False
     jobs: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The jobs that its decorators declare, by name, as in the REST API."""
+    is_task: bool = False
+    qualifies_errors: bool = False
+    """A failure's message names the exception's class with its module, so that code can find it."""
 
     def __post_init__(self) -> None:
         function = self.function
@@ -59,7 +63,7 @@ class Handler:
     @functools.cached_property
     def arguments(self) -> Arguments:
         """Worked out late, as an annotation may name a class from further down its module."""
-        return Arguments(self.name, self.function)
+        return Arguments(self.name, self.function, self.is_task)
 
     def check(self) -> None:
         """Raise unless its arguments can be filled, from the params of each job that has some."""
@@ -80,3 +84,9 @@ def register(handler: Handler) -> None:
 def find_registered(function: Callable[..., Any]) -> list[Handler]:
     """The handlers that executors have made of this function, newest first."""
     return [each for each in reversed(list(_registered.values())) if each.function == function]
+
+
+def is_mapped_over(handler: Handler, job: str) -> bool:
+    """Whether the handler's executor declares a map over this job."""
+    siblings = (each for each in list(_registered.values()) if each.hooks is handler.hooks)
+    return any(fields.get("map_over") == job for each in siblings for fields in each.jobs.values())

@@ -108,11 +108,12 @@ def span(run: Run) -> Iterator["Span | None"]:
 def describe_outcome(span: "Span", run: Run, result: Result, error: BaseException | None) -> None:
     from opentelemetry.trace import StatusCode
 
-    if error and result.outcome == "failed":
+    has_failed = result.outcome == "failed" and not result.snoozed
+    if error and has_failed:
         span.record_exception(error)
     if run.saw_stop:
         span.set_status(StatusCode.ERROR, "The run was stopped.")
-    elif result.outcome == "failed":
+    elif has_failed:
         span.set_status(StatusCode.ERROR, result.message)
 
 

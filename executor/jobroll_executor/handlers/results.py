@@ -6,13 +6,14 @@ from types import AsyncGeneratorType, GeneratorType, TracebackType
 
 import msgspec
 
-from jobroll_executor.errors import Fail, Interrupted, Retry
+from jobroll_executor.errors import Fail, Interrupted, Retry, Snooze
 from jobroll_executor.handlers.arguments import as_builtin
+from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.handlers.masking import mask_traceback
 from jobroll_executor.handlers.monitoring import report_exception
 from jobroll_executor.handlers.runlog import Write, storable
 from jobroll_executor.run import Run
-from jobroll_executor.wire import MESSAGE_LIMIT, RESULT_LIMIT, Result
+from jobroll_executor.wire import MESSAGE_LIMIT, Result
 
 _encoder = msgspec.json.Encoder(enc_hook=as_builtin)
 
@@ -37,25 +38,35 @@ def success(run: Run, value: object) -> Result:
     except Exception as error:  # The work is done, so no trouble with its value may fail the run.
         return _not_kept(run, f"it is not JSON: {error}", _text_of(value))
     is_container = encoded.startswith((b"{", b"["))
-    if len(encoded) > RESULT_LIMIT:
-        reason = f"it is {len(encoded):,} bytes of JSON, over the limit of {RESULT_LIMIT:,}"
+    if len(encoded) > (limit := run.assignment.result_limit):
+        reason = f"it is {len(encoded):,} bytes of JSON, over the limit of {limit:,}"
         return _not_kept(run, reason, "" if is_container else _text_of(value))
     text = encoded.decode()
-    message = msgspec.json.format(text, indent=0) if is_container else _text_of(value)
+    message = text if is_container else _text_of(value)
+    if is_container and len(text) <= MESSAGE_LIMIT:
+        message = msgspec.json.format(text, indent=0)
     if is_container and len(message) > MESSAGE_LIMIT:  # Cut short, it would be invalid JSON.
         message = f"Returned {len(encoded):,} bytes of JSON, which are in the run's result."
     return Result(run.id, "succeeded", as_message(message), value=text)
 
 
-def failure(run: Run, error: BaseException, write: Write, module_name: str) -> Result:
+def snoozed(run: Run, snooze: Snooze) -> Result:
+    message = as_message(str(snooze))
+    return Result(run.id, "failed", message, retry_after=snooze.seconds, snoozed=True)
+
+
+def failure(run: Run, error: BaseException, write: Write, handler: Handler) -> Result:
     """Also writes the traceback to the run's log, and reports the failure.
 
-    The traceback and the message are masked as the loggers of that module would mask them.
+    The traceback and the message are masked as the loggers of the handler's module would mask them.
     """
-    name, detail = type(error).__name__, _text_of(error)
+    kind, detail = type(error), _text_of(error)
+    name = kind.__name__
+    if handler.qualifies_errors and kind.__module__ != "builtins":
+        name = f"{kind.__module__}.{kind.__qualname__}"
     error.with_traceback(_user_frames(error.__traceback__))
     plain = "".join(traceback.format_exception(error))
-    masked = mask_traceback(module_name, error, plain)
+    masked = mask_traceback(getattr(handler.function, "__module__", None) or "", error, plain)
     write(masked)
     # The runner reports a stopped run, as only it can tell a timeout from a kill.
     if not run.stop_requested:
@@ -65,7 +76,7 @@ def failure(run: Run, error: BaseException, write: Write, module_name: str) -> R
         detail = rest.partition("\n")[0] if found else ""
     result = Result(run.id, "failed", retry=not isinstance(error, Fail))
     if isinstance(error, Retry) and error.after is not None:
-        result.retry_after = float(error.after)
+        result.retry_after = error.after
     if isinstance(error, Fail | Retry):
         result.message = as_message(detail or "The handler gave up.")
     elif not (run.stop_requested and isinstance(error, asyncio.CancelledError | Interrupted)):

@@ -20,7 +20,7 @@ from jobroll_executor.processes.child import Update
 from jobroll_executor.processes.fork_server import fork, supervise
 from jobroll_executor.processes.inherited import buffered_files, flush
 from jobroll_executor.run import Run
-from jobroll_executor.wire import BODY_LIMIT, Result
+from jobroll_executor.wire import REPORT_LIMIT, Result
 
 # How long to wait for more output after a run has ended. A daemon that it started, and that left
 # its process group, may hold the pipe open for ever.
@@ -69,7 +69,7 @@ class Processes:
         async with contextlib.AsyncExitStack() as stack:
             channel, theirs = socket.socketpair()
             with theirs:
-                updates, commands = await asyncio.open_connection(sock=channel, limit=BODY_LIMIT)
+                updates, commands = await asyncio.open_connection(sock=channel, limit=REPORT_LIMIT)
                 stack.callback(commands.close)
                 reading, writing = os.pipe()
                 with os.fdopen(writing, "wb"):

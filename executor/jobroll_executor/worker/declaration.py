@@ -1,6 +1,7 @@
 """The job fields of a decorator: their types, and their form in JSON. The admin checks them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from typing import Any, Literal, TypedDict
 
@@ -8,12 +9,30 @@ import msgspec
 
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.handlers.arguments import as_params
+from jobroll_executor.wire import PoolLimits
 from jobroll_executor.worker.options import checked_name
 
 Route = Literal[
     "round", "first", "last", "random", "hash", "lfu", "lru", "failover", "busyover", "broadcast"
 ]
 LIST_FIELDS = ("after", "after_any", "notify", "renamed_from")
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A limit that several jobs of an app share, across all executors.
+
+    Args:
+        concurrency: The most runs at once.
+        rate: The most starts in any second, minute or hour: "100/s", "600/m" or "1000/h".
+    """
+
+    name: str
+    concurrency: int | None = None
+    rate: str | None = None
+
+    def limits(self) -> PoolLimits:
+        return PoolLimits(checked_name("A pool's name", self.name), self.concurrency, self.rate)
 
 
 class JobOptions(TypedDict, total=False):
@@ -24,9 +43,12 @@ class JobOptions(TypedDict, total=False):
     """Earlier names. The job that has one of them is renamed, and keeps its history."""
     description: str
     enabled: bool
+    task: bool
+    """Code may enqueue it with the app's access token. `@executor.task` sets this."""
 
     cron: str | None
     every: int | timedelta | None
+    fixed_delay: int | timedelta | None
     at: datetime | str | None
     timezone: str | tzinfo | None
     starts_at: datetime | str | None
@@ -39,6 +61,10 @@ class JobOptions(TypedDict, total=False):
     route: Route
     shards: int
     priority: int
+    concurrency: int | None
+    rate: str | None
+    pool: Pool | str | None
+    """A pool with its limits, or the name of one that is set up elsewhere."""
     overlap: Literal["queue", "skip", "replace", "allow"]
     misfire: Literal["once", "skip", "all"]
     grace: int | timedelta
@@ -50,10 +76,12 @@ class JobOptions(TypedDict, total=False):
 
     after: str | int | Sequence[str | int]
     after_any: str | int | Sequence[str | int]
+    map_over: str | int | None
 
     owner: str
     notify: str | Sequence[str]
     expect_success_within: int | timedelta | None
+    expect_start_within: int | timedelta | None
     retention_days: int | None
 
 
@@ -74,6 +102,8 @@ def _as_json(field: str, value: object) -> Any:
         return as_params(value)
     if field in LIST_FIELDS and isinstance(value, str | int):
         return [value]
+    if isinstance(value, Pool):
+        return value.limits().name
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
         return int(seconds) if seconds.is_integer() else seconds

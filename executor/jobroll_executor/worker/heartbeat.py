@@ -9,7 +9,14 @@ import msgspec
 from jobroll_executor.background import log
 from jobroll_executor.calls.link import Link
 from jobroll_executor.errors import AdminError
-from jobroll_executor.wire import PULL_SCHEME, Declaration, Presence, Registration, Reply
+from jobroll_executor.wire import (
+    PULL_SCHEME,
+    Declaration,
+    PoolLimits,
+    Presence,
+    Registration,
+    Reply,
+)
 from jobroll_executor.worker.options import Options
 from jobroll_executor.worker.runner import Runner
 
@@ -22,12 +29,13 @@ class Heartbeat:
         options: Options,
         presence: Presence,
         jobs: list[dict[str, Any]],
+        pools: list[PoolLimits],
     ) -> None:
         self._link = link
         self._runner = runner
         self._app, self._program = options.app, options.program
         self._presence = presence
-        self._jobs = jobs
+        self._jobs, self._pools = jobs, pools
         self._started = time.monotonic()
         self._declared = False
         self._removed = False
@@ -93,7 +101,9 @@ class Heartbeat:
     async def _declare(self) -> None:
         # Sent even with no jobs, so that the admin can stop those that have left the code.
         age = time.monotonic() - self._started
-        declaration = Declaration(self._app, self._jobs, age, self._presence.boot, self._program)
+        declaration = Declaration(
+            self._app, self._jobs, age, self._presence.boot, self._program, self._pools
+        )
         try:
             await self._link.call("/api/jobroll/declare", Reply, declaration)
         except AdminError as error:

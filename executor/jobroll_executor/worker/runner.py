@@ -240,4 +240,6 @@ def _after_stop(run: Run, result: Result, outcome: StopOutcome, reason: str) -> 
             return msgspec.structs.replace(result, message=as_message(message.rstrip()))
         reason += " It ran to its end all the same."
     message = as_message(f"{reason} {result.message}".rstrip())
-    return msgspec.structs.replace(result, outcome=outcome, message=message, retry_after=None)
+    return msgspec.structs.replace(
+        result, outcome=outcome, message=message, retry_after=None, snoozed=False
+    )

@@ -22,7 +22,14 @@ from jobroll_executor.handlers.execution import NOTICE_SECONDS
 from jobroll_executor.handlers.handler import Handler, Lifespan
 from jobroll_executor.handlers.loop import HandlerLoop
 from jobroll_executor.processes.parent import Processes
-from jobroll_executor.wire import APP_HEADER, PULL_SCHEME, TOKEN_HEADER, Presence, Report
+from jobroll_executor.wire import (
+    APP_HEADER,
+    PULL_SCHEME,
+    TOKEN_HEADER,
+    PoolLimits,
+    Presence,
+    Report,
+)
 from jobroll_executor.worker.heartbeat import Heartbeat
 from jobroll_executor.worker.launcher import Launcher
 from jobroll_executor.worker.options import Options, heartbeat_seconds
@@ -49,6 +56,7 @@ class Setup:
     access: AdminAccess
     handlers: Mapping[str, Handler]
     jobs: list[dict[str, Any]]
+    pools: list[PoolLimits]
     handler_loop: HandlerLoop
     lifespan: Lifespan | None
 
@@ -73,7 +81,7 @@ class Service:
         presence = Presence(
             boot_id, sorted(handlers), names, metadata, options.scripts, slots=options.concurrency
         )
-        self.heartbeat = Heartbeat(link, self._runner, options, presence, jobs)
+        self.heartbeat = Heartbeat(link, self._runner, options, presence, jobs, setup.pools)
         self._tasks: list[asyncio.Task[None]] = []
         self._first_contact = asyncio.Event()
         self._refused_token: str | None = None
@@ -131,7 +139,7 @@ class Service:
                 log.warning("Saved %d undelivered results for the next start.", count)
             except JobrollError as error:
                 log.error("Cannot save %d undelivered results. %s", count, error)
-        await self._link.close()
+        await self._link.aclose()
         self._launcher.close()
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
