@@ -66,6 +66,7 @@ class Settings(BaseSettings):
     event_retention_seconds: Seconds = 86400
     timezone: str = "UTC"
     retention_days: Annotated[int, Field(ge=1, le=36500)] = 30
+    waiting_limit: Annotated[int, Field(ge=1, le=1_000_000_000)] = 20_000_000
     executor_networks: Networks = []
     alert_networks: Networks = []
     alert_language: str = "en"

@@ -1,15 +1,15 @@
 """The web process's long-lived parts: threads that store what executors send, and long polls."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from jobroll_admin.context import Context
 from jobroll_admin.db.group_commit import GroupCommit
 from jobroll_admin.delivery.pull import PullService
 from jobroll_admin.registry.feed import Feed
 from jobroll_admin.registry.heartbeats import Beat, store_beats
-from jobroll_admin.runs.results import store_reports
+from jobroll_admin.runs.results import Submission, store_reports
 from jobroll_admin.services.nodes import Health
+from jobroll_admin.services.runs.endings import Endings
 
 REGISTRY_THREADS = 2
 # In a burst, fewer and larger commits leave the CPU to the calls and the runs still to come.
@@ -25,9 +25,8 @@ class Intake:
         self.beats: GroupCommit[Beat | None] = GroupCommit(
             "registry", self._store_beats, REGISTRY_THREADS, rest=REGISTRY_REST_SECONDS
         )
-        self.reports = GroupCommit(
-            "results", partial(store_reports, ctx.runs), rest=RESULTS_REST_SECONDS
-        )
+        self.endings = Endings(ctx.db)
+        self.reports = GroupCommit("results", self._store_reports, rest=RESULTS_REST_SECONDS)
         self.health = Health(ctx)
 
     def wake(self) -> None:
@@ -37,11 +36,16 @@ class Intake:
     def end_polls(self) -> None:
         self.feed.watch.close()
         self.pulls.watch.close()
+        self.endings.watch.close()
 
     def close(self) -> None:
         self.end_polls()
         self.beats.close()
         self.reports.close()
+
+    def _store_reports(self, submissions: Sequence[Submission]) -> None:
+        store_reports(self.ctx.runs, submissions)
+        self.endings.notice({result.id for each in submissions for result in each.report.results})
 
     def _store_beats(self, calls: Sequence[Beat | None]) -> None:
         """None is a trial heartbeat, which goes as far as the database and stores nothing."""

@@ -21,3 +21,7 @@ def to_datetime(millis: int) -> datetime:
 
 def time_text(millis: int) -> str:
     return f"{to_datetime(millis):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def to_moment(millis: int | None) -> datetime | None:
+    return None if millis is None else to_datetime(millis)

@@ -39,6 +39,11 @@ class Watch(Generic[S]):
     def has_room(self) -> bool:
         return not self._closed and len(self._waiters) < WAITER_LIMIT
 
+    def conditions(self) -> list[Callable[[S], bool]]:
+        """What is being waited for."""
+        with self._lock:
+            return list(self._waiters.values())
+
     def recent(self) -> S | None:
         """What was last loaded, if that is being kept up to date."""
         is_fresh = self._waiters and time.monotonic() - self._loaded_at < RECENT_SECONDS

@@ -303,3 +303,4 @@ class Applied(Struct, omit_defaults=True):
     unchanged: int
     still_paused: list[str]
     left_code: list[str] = []
+    pools: list[JobChange] = []

@@ -33,7 +33,7 @@ from jobroll_admin.model.records import OPEN, Run
 from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.runs.unit_of_work import RUNS
 from jobroll_admin.services.jobs.editor import create_jobs, set_enabled
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import triggers
 
 # A run's row shows only how it ended, so the database is told to keep each write to it.
 WRITES = Table(
@@ -160,7 +160,7 @@ class Cluster(ExitStack):
 
     def enqueue(self, job_id, count=1):
         """Trigger a job so many times, and return the ids of its runs."""
-        ids = [id for _ in range(count) for id in actions.trigger(self.ctx, SYSTEM, job_id)]
+        ids = [id for _ in range(count) for id in triggers.trigger(self.ctx, SYSTEM, job_id)]
         self.accepted.update(ids)
         return ids
 

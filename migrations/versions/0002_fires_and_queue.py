@@ -30,15 +30,24 @@ OPTIONS: dict[str, Any] = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4
 
 BATCH = 50_000
 PROGRESS_SECONDS = 3
-NEW_TABLES = ("fires", "queue", "slot_counts", "failures", "declarations")
+NEW_TABLES = (
+    *("fires", "fire_keys", "map_items", "result_parts", "queue"),
+    *("slot_counts", "failures", "declarations", "pools"),
+)
 INDEXES = {
     "ix_runs_job_id_state_id": ("runs", ["job_id", "state", "id"]),
     "ix_runs_app_state_id": ("runs", ["app", "state", "id"]),
     "ix_runs_state_id": ("runs", ["state", "id"]),
     "ix_fires_scheduled_at_job_id": ("fires", ["scheduled_at", "job_id"]),
-    "ix_queue_order": ("queue", ["job_id", "lane", "due_at", "id"]),
+    "ix_queue_order": ("queue", ["job_id", "lane", "rank_offset", "due_at", "id"]),
     "ix_failures_job_id_run_id": ("failures", ["job_id", "run_id"]),
     "ix_failures_run_id": ("failures", ["run_id"]),
+}
+# These leave out the rows whose first column is NULL, on the databases named.
+PARTIAL_INDEXES = {
+    "ix_jobs_line": ("jobs", ["ready_app", "ready_rank", "ready_turn"], ["postgresql"]),
+    "ix_jobs_pool": ("jobs", ["pool"], ["postgresql"]),
+    "ix_queue_expires_at": ("queue", ["expires_at"], ["postgresql", "sqlite"]),
 }
 
 # Below, `min(s.id + 0)` keeps a planner from walking the primary key in search of the minimum.
@@ -75,9 +84,9 @@ FIRE_VALUES = {name: f"o.{name}" for name in ("id", "job_id", "scheduled_at", "p
         {SAME_FIRE}) END""",
 }
 DERIVED = {
-    "queue": """INSERT INTO queue (id, job_id, lane, due_at)
+    "queue": """INSERT INTO queue (id, job_id, lane, due_at, rank_offset)
         SELECT r.id, r.job_id, CASE WHEN r.triggered_by = 'retry' AND j.overlap <> 'allow'
-            AND NOT r.pinned THEN 'retries' ELSE 'pending' END, r.due_at
+            AND NOT r.pinned THEN 'retries' ELSE 'pending' END, r.due_at, 0
         FROM runs r JOIN jobs_0001 j ON j.job_id = r.job_id WHERE r.state = 'queued'""",
     "slot_counts": """INSERT INTO slot_counts (app, boot, taken, ahead, full_until)
         SELECT app, boot, count(*), 0, 0 FROM runs
@@ -144,8 +153,12 @@ def _create_tables() -> None:
         ["id"],
         {"id": SERIAL, "job_id": BIG, "kind": sa.String(8), "scheduled_at": BIG}
         | {"timezone": sa.String(64), "params": TEXT},
-        {"root_id": BIG, "trace": sa.String(64), "shards_left": INT},
+        {"root_id": BIG, "trace": sa.String(64), "shards_left": INT, "previous_at": BIG}
+        | {"priority": INT, "key": NAME, "parent_fires": TEXT, "item_count": INT, "redo_id": BIG},
     )
+    _create("fire_keys", ["job_id", "key", "fire_id"], {"job_id": BIG, "key": NAME, "fire_id": BIG})
+    for name, owner in (("map_items", "fire_id"), ("result_parts", "run_id")):
+        _create(name, [owner, "position"], {owner: BIG, "position": INT, "text": TEXT})
     _create(
         "runs",
         ["id"],
@@ -156,10 +169,23 @@ def _create_tables() -> None:
         | {"unconfirmed": sa.Boolean()},
         {"target": NAME, "reason": TEXT, "address": NAME, "boot": sa.String(64)}
         | {"stored_policy": NAME, "started_at": BIG, "finished_at": BIG, "deadline": BIG}
-        | {"stopping": WORD, "doubt": WORD, "doubted_at": BIG, "result": TEXT},
+        | {"stopping": WORD, "doubt": WORD, "doubted_at": BIG, "result": TEXT}
+        | {"boost": INT, "expires_at": BIG, "snoozes": INT, "parallel": INT, "item": TEXT},
         sa.UniqueConstraint("fire_id", "shard", "attempt", name="uq_runs_fire"),
     )
-    _create("queue", ["id"], {"id": BIG, "job_id": BIG, "lane": WORD, "due_at": BIG})
+    _create(
+        "queue",
+        ["id"],
+        {"id": BIG, "job_id": BIG, "lane": WORD, "due_at": BIG, "rank_offset": INT},
+        {"expires_at": BIG},
+    )
+    _create(
+        "pools",
+        ["id"],
+        {"id": SERIAL, "app": NAME, "name": NAME},
+        {"concurrency": INT, "rate": NAME, "recent_starts": TEXT, "declared": NAME},
+        sa.UniqueConstraint("app", "name", name="uq_pools_app_name"),
+    )
     _create(
         "slot_counts",
         ["app", "boot"],
@@ -221,6 +247,12 @@ def _alter_jobs() -> None:
         "ready_turn": BIG,
         "code_origin": TEXT,
         "left_code": sa.Boolean(),
+        "expect_start_within": INT,
+        "pool": NAME,
+        "task": sa.Boolean(),
+        "held": sa.Boolean(),
+        "mapped_over": sa.Boolean(),
+        "recent_starts": TEXT,
     }
     # On SQLite this makes the table anew, which would forget the ids of jobs that are gone.
     first_id = next_id(conn, "jobs") if _dialect() == "sqlite" else 1
@@ -310,9 +342,12 @@ def _create_indexes() -> None:
     for name, (table, columns) in INDEXES.items():
         if name not in _indexes(table):
             op.create_index(name, table, columns)
-    if "ix_jobs_line" not in _indexes("jobs"):
-        line, in_line = ["ready_app", "ready_rank", "ready_turn"], sa.text("ready_app IS NOT NULL")
-        op.create_index("ix_jobs_line", "jobs", line, postgresql_where=in_line)
+    for name, (table, columns, databases) in PARTIAL_INDEXES.items():
+        if name not in _indexes(table):
+            where: dict[str, Any] = {
+                f"{each}_where": sa.text(f"{columns[0]} IS NOT NULL") for each in databases
+            }
+            op.create_index(name, table, columns, **where)
     if _dialect() == "postgresql":
         active = sa.text("started_at IS NOT NULL AND finished_at IS NULL")
         op.create_index("ix_runs_active", "runs", ["job_id"], postgresql_where=active)

@@ -4,17 +4,19 @@
 and every secret, has the word payroll in it.
 """
 
+import json
 import sqlite3
 
 from harness.admin import ACCESS_TOKEN, PASSWORD
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.model.spec import parse_pool, parse_spec
 from jobroll_admin.runs.store import RunStore
 from jobroll_admin.runs.totals import Totals
 from jobroll_admin.services import apps
 from jobroll_admin.services.accounts import sessions, tokens, users
 from jobroll_admin.services.alerts.channels import create_channel
 from jobroll_admin.services.jobs.editor import edit_jobs
+from jobroll_admin.services.jobs.pools import put_pool
 from jobroll_admin.services.jobs.queries import list_waits
 from jobroll_admin.services.jobs.scripts import Script, create_script_job
 from jobroll_admin.services.nodes import CheckIn
@@ -102,6 +104,7 @@ class PopulatedSite:
         own["running"] = next(run.id for run in world.step() if run.app == "billing")
         own["open_failure"] = world.start(world.job("failing", handler=MARKUP))
         world.report(Report([Result(own["open_failure"], "failed")]), OWN_TOKENS["billing"])
+        own |= self._add_task_and_pipeline()
         spec = parse_spec({"app": "billing", "name": "script", "handler": "script"})
         left_code = world.job("left code")
         edit_jobs(ctx, SYSTEM, lambda editor: editor.set_left_code(editor.get([left_code]), True))
@@ -121,6 +124,25 @@ class PopulatedSite:
             "other_app": "payroll",
             "other_job": other["job"],
             "other_child": other_child,
+        }
+
+    def _add_task_and_pipeline(self):
+        world = self.world
+        for app, name in (("billing", "spare"), ("billing", MARKUP), ("payroll", "payroll")):
+            put_pool(self.ctx, SYSTEM, parse_pool({"app": app, "name": name, "rate": "9/s"}))
+        task = world.job("task", task=True, pool=MARKUP)
+        source = world.job("source", handler=MARKUP)
+        world.job("reader", handler=MARKUP, map_over=source)
+        listed = world.start(source)
+        result = Result(listed, "succeeded", value=json.dumps([MARKUP]))
+        world.report(Report([result]), OWN_TOKENS["billing"])
+        [reader] = world.step()
+        return {
+            "task": task,
+            "call": world.trigger(task, key=MARKUP, delay=60_000)[0],
+            "reader": reader.id,
+            "claim": reader.claim,
+            "read_fire": world.run(listed).fire_id,
         }
 
     def _credentials(self, name):

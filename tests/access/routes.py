@@ -25,6 +25,7 @@ class Route(NamedTuple):
 
 
 JOB = {"app": "billing", "name": "new", "handler": "work"}
+CALLS = {"app": "billing", "calls": [{}]}
 RANGE = {"start": "2030-03-01T00:00:00Z", "end": "2030-03-02T00:00:00Z"}
 LOGIN = {"password": "{password}"}
 CHANNEL = {"name": "new", "url": "{webhook}"}
@@ -143,6 +144,28 @@ API = [
     Route(OPERATOR, "POST /api/v1/jobs/{job}/resume"),
     Route(OPERATOR, "POST /api/v1/jobs/{job}/trigger"),
     Route(OPERATOR, "POST /api/v1/jobs/{job}/backfill", RANGE),
+    Route(OPERATOR, "POST /api/v1/jobs/{job}/hold"),
+    Route(OPERATOR, "POST /api/v1/jobs/{job}/release"),
+    Route(OPERATOR, "POST /api/v1/jobs/{job}/cancel", {"waiting": True}),
+    Route(USER, "GET /api/v1/pools"),
+    Route(EDITOR, "PUT /api/v1/apps/billing/pools/new", {"concurrency": 1}),
+    Route(EDITOR, "DELETE /api/v1/apps/billing/pools/spare"),
+    Route(OPERATOR | EXECUTOR, "POST /api/v1/tasks/enqueue", CALLS | {"job": {"name": "task"}}),
+    Route(EDITOR | EXECUTOR, "POST /api/v1/tasks/enqueue", CALLS | {"job": JOB}),
+    Route(OPERATOR, "POST /api/v1/tasks/enqueue", CALLS | {"job": {"name": "spare"}}),
+    Route(
+        OPERATOR | EXECUTOR,
+        "POST /api/v1/tasks/cancel",
+        {"app": "billing", "name": "task", "key": "k"},
+    ),
+    Route(VIEWER | EXECUTOR, "GET /api/v1/tasks/calls/{call}"),
+    Route(VIEWER, "GET /api/v1/tasks/calls/{failed}"),
+    Route(OPERATOR | EXECUTOR, "POST /api/v1/tasks/calls/{call}/cancel"),
+    Route(OPERATOR, "POST /api/v1/tasks/calls/{running}/cancel"),
+    Route(VIEWER | EXECUTOR, "GET /api/v1/runs/{reader}/inputs?claim={claim}"),
+    Route(VIEWER, "GET /api/v1/runs/{reader}/inputs?claim=1"),
+    Route(VIEWER | EXECUTOR, "GET /api/v1/runs/{reader}/inputs/{read_fire}?claim={claim}"),
+    Route(USER, "GET /api/v1/runs?job={other_job}&key=k"),
     Route(USER, "GET /api/v1/export"),
     Route(EDITOR, "POST /api/v1/apply", [JOB]),
     Route(USER, "GET /api/v1/runs"),

@@ -32,7 +32,8 @@ def test_the_outcome_of_a_rerun_leaves_out_what_went_before(any_api):
 def test_a_backfill_counts_before_it_fires(api):
     path = f"/jobs/{api.job(cron='0 2 * * *')}/backfill"
     days = {"start": "2020-01-01T00:00:00Z", "end": "2020-01-03T02:00:00Z"}
-    assert api.ok("POST", path, days | {"dry_run": True}, 202) == {"count": 3, "runs": []}
+    shown = api.ok("POST", path, days | {"dry_run": True}, 202)
+    assert (shown["count"], shown["runs"], shown["last"]) == (3, [], "2020-01-03T02:00:00Z")
     ids = api.ok("POST", path, days, 202)["runs"]
     times = [api.get(f"/runs/{id}")["scheduled_at"] for id in ids]
     assert times == [f"2020-01-0{day}T02:00:00Z" for day in (1, 2, 3)]

@@ -139,7 +139,7 @@ def test_check_lists_next_times_and_names_each_mistake(tmp_path, missing):
         "retries='three'": "'three'",
         "cron='61 * * * *'": "61",
         "every=5, timezone='Berlin'": "Europe/Berlin",
-        "every=5, cron='@daily'": "at most one of cron, every and at",
+        "every=5, cron='@daily'": "at most one of cron, every, at and",
         "retries=-1": "retries must be",
         "timeout=0.5": "timeout",
         "route='broadcast', shards=2": "cannot go with the broadcast route",

@@ -62,7 +62,7 @@ def test_an_export_applies_as_no_change_and_an_edit_as_its_difference(jobroll, a
         ("job:\n- name: a", "job is not known at the top"),
         ("jobs:\n  name: a", "dash"),
         ("- {app: a, name: b, handler: c, timeout: 1:30}", "Job 1 (b): timeout"),
-        ("- {app: a, name: b, handler: c, params: {x: 1}}", "Job 1 (b): params"),
+        ("- {app: a, name: b, handler: c, shards: {x: 1}}", "Job 1 (b): shards"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(jobroll, text, cause):
@@ -95,3 +95,8 @@ def test_yaml_that_would_mislead_or_explode_is_refused(data, cause):
 @example("null")
 def test_any_text_is_read_back_as_it_was_exported(text):
     assert read_documents(to_yaml({"params": text})) == [{"params": text}]
+
+
+def test_an_object_given_as_params_has_the_types_that_json_would_give_it():
+    [job] = read_documents(b'{shards: 2, params: {n: 1, all: [true, "2", 007, on, 1.5]}}')
+    assert job == {"shards": "2", "params": {"n": 1, "all": [True, "2", "007", "on", 1.5]}}

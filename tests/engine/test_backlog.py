@@ -10,7 +10,7 @@ from sqlalchemy import event
 from jobroll_admin.dispatch.admission import SCHEDULED_LIMIT
 from jobroll_admin.errors import TooMany
 from jobroll_admin.runs import queue, unit_of_work
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import redo
 from jobroll_executor.wire import Report, Result
 from tests.support.world import address
 
@@ -180,13 +180,14 @@ def test_starting_a_run_reads_only_a_few_of_those_that_wait(world, waiting, monk
     job = backlog(world, "job", 400, retries=1, retry_delay=3000)
     world.finish(*world.step(), outcome="failed")
     world.step()
+    first = world.runs(job)[:4]
     loaded, fetch = [], unit_of_work.fetch_rows
     monkeypatch.setattr(
         unit_of_work, "fetch_rows", lambda *a, **k: (loaded.extend(r := fetch(*a, **k)), r)[1]
     )
     world.trigger(job)
     if waiting == "due":
-        world.finish(*(run for run in world.runs(job)[:4] if run.state == "running"))
+        world.finish(*(run for run in first if run.state == "running"))
     assert world.step()
     assert len(loaded) < 40
 
@@ -208,7 +209,7 @@ def test_large_jobs_that_fall_due_together_go_in_bounded_transactions(world, mon
 
 def test_a_backfill_too_large_for_one_transaction_is_refused_with_what_would_fit(world):
     job = world.job(every=1, shards=1000)
-    with pytest.raises(TooMany, match=f"that is {actions.BACKFILL_RUNS // 1000} due times"):
+    with pytest.raises(TooMany, match=f"that is {redo.BACKFILL_RUNS // 1000} due times"):
         world.backfill(job, world.time - 10_000_000, world.time)
     assert world.runs() == []
 
@@ -236,7 +237,7 @@ def test_a_trigger_whose_executor_has_gone_does_not_lift_the_limit_on_scheduled_
 
 
 def test_triggers_for_an_executor_that_has_gone_do_not_block_one_for_another(world, monkeypatch):
-    monkeypatch.setattr(queue, "PINNED_LOOKAHEAD", 1)
+    monkeypatch.setattr(queue, "LOOKAHEAD", 1)
     world.join(1, 2)
     job = world.job(overlap="allow")
     for _ in range(queue.SHORT + 1):

@@ -20,7 +20,7 @@ from jobroll_admin.model.records import ACTIVE, OPEN
 from jobroll_admin.runs import queue
 from jobroll_admin.runs.fan_in import match_of
 from jobroll_admin.services.jobs.editor import patch_job
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import actions, redo
 from tests.support.world import address
 
 EVERY = 10
@@ -106,7 +106,7 @@ class History:
 
     def backfill(self):
         now = self.world.time
-        actions.backfill(self.world.ctx, SYSTEM, self.random.choice(self.jobs), now - 40_000, now)
+        redo.backfill(self.world.ctx, SYSTEM, self.random.choice(self.jobs), now - 40_000, now)
 
     def kill(self):
         for run in self.some(*OPEN)[:1]:
@@ -114,7 +114,7 @@ class History:
 
     def rerun(self):
         for run in self.some():
-            actions.rerun(self.world.ctx, SYSTEM, run.id)
+            redo.rerun(self.world.ctx, SYSTEM, run.id)
 
     def dismiss(self):
         for run in self.some("failed")[:1]:

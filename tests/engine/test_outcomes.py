@@ -9,7 +9,7 @@ from jobroll_admin.errors import Conflict
 from jobroll_admin.runs.logs import load_log
 from jobroll_admin.services.apps import set_app_token
 from jobroll_admin.services.jobs.editor import delete_jobs
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import actions, redo
 from jobroll_admin.services.runs.queries import result_of
 from jobroll_executor.wire import LOG_HEAD, LogChunk, Report, Result
 from tests.support.world import APP, World, address, millis
@@ -163,10 +163,10 @@ def test_a_rerun_repeats_the_time_params_and_shard(world):
     world.trigger(world.job(shards=2), params="p", scheduled_at=1000)
     _, second = world.step()
     with pytest.raises(Conflict, match="has not ended"):
-        actions.rerun(world.ctx, SYSTEM, second.id)
+        redo.rerun(world.ctx, SYSTEM, second.id)
     world.finish(second, outcome="failed")
     for attempt in (2, 3):
-        actions.rerun(world.ctx, SYSTEM, second.id)
+        redo.rerun(world.ctx, SYSTEM, second.id)
         [run] = world.step(5)
         assert (run.attempt, run.shard, run.fire.params, run.scheduled_at) == (
             attempt,
@@ -190,10 +190,10 @@ def test_a_backfill_counts_first_then_runs_past_due_times_in_order_and_can_be_re
     job = world.job(cron="0 0 * * *", overlap="skip")
     days = [millis(f"2030-03-0{day}T00:00Z") for day in (2, 3, 4)]
     span = days[0], millis("2031-01-01T00:00Z")
-    assert actions.backfill(world.ctx, SYSTEM, job, *span, dry_run=True).count == 3
+    assert redo.backfill(world.ctx, SYSTEM, job, *span, dry_run=True).count == 3
     assert world.runs() == []
     for _ in range(2):
-        actions.backfill(world.ctx, SYSTEM, job, *span)
+        redo.backfill(world.ctx, SYSTEM, job, *span)
     while sent := world.step():
         world.finish(*sent)
     assert [(r.scheduled_at, r.state) for r in world.runs()] == [(d, "succeeded") for d in days * 2]
@@ -230,13 +230,13 @@ def test_a_shard_cannot_be_rerun_while_a_rerun_of_its_whole_broadcast_waits(worl
     whole = world.start(job)
     actions.kill(world.ctx, SYSTEM, whole)
     world.join(1, 2)
-    actions.rerun(world.ctx, SYSTEM, whole)
+    redo.rerun(world.ctx, SYSTEM, whole)
     shards = world.step()
     world.finish(*shards)
     world.leave(1), world.leave(2)
-    assert len(actions.rerun(world.ctx, SYSTEM, whole)) == 2
+    assert len(redo.rerun(world.ctx, SYSTEM, whole)) == 2
     with pytest.raises(Conflict, match="has not ended"):
-        actions.rerun(world.ctx, SYSTEM, shards[1].id)
+        redo.rerun(world.ctx, SYSTEM, shards[1].id)
 
 
 def test_a_run_that_comes_back_unsent_after_its_job_was_deleted_is_skipped(world):

@@ -1,9 +1,5 @@
-import pytest
-
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.errors import TooMany
-from jobroll_admin.runs import fires
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import redo
 from tests.support.world import address
 
 
@@ -33,18 +29,10 @@ def test_one_hung_run_keeps_ten_scheduled_fires_and_skips_the_rest(world):
 def test_scheduled_fires_are_counted_behind_a_long_backfill_too(world):
     world.join()
     job = world.job(every=1)
-    actions.backfill(world.ctx, SYSTEM, job, world.time - 300_000, world.time)
+    redo.backfill(world.ctx, SYSTEM, job, world.time - 300_000, world.time)
     for _ in range(12):
         world.step(1)
     assert world.states(job)[-13:] == ["queued"] * 11 + ["skipped"] * 2
-
-
-def test_past_the_limit_a_caller_is_refused(world):
-    job = world.job(every=1)
-    done = actions.backfill(world.ctx, SYSTEM, job, world.time - 10_000_000, world.time)
-    assert len(done.runs) == fires.WAITING_LIMIT
-    with pytest.raises(TooMany, match="10,000"):
-        world.trigger(job)
 
 
 def test_skip_holds_across_executors(world):
@@ -58,7 +46,7 @@ def test_skip_holds_across_executors(world):
 
 def test_allow_starts_a_whole_long_queue(world):
     job = world.job(every=1, overlap="allow")
-    actions.backfill(world.ctx, SYSTEM, job, world.time - 450_000, world.time)
+    redo.backfill(world.ctx, SYSTEM, job, world.time - 450_000, world.time)
     world.join()
     assert len(world.step()) == 450
 
@@ -102,7 +90,7 @@ def test_replace_displaces_the_run_on_an_xxl_job_executor(world):
 def test_a_retry_keeps_its_place_even_at_the_back_of_a_long_queue(world):
     world.join()
     job = world.job(retries=1, retry_delay=30, every=86400)
-    actions.backfill(world.ctx, SYSTEM, job, world.time - 200 * 86_400_000, world.time)
+    redo.backfill(world.ctx, SYSTEM, job, world.time - 200 * 86_400_000, world.time)
     [first] = world.step()
     world.finish(first, outcome="failed")
     assert world.step(29) == []
@@ -134,7 +122,7 @@ def test_replace_does_not_start_beside_the_retry_of_a_run_that_timed_out(world):
 def test_many_retries_that_are_not_yet_due_do_not_hide_a_trigger(world):
     world.join()
     job = world.job(every=3600, overlap="allow", retries=1, retry_delay=3000)
-    actions.backfill(world.ctx, SYSTEM, job, world.time - 150 * 3_600_000, world.time)
+    redo.backfill(world.ctx, SYSTEM, job, world.time - 150 * 3_600_000, world.time)
     world.finish(*world.step(), outcome="failed")
     triggered = world.trigger(job)
     assert [run.id for run in world.step()] == triggered
@@ -151,7 +139,7 @@ def test_with_no_executor_misfire_all_keeps_a_hundred_fires_of_any_number_of_sha
 def test_scheduled_fires_are_counted_at_the_back_of_a_long_queue(world):
     world.join()
     job = world.job(every=10)
-    actions.backfill(world.ctx, SYSTEM, job, world.time - 1_500_000, world.time)
+    redo.backfill(world.ctx, SYSTEM, job, world.time - 1_500_000, world.time)
     for _ in range(13):
         world.step(10)
     scheduled = [run.state for run in world.runs(job) if run.triggered_by == "schedule"]

@@ -27,7 +27,7 @@ def spec(name="job", **fields):
         ({"handler": None}, "handler is required"),
         ({"name": " "}, "name must not be blank"),
         ({"route": "fastest"}, "route must be 'round', "),
-        ({"cron": "* * * * *", "every": 5}, "at most one of cron, every and at"),
+        ({"cron": "* * * * *", "every": 5}, "at most one of cron, every, at and"),
         ({"cron": "61 * * * *"}, '^cron "61 [* ]+": minute must be'),
         ({"cron": " "}, "cron"),
         ({"at": "2030-01-01T00:00"}, "at must have timezone info"),

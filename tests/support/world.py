@@ -12,15 +12,16 @@ from jobroll_admin.dispatch.dispatcher import Dispatcher
 from jobroll_admin.dispatch.fair_queue import FairQueue
 from jobroll_admin.maintenance.pruner import find_expired
 from jobroll_admin.model.reasons import because
-from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.model.spec import parse_pool, parse_spec
 from jobroll_admin.registry.heartbeats import make_beat, store_beats
 from jobroll_admin.registry.members import Details
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.results import Submission, store_reports
 from jobroll_admin.runs.totals import Lateness
 from jobroll_admin.services.jobs.editor import create_jobs, patch_job
+from jobroll_admin.services.jobs.pools import put_pool
 from jobroll_admin.services.jobs.queries import get_job
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import redo, triggers
 from jobroll_admin.services.runs.listing import list_runs
 from jobroll_admin.services.runs.queries import get_run
 from jobroll_admin.times import to_millis
@@ -103,14 +104,25 @@ class World:
     def get_job(self, job_id):
         return get_job(self.ctx, SYSTEM, job_id)
 
-    def trigger(self, job_id, **options):
-        return actions.trigger(self.ctx, SYSTEM, job_id, **options)
+    def trigger(self, job_id, idempotency_key=None, **options):
+        wanted = [triggers.Trigger(**options)]
+        return triggers.trigger_many(
+            self.ctx, SYSTEM, job_id, wanted, idempotency_key=idempotency_key
+        )[0]
 
-    def backfill(self, job_id, start, end=None):
-        return actions.backfill(self.ctx, SYSTEM, job_id, start, end or start).runs
+    def enqueue(self, job_id, count, **options):
+        wanted = [triggers.Trigger(**options)] * count
+        return [ids[0] for ids in triggers.trigger_many(self.ctx, SYSTEM, job_id, wanted)]
 
-    def rerun(self, run):
-        return actions.rerun(self.ctx, SYSTEM, getattr(run, "id", run))
+    def pool(self, name="pool", **limits):
+        put_pool(self.ctx, SYSTEM, parse_pool({"app": APP, "name": name} | limits))
+        return name
+
+    def backfill(self, job_id, start, end=None, **options):
+        return redo.backfill(self.ctx, SYSTEM, job_id, start, end or start, **options).runs
+
+    def rerun(self, run, **options):
+        return redo.rerun(self.ctx, SYSTEM, getattr(run, "id", run), **options)
 
     def patch(self, job_id, **fields):
         return patch_job(self.ctx, SYSTEM, job_id, fields)

@@ -6,7 +6,7 @@ from harness.waiting import wait_for
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.model.spec import parse_spec
 from jobroll_admin.services.jobs.editor import create_jobs
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import actions, triggers
 from jobroll_admin.services.runs.log_reader import LogReader
 from jobroll_admin.services.runs.queries import get_run
 from jobroll_admin.xxl.live_logs import LiveLogs
@@ -24,7 +24,7 @@ class Jobs:
         return create_jobs(self.ctx, SYSTEM, [parse_spec(fields)])[0]
 
     def trigger(self, job_id, params=None):
-        return actions.trigger(self.ctx, SYSTEM, job_id, params=params)
+        return triggers.trigger(self.ctx, SYSTEM, job_id, params=params)
 
     def start(self, handler="work", params="", **fields):
         """Create a job and trigger it. Returns the run's id."""

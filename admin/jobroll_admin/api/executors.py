@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pydantic import NonNegativeInt
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.api.fields import Limit, Text, moment, show_page
+from jobroll_admin.api.fields import Limit, Text, show_page
 from jobroll_admin.api.routing import Routes
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.services import executors
-from jobroll_admin.times import to_datetime
+from jobroll_admin.times import to_datetime, to_moment
 from jobroll_admin.web import context
 from jobroll_executor.replies import ExecutorRecord, Page
 
@@ -46,7 +46,7 @@ def _show(found: Sequence[executors.Executor]) -> list[ExecutorRecord]:
             id=(member := each.member).id,
             app=member.app,
             address=member.address,
-            last_seen=moment(each.last_seen),
+            last_seen=to_moment(each.last_seen),
             handlers=None if member.details.handlers is None else list(member.details.handlers),
             metadata=member.details.metadata,
             running=each.running,

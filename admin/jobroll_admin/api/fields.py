@@ -12,7 +12,8 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, 
 from jobroll_admin.db import paging
 from jobroll_admin.errors import Invalid
 from jobroll_admin.text import LARGEST_INTEGER, UNSTORABLE
-from jobroll_admin.times import to_datetime, to_millis
+from jobroll_admin.times import to_millis, to_moment
+from jobroll_admin.watch import LONGEST_WAIT_SECONDS
 from jobroll_executor.replies import Page
 
 T = TypeVar("T")
@@ -43,6 +44,10 @@ def _rfc_3339(value: Any) -> str:
 Text = Annotated[str, Field(max_length=1000), AfterValidator(_storable)]
 Time = Annotated[AwareDatetime, BeforeValidator(_rfc_3339)]
 Limit = Annotated[int, Field(ge=1, le=paging.MAX_LIMIT)]
+Wait = Annotated[
+    float,
+    Field(ge=0, description=f"Seconds to wait for a change; {LONGEST_WAIT_SECONDS} at most count."),
+]
 Cursor = Annotated[int, Field(ge=0, le=LARGEST_INTEGER, description="`next` of the page before.")]
 
 
@@ -50,15 +55,11 @@ def millis(moment: datetime | None) -> int | None:
     return None if moment is None else to_millis(moment)
 
 
-def moment(millis: int | None) -> datetime | None:
-    return None if millis is None else to_datetime(millis)
-
-
 def present(shape: type[S], record: Struct, **more: Any) -> S:
     """The fields of a service's record that `shape` has, with those named `..._at` as times."""
     stored = asdict(record) | more
     values = ((name, stored[name]) for name in shape.__struct_fields__)
-    return shape(*(moment(value) if name.endswith("_at") else value for name, value in values))
+    return shape(*(to_moment(value) if name.endswith("_at") else value for name, value in values))
 
 
 def present_page(shape: type[S], page: paging.Page[Any]) -> Page[S]:

@@ -8,14 +8,15 @@ from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.api.fields import Body, Cursor, Limit, Text, moment, show_page
+from jobroll_admin.api.fields import Body, Cursor, Limit, Text, show_page
 from jobroll_admin.api.routing import Routes, as_object, check
 from jobroll_admin.db.paging import DEFAULT_LIMIT
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.spec import JobSpec, parse_spec
 from jobroll_admin.services.jobs import editor as edit
 from jobroll_admin.services.jobs import files, queries
-from jobroll_admin.times import to_datetime
+from jobroll_admin.services.runs import actions
+from jobroll_admin.times import to_datetime, to_moment
 from jobroll_admin.validation import Id
 from jobroll_admin.web import context
 from jobroll_executor.replies import Page
@@ -62,6 +63,8 @@ class Job(JobSpec):
     """The fields that a worker's code sets, and that cannot be changed here."""
     left_code: bool
     """The program that declared it no longer does, so only a trigger fires it."""
+    held: bool
+    """Nothing of it starts until it is released."""
 
 
 class Precondition(Body):
@@ -157,6 +160,20 @@ def resume_job(who: Principal, job_id: Id) -> Job:
     return _show(edit.set_enabled(context(), who, [job_id], enabled=True))[0]
 
 
+@routes.post("/jobs/<job_id>/hold")
+def hold_job(who: Principal, job_id: Id) -> Job:
+    """Start nothing of a job. Its accepted work waits, and what is running goes on."""
+    actions.set_held(context(), who, job_id, True)
+    return get_job(who, job_id)
+
+
+@routes.post("/jobs/<job_id>/release")
+def release_job(who: Principal, job_id: Id) -> Job:
+    """Let a job that was held start its runs again."""
+    actions.set_held(context(), who, job_id, False)
+    return get_job(who, job_id)
+
+
 @routes.post("/jobs/<job_id>/adopt")
 def adopt_job(who: Principal, job_id: Id) -> Job:
     """Keep a job that has left its worker's code, and fire it again."""
@@ -173,10 +190,10 @@ def _show(found: Sequence[queries.Job]) -> list[Job]:
             version=job.version,
             created_at=to_datetime(job.created_at),
             updated_at=to_datetime(job.updated_at),
-            next_at=moment(job.next_at),
+            next_at=to_moment(job.next_at),
             queued=job.queued,
             waiting_for=str(job.waiting_for) if job.waiting_for else None,
-            starved_at=moment(job.starved_at),
+            starved_at=to_moment(job.starved_at),
             failing_run=job.failing_run,
             waiting=[
                 Waiting(
@@ -189,6 +206,7 @@ def _show(found: Sequence[queries.Job]) -> list[Job]:
             script=job.script_id is not None,
             code_fields=list(job.code_fields),
             left_code=job.left_code,
+            held=job.held,
         )
         for job in found
     ]

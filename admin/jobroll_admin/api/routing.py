@@ -18,15 +18,16 @@ import msgspec
 from flask import Response, after_this_request, request
 from pydantic import BaseModel, ValidationError, create_model
 
+from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.api.fields import Body
 from jobroll_admin.errors import Invalid, NotFound, TooLarge, Unauthenticated
 from jobroll_admin.server import HOLD, Hold
-from jobroll_admin.services.accounts.tokens import principal_for_token
+from jobroll_admin.services.accounts.tokens import caller_for_token, principal_for_token
 from jobroll_admin.validation import explain
 from jobroll_admin.watch import LongPoll
 from jobroll_admin.web import context
-from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER
+from jobroll_executor.wire import PROTOCOL, PROTOCOL_HEADER, TOKEN_HEADER
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=BaseModel)
@@ -45,6 +46,15 @@ def bearer_token() -> str:
 
 def api_user() -> Principal:
     return principal_for_token(context(), bearer_token())
+
+
+def presented_token() -> str:
+    """For the calls that an access token may make too."""
+    return request.headers.get(TOKEN_HEADER) or bearer_token()
+
+
+def user_or_executor() -> Principal | Scope:
+    return caller_for_token(context(), presented_token())
 
 
 def reply(value: object, status: int = 200) -> Response:

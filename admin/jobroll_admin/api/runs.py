@@ -1,26 +1,28 @@
-"""Starting, reading and stopping runs."""
+"""Reading and stopping runs."""
 
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, TypeVar
 
-from flask import request
 from msgspec import Raw
 from pydantic import BeforeValidator, Field, StrictBool
 
 from jobroll_admin.access.principal import Principal
-from jobroll_admin.api.fields import Body, Cursor, Limit, Text, Time, millis, moment, show_page
-from jobroll_admin.api.routing import Routes
+from jobroll_admin.api.fields import Body, Cursor, Limit, Text, Time, Wait, millis, show_page
+from jobroll_admin.api.fires import Key
+from jobroll_admin.api.routing import Routes, hold_reply
+from jobroll_admin.context import Context
 from jobroll_admin.db.paging import DEFAULT_LIMIT, MAX_LIMIT
+from jobroll_admin.errors import Invalid
 from jobroll_admin.model.reasons import load_reason
 from jobroll_admin.model.records import OPEN, Run, State
 from jobroll_admin.services.runs import actions, backlog, failures, listing, queries
 from jobroll_admin.services.runs.queries import progress_of
-from jobroll_admin.times import to_datetime, to_millis
+from jobroll_admin.times import to_datetime, to_moment
 from jobroll_admin.validation import Id
-from jobroll_admin.web import context, log_reader
+from jobroll_admin.web import context, intake, log_reader
 from jobroll_executor.replies import (
     AppQueue,
-    Fired,
+    Cancelled,
     Handled,
     LogPart,
     Outcome,
@@ -30,8 +32,7 @@ from jobroll_executor.replies import (
     RunRecord,
 )
 
-IDEMPOTENCY_KEY = "Idempotency-Key"
-TRACEPARENT = "traceparent"
+T = TypeVar("T")
 
 States = Annotated[
     Sequence[State], BeforeValidator(lambda text: text.lower().replace(",", " ").split())
@@ -40,21 +41,13 @@ States = Annotated[
 routes = Routes("Runs")
 
 
-class Trigger(Body):
-    params: str | None = None
-    """In place of the job's own."""
-    scheduled_at: Time | None = None
-    """The time that the handler is told it is working for. The run starts at once regardless."""
-    address: Text | None = None
-    """One of the app's executors."""
+class Cancel(Body):
+    """Give one of the two."""
 
-
-class Range(Body):
-    start: Time
-    end: Time
-    """Included, as is `start`."""
-    dry_run: StrictBool = False
-    """Only count the due times."""
+    key: Key | None = None
+    """Kill the open runs of the fires with this key."""
+    waiting: StrictBool = False
+    """Kill every run that has not started."""
 
 
 class Chosen(Body):
@@ -66,34 +59,14 @@ class WaitingFire(Body):
     """As in the job's `waiting`."""
 
 
-@routes.post(
-    "/jobs/<job_id>/trigger",
-    status=202,
-    headers={
-        IDEMPOTENCY_KEY: "A repeat with the same key returns the same runs.",
-        TRACEPARENT: "The W3C trace context in which the runs become spans.",
-    },
-)
-def trigger_job(who: Principal, job_id: Id, body: Trigger) -> Fired:
-    """Fire a job now, even a paused one."""
-    ids = actions.trigger(
-        context(),
-        who,
-        job_id,
-        params=body.params,
-        scheduled_at=millis(body.scheduled_at),
-        address=body.address,
-        idempotency_key=request.headers.get(IDEMPOTENCY_KEY),
-        traceparent=request.headers.get(TRACEPARENT),
-    )
-    return Fired(ids)
-
-
-@routes.post("/jobs/<job_id>/backfill", status=202)
-def backfill_job(who: Principal, job_id: Id, body: Range) -> actions.Backfill:
-    """Fire a job for each of its past due times in a range, oldest first."""
-    start, end = to_millis(body.start), to_millis(body.end)
-    return actions.backfill(context(), who, job_id, start, end, dry_run=body.dry_run)
+@routes.post("/jobs/<job_id>/cancel")
+def cancel_runs(who: Principal, job_id: Id, body: Cancel) -> Cancelled:
+    """Kill a job's runs by their key, or all those that are waiting."""
+    if body.waiting == (body.key is not None):
+        raise Invalid('Give either a key or "waiting": true.')
+    if body.key:
+        return actions.cancel_key(context(), who, job_id, body.key)
+    return actions.cancel_waiting(context(), who, job_id)
 
 
 @routes.get("/runs")
@@ -103,6 +76,7 @@ def list_runs(
     job: Id | None = None,
     app: Text | None = None,
     state: States = (),
+    key: Annotated[Text | None, Field(description="Its trigger's. It needs `job` too.")] = None,
     address: Annotated[Text | None, Field(description="The executor that it was sent to.")] = None,
     since: Annotated[Time | None, Field(description="At or after this.")] = None,
     until: Annotated[Time | None, Field(description="Before this.")] = None,
@@ -113,6 +87,11 @@ def list_runs(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[RunRecord]:
     """List runs."""
+    if key is not None:
+        if job is None or app or address or state or since or until:
+            raise Invalid("key needs job, and goes with no other filter.")
+        keyed = queries.runs_with_key(context(), who, job, key, cursor, limit)
+        return show_page(keyed, lambda found: _show(who, found))
     page = listing.list_runs(
         context(),
         who,
@@ -134,19 +113,23 @@ def get_run(who: Principal, run_id: Id) -> RunRecord:
     """Read a run, with its result."""
     run = queries.get_run(context(), who, run_id)
     [record] = _show(who, [run])
-    if run.state not in OPEN and (result := queries.result_of(context(), run)):
-        record.result = Raw(result)
+    if run.state not in OPEN:
+        result = queries.result_of(context(), run)
+        record.result, record.result_kept = Raw(result or "null"), result is not None
     return record
 
 
 @routes.get("/runs/<run_id>/outcome")
-def get_outcome(who: Principal, run_id: Id) -> Outcome:
+def get_outcome(who: Principal, run_id: Id, *, wait: Wait = 0) -> Outcome:
     """Follow a run through the later shards and retries of its fire."""
-    deciding, superseded = queries.follow(context(), who, run_id)
-    worst = min(deciding, key=lambda run: (run.state not in OPEN, run.state == "succeeded"))
-    return Outcome(
-        worst.state not in OPEN, worst.state, worst.text, _show(who, deciding), superseded
-    )
+    ctx = context()
+
+    def load() -> tuple[Outcome, Run]:
+        deciding, superseded = queries.follow(ctx, who, run_id)
+        run, shown = queries.decisive(deciding), _show(who, deciding, ctx)
+        return Outcome(run.state not in OPEN, run.state, run.text, shown, superseded), run
+
+    return once_ended(load, wait)
 
 
 @routes.get("/runs/<run_id>/log")
@@ -178,12 +161,6 @@ def dismiss_run(who: Principal, run_id: Id) -> RunRecord:
     return _show(who, [actions.dismiss(context(), who, run_id)])[0]
 
 
-@routes.post("/runs/<run_id>/rerun", status=202)
-def rerun(who: Principal, run_id: Id) -> Fired:
-    """Start the next attempt, with the same scheduled time, params and shard."""
-    return Fired(actions.rerun(context(), who, run_id))
-
-
 @routes.get("/failures")
 def list_failures(
     who: Principal,
@@ -210,18 +187,6 @@ def dismiss_failures(who: Principal, body: Chosen) -> Handled:
     return _handled(failures.dismiss_many(context(), who, body.runs))
 
 
-@routes.post("/jobs/<job_id>/waiting/release", status=202)
-def release_waiting_fire(who: Principal, job_id: Id, body: WaitingFire) -> Fired:
-    """Start a fire that is waiting for parents, without them."""
-    return Fired(actions.release_wait(context(), who, job_id, to_millis(body.scheduled_at)))
-
-
-@routes.post("/jobs/<job_id>/waiting/dismiss")
-def dismiss_waiting_fire(who: Principal, job_id: Id, body: WaitingFire) -> None:
-    """Forget a fire that is waiting for parents."""
-    actions.dismiss_wait(context(), who, job_id, to_millis(body.scheduled_at))
-
-
 @routes.get("/queue")
 def list_queues(who: Principal) -> Page[AppQueue]:
     """Say how much is waiting in each app, since when and why, the longest queue first."""
@@ -231,7 +196,7 @@ def list_queues(who: Principal) -> Page[AppQueue]:
             AppQueue(
                 each.app,
                 each.queued,
-                moment(each.oldest_due_at),
+                to_moment(each.oldest_due_at),
                 {str(reason): count for reason, count in each.reasons if reason},
             )
             for each in found
@@ -243,8 +208,19 @@ def _handled(handled: failures.Handled) -> Handled:
     return Handled(handled.runs, [Refused(id, str(why)) for id, why in handled.refused.items()])
 
 
-def _show(who: Principal, found: Sequence[Run]) -> list[RunRecord]:
-    names, progress = queries.job_names(context(), who, found), progress_of(context(), found)
+def once_ended(load: Callable[[], tuple[T, Run]], seconds: float) -> T:
+    """`load` gives a reply and the run that decides it. The reply waits for an open run to end."""
+    reply, run = load()
+    if seconds and run.state in OPEN:
+        hold_reply(intake().endings.poll(run, seconds, lambda: load()[0]))
+    return reply
+
+
+def _show(who: Principal, found: Sequence[Run], ctx: Context | None = None) -> list[RunRecord]:
+    """A long poll's reply is made outside its request, and so must be given the context."""
+    ctx = ctx or context()
+    names, progress = queries.job_names(ctx, who, found), progress_of(ctx, found)
+    priorities = queries.priorities(ctx, found)
     return [
         RunRecord(
             id=run.id,
@@ -261,13 +237,16 @@ def _show(who: Principal, found: Sequence[Run]) -> list[RunRecord]:
             address=None if run.state == "queued" else run.address,
             scheduled_at=to_datetime(run.scheduled_at),
             due_at=to_datetime(run.due_at),
-            started_at=moment(run.started_at),
-            finished_at=moment(run.finished_at),
+            started_at=to_moment(run.started_at),
+            finished_at=to_moment(run.finished_at),
             late_seconds=max(run.started_at - run.due_at, 0) / 1000 if run.started_at else None,
             stopping=run.stopping is not None,
             progress=Progress(made.done, made.total) if (made := progress.get(run.id)) else None,
             count=run.count,
             reason=load_reason(run.reason).code if run.reason else None,
+            priority=priorities[run.id],
+            key=run.fire.key,
+            item=Raw(run.item or "null"),
         )
         for run in found
     ]

@@ -12,9 +12,12 @@ from jobroll_admin.api import (
     discovery,
     executors,
     files,
+    fires,
     jobs,
+    pools,
     runs,
     schedules,
+    tasks,
     users,
 )
 from jobroll_admin.api.openapi import build_document
@@ -26,7 +29,10 @@ from jobroll_executor.replies import API_PREFIX, Failure, Reason
 SUBJECTS = [
     jobs.routes,
     files.routes,
+    pools.routes,
+    fires.routes,
     runs.routes,
+    tasks.routes,
     schedules.routes,
     discovery.routes,
     executors.routes,

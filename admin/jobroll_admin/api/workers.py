@@ -79,6 +79,8 @@ def fail(error: HTTPException) -> Response:
 
 
 def _receive(kind: type[M]) -> tuple[Scope, M]:
+    if kind is wire.Report:
+        request.max_content_length = wire.REPORT_LIMIT
     headers = request.headers
     scope = context().tokens.scope(headers.get(wire.TOKEN_HEADER), headers.get(wire.APP_HEADER))
     try:

@@ -41,6 +41,7 @@ class ScheduleFields(msgspec.Struct):
     cron: str | None = None
     every: int | None = None
     at: Moment | None = None
+    fixed_delay: int | None = None
     starts_at: Moment | None = None
     ends_at: Moment | None = None
     exclude_dates: list[date] = []
@@ -49,6 +50,12 @@ class ScheduleFields(msgspec.Struct):
 class CombinedFields(msgspec.Struct):
     after: list[Any] = []
     after_any: list[Any] = []
+    map_over: Any = None
+    cron: Any = None
+    every: Any = None
+    at: Any = None
+    fixed_delay: Any = None
+    overlap: str = ""
     route: str = ""
     shards: int = 1
     starts_at: Moment | None = None

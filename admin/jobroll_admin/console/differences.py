@@ -34,7 +34,7 @@ class Difference(NamedTuple):
 def differences_by_entry(entries: Iterable[Entry]) -> dict[int, list[Difference]]:
     changes = {entry.id: _changes(entry) for entry in entries}
     lists = (side for each in changes.values() for n in PARENT_FIELDS for side in each.get(n, ()))
-    jobs = names_of(context(), current_principal(), {id for ids in lists for id in ids or ()})
+    jobs = names_of(context(), current_principal(), {id for ids in lists for id in _ids(ids)})
     describer = _Describer({id: job.name for id, job in jobs.items()})
     return {
         id: [found for name, pair in each.items() for found in describer.compare(name, *pair)]
@@ -84,7 +84,9 @@ class _Describer:
         if value in (None, "", []):
             return ""
         if name in PARENT_FIELDS:
-            value = [self._job_names.get(id) or gettext("a job you cannot see") for id in value]
+            value = [
+                self._job_names.get(id) or gettext("a job you cannot see") for id in _ids(value)
+            ]
         if isinstance(value, list):
             return ", ".join(map(str, value))
         if name == "at" or name.endswith("_at"):
@@ -118,3 +120,7 @@ def _without_common_ends(old: str, new: str) -> tuple[str, str]:
 def _common_length(one: str, other: str) -> int:
     differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))
+
+
+def _ids(parents: Any) -> list[int]:
+    return [parents] if isinstance(parents, int) else parents or []

@@ -1,6 +1,5 @@
 """Firing jobs by hand: now, with other params, for past due times, or without their parents."""
 
-from itertools import islice
 from typing import NamedTuple
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
@@ -16,9 +15,8 @@ from jobroll_admin.console.times import moment_args, parse_moment
 from jobroll_admin.console.words import word_refusal
 from jobroll_admin.errors import Invalid, Refusal, TooMany
 from jobroll_admin.phrases import _
-from jobroll_admin.runs.fires import WAITING_LIMIT
 from jobroll_admin.services.jobs.queries import Job, get_job
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import redo, triggers
 from jobroll_admin.web import context
 
 blueprint = Blueprint("fires", __name__, url_prefix="/jobs")
@@ -36,13 +34,13 @@ class Plan(NamedTuple):
 def run_now() -> Response:
     ctx, who, ids = context(), current_principal(), chosen_jobs()
     if len(ids) == 1:
-        return redirect(url_for("runs.show", run_id=actions.trigger(ctx, who, ids[0])[0]), 303)
+        return redirect(url_for("runs.show", run_id=triggers.trigger(ctx, who, ids[0])[0]), 303)
     for id in ids:
         _operable(id)
     fired = 0
     for id in ids:
         try:
-            actions.trigger(ctx, who, id)
+            triggers.trigger(ctx, who, id)
             fired += 1
         except Refusal as refusal:
             flash(word_refusal(refusal), "error")
@@ -56,7 +54,7 @@ def trigger(job_id: int) -> ResponseReturnValue:
     if request.method == "POST":
         params = posted_edit({"params": same_text(job.spec.params)}).mine.get("params")
         try:
-            ids = actions.trigger(
+            ids = triggers.trigger(
                 context(),
                 current_principal(),
                 job_id,
@@ -93,7 +91,7 @@ def backfill(job_id: int) -> ResponseReturnValue:
         start=start,
         end=end,
         plan=plan,
-        limit=WAITING_LIMIT,
+        limit=redo.BACKFILL_TIMES,
         error=error,
     )
     return page, error.status if error else 200
@@ -104,33 +102,27 @@ def start_backfill(job_id: int) -> Response:
     """The form gives the first and last due time that it showed, and the version that has them."""
     start, end = (_posted_moment(name) for name in ("start", "end"))
     version = request.form.get("version", type=int)
-    fired = actions.backfill(context(), current_principal(), job_id, start, end, version=version)
+    fired = redo.backfill(context(), current_principal(), job_id, start, end, version=version)
     flash(ngettext("Queued %(num)d fire.", "Queued %(num)d fires.", fired.count))
     return redirect(url_for("jobs.show", job_id=job_id), 303)
 
 
 @blueprint.post("/<id:job_id>/waiting/release")
 def release_wait(job_id: int) -> Response:
-    ids = actions.release_wait(
-        context(), current_principal(), job_id, _posted_moment("scheduled_at")
-    )
+    ids = redo.release_wait(context(), current_principal(), job_id, _posted_moment("scheduled_at"))
     return redirect(url_for("runs.show", run_id=ids[0]), 303)
 
 
 @blueprint.post("/<id:job_id>/waiting/dismiss")
 def dismiss_wait(job_id: int) -> Response:
-    actions.dismiss_wait(context(), current_principal(), job_id, _posted_moment("scheduled_at"))
+    redo.dismiss_wait(context(), current_principal(), job_id, _posted_moment("scheduled_at"))
     flash(gettext("That fire is no longer waiting."))
     return redirect(url_for("jobs.show", job_id=job_id), 303)
 
 
 def _plan(job: Job, start: int, end: int) -> Plan:
-    total = actions.backfill(context(), current_principal(), job.id, start, end, dry_run=True).count
-    schedule = job.spec.schedule()
-    if not (schedule and 0 < total <= WAITING_LIMIT):
-        return Plan(total)
-    times = list(islice(schedule.between(start, end), total))
-    return Plan(total, times[0], times[-1])
+    found = redo.backfill(context(), current_principal(), job.id, start, end, dry_run=True)
+    return Plan(found.count, found.times[0], found.times[-1]) if found.times else Plan(found.count)
 
 
 def _posted_moment(name: str) -> int:

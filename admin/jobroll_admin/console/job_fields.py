@@ -10,13 +10,13 @@ from werkzeug.datastructures import MultiDict
 from jobroll_admin.console.forms import Inputs, same_text
 from jobroll_admin.console.times import for_input, parse_moment
 from jobroll_admin.errors import Invalid
-from jobroll_admin.model.spec import SCHEDULE_KINDS, JobSpec
+from jobroll_admin.model.spec import PARENT_FIELDS, SCHEDULE_KINDS, JobSpec
 from jobroll_admin.phrases import _
 from jobroll_admin.services.jobs.queries import Job
 from jobroll_admin.times import to_datetime, to_millis
 
-# The two kinds of parents share one box, and `kind` says which schedule's box counts.
-OWN_INPUTS = [name for name in JobSpec.model_fields if name not in ("after", "after_any")]
+# The kinds of parents share one box, and `kind` says which schedule's box counts.
+OWN_INPUTS = [name for name in JobSpec.model_fields if name not in PARENT_FIELDS]
 INPUTS = [*OWN_INPUTS, "kind", "parents", "parents_rule"]
 SCHEDULE_INPUTS = ("kind", *SCHEDULE_KINDS)
 MOMENTS = ("at", "starts_at", "ends_at")
@@ -32,7 +32,7 @@ def inputs_of(spec: JobSpec, parents: Mapping[int, Job]) -> Inputs:
         **{name: _text(getattr(spec, name)) for name in OWN_INPUTS},
         "kind": next((kind for kind in SCHEDULE_KINDS if getattr(spec, kind)), "none"),
         "parents": "\n".join(names.get(int(id), f"#{id}") for id in spec.parents),
-        "parents_rule": "after_any" if spec.after_any else "after",
+        "parents_rule": spec.parents_field if spec.parents else "after",
     }
 
 
@@ -52,12 +52,15 @@ def fields_of(typed: Inputs, wanted: Inputs) -> dict[str, Any]:
         raise Invalid(_("%(field)s: %(cause)s", field=typed["kind"], cause=advice))
     fields = {name: _value(name, text) for name, text in wanted.items() if name in OWN_INPUTS}
     if wanted.keys() & {"parents", "parents_rule"}:
-        rule = "after_any" if typed["parents_rule"] == "after_any" else "after"
+        rule = typed["parents_rule"] if typed["parents_rule"] in PARENT_FIELDS else "after"
         parents = [
             int(line[1:]) if re.fullmatch(r"#[0-9]{1,18}", line) else line
             for line in _lines(typed["parents"])
         ]
-        fields |= {"after": [], "after_any": [], rule: parents}
+        fields |= dict.fromkeys(PARENT_FIELDS)
+        if rule == "map_over" and len(parents) > 1:
+            raise Invalid(_("%(field)s must be one job.", field=rule))
+        fields[rule] = next(iter(parents), None) if rule == "map_over" else parents
     return fields
 
 
@@ -66,7 +69,7 @@ def locked_inputs(code_fields: tuple[str, ...]) -> set[str]:
     locked = set(code_fields)
     if locked & set(SCHEDULE_KINDS):
         locked |= set(SCHEDULE_INPUTS)
-    if locked & {"after", "after_any"}:
+    if locked & set(PARENT_FIELDS):
         locked |= {"parents", "parents_rule"}
     return locked
 

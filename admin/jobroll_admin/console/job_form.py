@@ -20,7 +20,8 @@ from jobroll_admin.phrases import _
 from jobroll_admin.services.alerts.channels import channel_names
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.executors import offered_handlers
-from jobroll_admin.services.jobs.editor import create_jobs, first_times, patch_job
+from jobroll_admin.services.jobs.due_times import first_times
+from jobroll_admin.services.jobs.editor import create_jobs, patch_job
 from jobroll_admin.services.jobs.queries import Job, get_job, get_jobs
 from jobroll_admin.text import LARGEST_INTEGER
 from jobroll_admin.times import to_datetime, to_millis

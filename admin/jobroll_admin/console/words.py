@@ -34,6 +34,10 @@ def schedule_words(spec: JobSpec) -> str:
         return _cron_words(spec.cron, str(get_locale()))
     if spec.every:
         return str(gettext("Every %(period)s", period=period(spec.every)))
+    if spec.fixed_delay:
+        return str(gettext("%(period)s after each fire ends", period=period(spec.fixed_delay)))
+    if spec.task and not (spec.at or spec.parents):
+        return str(gettext("When code calls it"))
     if spec.at:
         return str(gettext("Once, at %(time)s", time=local(to_millis(spec.at))))
     return str(gettext("After its parents") if spec.parents else gettext("Only when triggered"))

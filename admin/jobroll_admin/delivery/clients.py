@@ -12,20 +12,32 @@ from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import scripts
 from jobroll_admin.delivery.transport import NoAnswer, NotSent, Transport
 from jobroll_admin.model.reasons import Reason, because
-from jobroll_admin.model.records import Run
+from jobroll_admin.model.records import LockedJob, Run
 from jobroll_admin.model.rules import Rules
 from jobroll_admin.registry.members import Member
-from jobroll_executor.wire import Assignment, Receipt, Script, Stop, Work
+from jobroll_executor.wire import (
+    MAPPED_RESULT_LIMIT,
+    RESULT_LIMIT,
+    Assignment,
+    Receipt,
+    Script,
+    Stop,
+    Work,
+)
 
 
 class StartRequest(Struct, gc=False):
     member: Member
     run: Run
     """With its fire loaded."""
-    rules: Rules
+    job: LockedJob
     script: Script | None = None
     replaces: tuple[Run, ...] = ()
     """Runs on the same executor, which stops by job, that this one is to displace."""
+
+    @property
+    def rules(self) -> Rules:
+        return self.job.rules
 
     def assignment(self) -> Assignment:
         run, rules, fire = self.run, self.rules, self.run.fire
@@ -45,6 +57,10 @@ class StartRequest(Struct, gc=False):
             job_name=rules.name,
             ahead=run.free_attempts < run.policy.retry_lost,
             trace=fire.trace or "",
+            previous_scheduled_at=fire.previous_at,
+            item=run.item,
+            has_parents=fire.parent_fires is not None,
+            result_limit=MAPPED_RESULT_LIMIT if self.job.mapped_over else RESULT_LIMIT,
         )
 
 
@@ -91,7 +107,7 @@ def with_scripts(conn: Connection, requests: Collection[StartRequest]) -> list[S
 
 
 class NativeClient:
-    # With the largest params, a call is still within the executor's limit on a body.
+    # With the largest params and item, a call is still within the executor's limit on a body.
     runs_per_call = 32
 
     def __init__(self, transport: Transport) -> None:

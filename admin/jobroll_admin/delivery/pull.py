@@ -84,6 +84,6 @@ def _hand_over(offered: list[Run], work: UnitOfWork) -> list[Assignment]:
         if run and run.state in ACTIVE and run.claim == seen.claim:
             state_machine.unanswered(work, run, because("fetched", address=run.address))
             member = Member(*run.executor, joined_at=0)
-            requests.append(StartRequest(member, run, work.jobs[run.job_id].rules))
+            requests.append(StartRequest(member, run, work.jobs[run.job_id]))
     work.load_fires(each.run for each in requests)
     return [each.assignment() for each in with_scripts(work.conn, requests)]

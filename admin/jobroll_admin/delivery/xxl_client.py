@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import json
 from msgspec.structs import replace
 
 from jobroll_admin.access.executor_tokens import ExecutorTokens
@@ -137,7 +138,7 @@ def _run_request(request: StartRequest) -> dict[str, Any]:
     return {
         "jobId": run.job_id,
         "executorHandler": rules.handler,
-        "executorParams": run.fire.params,
+        "executorParams": run.fire.params if run.item is None else _as_params(run.item),
         "executorBlockStrategy": strategy,
         "executorTimeout": run.policy.timeout,
         "logId": run.id,
@@ -148,3 +149,8 @@ def _run_request(request: StartRequest) -> dict[str, Any]:
         "broadcastIndex": run.shard,
         "broadcastTotal": run.shard_total,
     }
+
+
+def _as_params(item: str) -> str:
+    """An item that is a JSON string arrives without its quotes."""
+    return json.decode(item, type=str) if item.startswith('"') else item

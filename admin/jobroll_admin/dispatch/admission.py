@@ -1,4 +1,4 @@
-"""One job's rules for its waiting runs: overlap, the limit on scheduled fires, and misfire.
+"""One job's rules for its waiting runs: holds, limits, overlap, expiry and misfire.
 
 It works on the records of a locked job, so the rules hold across all executors and nodes. The fair
 queue decides when the job may start a run, and this decides which run that is.
@@ -6,14 +6,16 @@ queue decides when the job may start a run, and this decides which run that is.
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from functools import cached_property
 
 from jobroll_admin.delivery.clients import Request, StartRequest, StopRequest
+from jobroll_admin.dispatch.limits import Limit
 from jobroll_admin.dispatch.routing import Router
 from jobroll_admin.model.reasons import Reason, because
 from jobroll_admin.model.records import ACTIVE, UNSPLIT, LockedJob, Run
 from jobroll_admin.registry.members import Member
-from jobroll_admin.runs import state_machine
-from jobroll_admin.runs.fires import CAUGHT_UP, next_wake, skip_if_stopped, split
+from jobroll_admin.runs import maps, state_machine
+from jobroll_admin.runs.fires import CAUGHT_UP, is_map, next_wake, skip_if_stopped, split
 from jobroll_admin.runs.queue import Front, holds_place, lane_for
 from jobroll_admin.runs.unit_of_work import UnitOfWork
 
@@ -22,7 +24,14 @@ SCHEDULED_LIMIT = 10
 
 EARLIER_RUN = because("waiting_for_earlier_run")
 REPLACED_RUN = because("waiting_for_replaced_run")
+HELD = because("held")
 ITS_TURN = because("waiting_for_turn")
+
+
+def takes_turns(job: LockedJob, queued: list[Run]) -> bool:
+    """Whether any of these runs may have to wait for another of the same shard."""
+    rules = job.rules
+    return rules.overlap != "allow" or (not rules.map_over and any(r.parallel for r in queued))
 
 
 class Admission:
@@ -36,8 +45,9 @@ class Admission:
         active: list[Run],
         queued: list[Run],
         front: Front,
+        limits: list[Limit],
     ) -> None:
-        """`queued` are the runs of `front`, in order, and then any new ones."""
+        """`queued` are the runs of `front` and any new ones, in order."""
         self.job = job
         self.requests: list[Request] = []
         self.has_started = False
@@ -46,13 +56,16 @@ class Admission:
         self._router = router
         self._active = active
         self._front = front
+        self._limits = limits
+        self._has_rate = any(limit.rate for limit in limits)
         self._wake_at = front.wake_at(work.now)
         self._behind: Reason | None = None
         self._starved: list[tuple[Run, Reason]] = []
         self._running_at = {run.address for run in active}
         # By shard, the runs that later fires must wait for.
         self._holders: defaultdict[int, list[Run]] = defaultdict(list)
-        if job.rules.overlap != "allow":
+        self._takes_turns = takes_turns(job, queued)
+        if self._takes_turns:
             for run in (*active, *(run for run in queued if holds_place(job, run))):
                 self._holders[run.shard].append(run)
         self._due = self._prepare(queued)
@@ -65,6 +78,16 @@ class Admission:
             return False
         return any(run.state != "queued" for run in self._due)
 
+    def rank(self) -> int:
+        """The priority of its next run, negated."""
+        untried, front = self._untried, self._front
+        while untried and untried[0].boost and not self._is_startable(untried[0]):
+            untried.popleft()
+        offset = -(untried[0].boost or 0) if untried else None
+        if front.horizon and (offset is None or offset > front.horizon[0]):
+            offset = front.horizon[0]
+        return (offset or 0) - self.job.rules.priority
+
     def start_next(self) -> bool:
         """Start the first run that can. False if none can, so that further turns are useless."""
         untried = self._untried
@@ -72,7 +95,13 @@ class Admission:
             run = untried.popleft()
             if not self._is_startable(run):
                 continue
-            choice = self._router.route(self.job, run, self._running_at)
+            if self._limits and self._is_at_limit():
+                break
+            if run.shard_total == UNSPLIT:
+                self._expand(run)
+                continue
+            # A run that waited inside an executor would start later than its rate has counted on.
+            choice = self._router.route(self.job, run, self._running_at, at_once=self._has_rate)
             if isinstance(choice, Member):
                 self._claim(run, choice)
                 return True
@@ -93,9 +122,10 @@ class Admission:
             self._starve()
         else:
             job.starved_at = None
-        is_ready = bool(self.no_room) or any(map(self._front.allows, startable))
+        has_next = any(map(self._front.allows, startable))
+        is_ready = (has_next and not self._is_at_limit()) or bool(self.no_room)
         job.waiting_for = None
-        if job.queued:
+        if self._front.is_partial or any(run.state == "queued" for run in self._due):
             self._leave_pending_lane()
             job.waiting_for = self._explain(is_ready).dump()
         # Everything that woke the job has been dealt with, including the runs that ended here.
@@ -111,11 +141,52 @@ class Admission:
     def _wake(self, at: int) -> None:
         self._wake_at = min(at, self._wake_at or at)
 
+    def _is_at_limit(self) -> bool:
+        """A job that waits for its pool stays in the line, which is the order for that pool too."""
+        if not (limit := next((each for each in self._limits if not each.left), None)):
+            return False
+        if limit.pool:
+            self.no_room = limit.why_reached()
+        else:
+            self._behind, self.no_room = because("waiting", cause=limit.why_reached()), None
+        if opens_at := limit.opens_at():
+            self._wake(opens_at)
+        return True
+
+    def _expand(self, run: Run) -> None:
+        if self._work.is_full:
+            self._wake(self._work.now)
+            self._untried.clear()
+            return
+        if not run.shard and self._maps_take_turns(run):
+            self._maps_under_way.add(run.fire_id)
+        items = maps.expand(self._work, run)
+        self._due += items[1:]
+        self._untried.extendleft(reversed(items))
+
+    def _maps_take_turns(self, run: Run) -> bool:
+        return bool(run.parallel) or self.job.rules.map_overlap != "allow"
+
+    @cached_property
+    def _maps_under_way(self) -> set[int]:
+        return maps.fires_under_way(self._work.conn, self.job.id)
+
+    def _may_begin_map(self, run: Run) -> bool:
+        if not self._maps_take_turns(run) or len(self._maps_under_way) < (run.parallel or 1):
+            return True
+        if self.job.rules.map_overlap == "skip" and not run.always_waits:
+            state_machine.drop(self._work, run, "skipped", because("overlap_skip"))
+        else:
+            self._behind = EARLIER_RUN
+        return False
+
     def _prepare(self, queued: list[Run]) -> list[Run]:
         """The runs that are due, split into shards."""
         work, job, due = self._work, self.job, []
         for run in queued:
-            if skip_if_stopped(work, job, run):
+            if run.expires_at:
+                state_machine.expire(work, run)
+            if run.state != "queued" or skip_if_stopped(work, job, run):
                 due.append(run)
             elif run.due_at > work.now:
                 self._wake(run.due_at)
@@ -140,6 +211,11 @@ class Admission:
         """Whether it lacks at most a slot. If not, this notes why, or skips it."""
         if run.state != "queued":
             return False
+        if self.job.held:
+            self._behind = HELD
+            return False
+        if run.shard_total == UNSPLIT and self._is_new_map(run) and not self._may_begin_map(run):
+            return False
         holders = self._holders.get(run.shard)
         is_behind = holders and not self._passes_overlap_rule(run)
         # A retry can wait for an executor for ever, so the runs behind one count as starved too.
@@ -149,14 +225,19 @@ class Admission:
             self._starved.append((run, why))
         return not (why or is_behind)
 
+    def _is_new_map(self, run: Run) -> bool:
+        return not run.shard and is_map(self._work, run)
+
     def _passes_overlap_rule(self, run: Run) -> bool:
         work, overlap = self._work, self.job.rules.overlap
+        if overlap == "allow" and not run.parallel:
+            return True
         holders = [each for each in self._holders[run.shard] if each.finished_at is None]
         if holds_place(self.job, run):
             holders = [each for each in holders if each.state in ACTIVE]
-        if not holders:
+        if len(holders) < (run.parallel or 1):
             return True
-        if overlap == "queue" or run.always_waits:
+        if overlap in ("queue", "allow") or run.always_waits:
             self._behind = EARLIER_RUN
         elif overlap == "skip":
             state_machine.drop(work, run, "skipped", because("overlap_skip"))
@@ -187,16 +268,18 @@ class Admission:
             is_killed = holder.state == "running" and holder.stopping == "killed"
             if holder.protocol.stops_by_run or holder.address != address or not is_killed:
                 return None
-        if address is None or run.target not in (None, address):
+        if address is None or run.target not in (None, address) or self._limits:
             return None
         return self._router.find(self.job.rules, address)
 
     def _claim(self, run: Run, member: Member, replaces: tuple[Run, ...] = ()) -> None:
-        if self.job.rules.overlap != "allow":
+        if self._takes_turns:
             self._holders[run.shard].append(run)
+        for limit in self._limits:
+            limit.taken += 1
         state_machine.claim(self._work, run, member)
         self._running_at.add(member.address)
-        self.requests.append(StartRequest(member, run, self.job.rules, None, replaces))
+        self.requests.append(StartRequest(member, run, self.job, None, replaces))
         self.has_started = True
 
     def _limit_scheduled(self) -> None:
@@ -266,7 +349,7 @@ class Admission:
                 if not self._is_displaced(run):
                     yield StopRequest(member, run)
             elif state_machine.phase_of(run) == "resending":
-                yield StartRequest(member, run, self.job.rules)
+                yield StartRequest(member, run, self.job)
 
     def _is_displaced(self, run: Run) -> bool:
         """Whether a stop by job would hit the run that was sent to replace this one."""

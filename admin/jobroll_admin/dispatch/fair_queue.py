@@ -7,9 +7,9 @@ from the front as there are free slots, so its cost does not depend on how much 
 
 import random
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Mapping
-from itertools import groupby
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, or_, select
@@ -20,8 +20,9 @@ from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import IS_ACTIVE, runs
 from jobroll_admin.delivery.clients import Request, StartRequest, with_scripts
 from jobroll_admin.delivery.sender import Sender
-from jobroll_admin.dispatch.admission import Admission
+from jobroll_admin.dispatch.admission import Admission, takes_turns
 from jobroll_admin.dispatch.capacity import Capacity
+from jobroll_admin.dispatch.limits import Limits, full_pools
 from jobroll_admin.dispatch.routing import BY_USAGE, Router, Usage
 from jobroll_admin.model.reasons import because
 from jobroll_admin.model.records import LockedJob, Run
@@ -106,7 +107,7 @@ class FairQueue:
         """
         app = job.rules.app
         # The lfu and lru routes need the usage counts, which only the engine process keeps.
-        if job.queued > len(new) or job.rules.route in BY_USAGE:
+        if job.waiting_for or job.rules.route in BY_USAGE:
             return
         first = work.conn.execute(LINE, {"app": app, "count": 1}).first()
         barriers = {app: Place(first.ready_rank, FIRST_TURN)} if first else {}
@@ -135,6 +136,7 @@ class FairQueue:
         for app in self._blocked_state.keys() - apps:
             del self._blocked_state[app]
             self._stuck.pop(app, None)
+        closed = full_pools(work.conn, apps, work.now)
         # In a new order each time, so that no app is always past the limit.
         for app in random.sample(apps, len(apps)):
             # With no executor at all, the jobs are taken in order to be marked as starved.
@@ -146,6 +148,8 @@ class FairQueue:
             query = LINE
             if full := router.full_handlers(app):
                 query = query.where(~among(jobs.c.handler, full))
+            if pools := [name for its_app, name in closed if its_app == app]:
+                query = query.where(jobs.c.pool.is_(None) | ~among(jobs.c.pool, pools))
             rows = list(work.conn.execute(query, {"app": app, "count": count + 1}))
             if len(rows) > count:
                 barriers[app] = Place(*rows.pop()[1:])
@@ -173,22 +177,22 @@ class FairQueue:
         barriers: dict[str, Place],
     ) -> list[Admission]:
         """`new_runs` has an entry for each job to admit. No job starts a run past its barrier."""
-        admissions = _load_admissions(work, router, new_runs)
-        places = {each.job.id: self._place_of(work, each.job) for each in admissions}
-        admissions.sort(key=lambda each: places[each.job.id])
-        for rank, equals in groupby(admissions, lambda each: places[each.job.id].rank):
-            turns = deque(equals)
-            while turns:
-                admission = turns.popleft()
-                id, app = admission.job.id, admission.job.rules.app
-                if app in barriers and places[id] > barriers[app]:
-                    continue
-                if not admission.start_next():
-                    if admission.has_more_unread:
-                        _hold_back(barriers, app, Place(rank, LAST_TURN))
-                elif admission.job.queued:
-                    places[id] = Place(rank, self._next_turn(work))
-                    turns.append(admission)
+        limits = Limits(work, [work.jobs[id] for id in new_runs])
+        admissions = _load_admissions(work, router, limits, new_runs)
+        places = {each.job.id: self._place_of(work, each) for each in admissions}
+        turns = sorted((places[each.job.id], each.job.id, each) for each in admissions)
+        while turns:
+            place, id, admission = heappop(turns)
+            app = admission.job.rules.app
+            if app in barriers and place > barriers[app]:
+                continue
+            if not admission.start_next():
+                if admission.has_more_unread:
+                    _hold_back(barriers, app, Place(place.rank, LAST_TURN))
+            elif admission.job.queued:
+                places[id] = place = Place(admission.rank(), self._next_turn(work))
+                heappush(turns, (place, id, admission))
+        limits.write()
         for admission in admissions:
             job = admission.job
             in_line = (job.rules.app, *places[job.id]) if admission.finish() else (None, None, None)
@@ -196,8 +200,8 @@ class FairQueue:
         self._send_after_commit(work, [r for each in admissions for r in each.requests])
         return admissions
 
-    def _place_of(self, work: UnitOfWork, job: LockedJob) -> Place:
-        return Place(-job.rules.priority, job.ready_turn or self._next_turn(work))
+    def _place_of(self, work: UnitOfWork, admission: Admission) -> Place:
+        return Place(admission.rank(), admission.job.ready_turn or self._next_turn(work))
 
     def _next_turn(self, work: UnitOfWork) -> int:
         """Turns follow the database's clock, so that those of different nodes interleave."""
@@ -223,21 +227,12 @@ def _hold_back(barriers: dict[str, Place], app: str, place: Place) -> None:
 
 
 def _load_admissions(
-    work: UnitOfWork, router: Router, new_runs: Mapping[int, list[Run]]
+    work: UnitOfWork, router: Router, limits: Limits, new_runs: Mapping[int, list[Run]]
 ) -> list[Admission]:
     locked = [work.jobs[id] for id in new_runs]
     if not locked:
         return []
-    only_overdue = [
-        job.id
-        for job in locked
-        if job.rules.overlap == "allow" and not router.needs_active_runs(job.rules)
-    ]
-    active = defaultdict(list)
-    # No job has the id 0. It is there because MySQL makes NOT IN of an empty list unknown.
-    ids = {"ids": new_runs.keys(), "only_overdue": [0, *only_overdue]}
-    for run in work.load_runs(ACTIVE_RUNS, now=work.now, **ids):
-        active[run.job_id].append(run)
+    active = _load_active(work, locked, lambda job: _needs_all_active(router, job))
     stored = {job.id: n for job in locked if (n := job.queued - len(new_runs[job.id])) > 0}
     fronts = queue.read_short_queues(
         work.conn, [id for id, n in stored.items() if n <= queue.SHORT]
@@ -245,7 +240,8 @@ def _load_admissions(
     rivals = Counter((job.rules.app, job.rules.priority) for job in locked)
     for job in (work.jobs[id] for id, n in stored.items() if n > queue.SHORT):
         rules = job.rules
-        count = min(router.room(rules.app), RUNS_LIMIT) // rivals[rules.app, rules.priority] + 1
+        share = min(router.room(rules.app), RUNS_LIMIT) // rivals[rules.app, rules.priority]
+        count = min([0 if job.held else share, *(limit.left for limit in limits.of(job))]) + 1
         if rules.overlap == "queue" and not rules.has_shards:
             count = 2
         elif rules.overlap != "allow" or rules.route == "broadcast":
@@ -259,10 +255,34 @@ def _load_admissions(
             # Runs for an executor that has gone never leave the front of their lane.
             pinned_to=[m.address for m in router.reachable(rules.app)] if job.starved_at else (),
         )
-    found = work.get_runs([id for front in fronts.values() for id in front.run_ids(work.now)])
+    wanted = {id: front.run_ids(work.now) for id, front in fronts.items()}
+    found = work.get_runs([id for ids in wanted.values() for id in ids])
     admissions = []
     for job in locked:
-        front = fronts.get(job.id, queue.EMPTY)
-        queued = [found[id] for id in front.run_ids(work.now)] + new_runs[job.id]
-        admissions.append(Admission(work, router, job, active.get(job.id, []), queued, front))
+        front, queued = fronts.get(job.id, queue.EMPTY), new_runs[job.id]
+        if job.id in wanted:
+            queued = [found[id] for id in wanted[job.id]] + queued
+        if any(run.boost for run in queued):
+            queued = sorted(queued, key=lambda run: -(run.boost or 0))
+        if takes_turns(job, queued) and not _needs_all_active(router, job):
+            active |= _load_active(work, [job], lambda job: True)
+        running = active.get(job.id, [])
+        admissions.append(Admission(work, router, job, running, queued, front, limits.of(job)))
     return admissions
+
+
+def _needs_all_active(router: Router, job: LockedJob) -> bool:
+    return job.rules.overlap != "allow" or router.needs_active_runs(job.rules)
+
+
+def _load_active(
+    work: UnitOfWork, locked: list[LockedJob], needs_all: Callable[[LockedJob], bool]
+) -> defaultdict[int, list[Run]]:
+    """By job, its active runs that are past their deadlines, or all if it needs them."""
+    # No job has the id 0. It is there because MySQL makes NOT IN of an empty list unknown.
+    only_overdue = [0, *(job.id for job in locked if not needs_all(job))]
+    ids = {"ids": [job.id for job in locked], "only_overdue": only_overdue}
+    active = defaultdict(list)
+    for run in work.load_runs(ACTIVE_RUNS, now=work.now, **ids):
+        active[run.job_id].append(run)
+    return active

@@ -113,11 +113,16 @@ class Router:
             return because("none_reachable", cause=down[able[0].address])
         return None
 
-    def route(self, job: LockedJob, run: Run, running_at: Addresses) -> Member | Reason:
-        """Choose an executor and count the run against its room, or say why none has room."""
+    def route(
+        self, job: LockedJob, run: Run, running_at: Addresses, *, at_once: bool = False
+    ) -> Member | Reason:
+        """Choose an executor and count the run against its room, or say why none has room.
+
+        With `at_once`, the run must get a slot that is free.
+        """
         rules = job.rules
         # Only a run that is tried again if it is lost may wait inside an executor that could die.
-        may_go_ahead = run.free_attempts < rules.retry_lost
+        may_go_ahead = run.free_attempts < rules.retry_lost and not at_once
         # A broadcast's shard, or a rerun, goes elsewhere if its executor has gone.
         if run.target and (target := self.find(rules, run.target)):
             candidates: Sequence[Member] = [target]

@@ -39,7 +39,10 @@ from jobroll_admin.db.tables.registry import (
 )
 from jobroll_admin.db.tables.runs import (
     failures,
+    fire_keys,
     fires,
+    map_items,
+    result_parts,
     run_counts,
     run_logs,
     run_progress,
@@ -210,10 +213,19 @@ def _delete_runs(expired: Rows, conn: Connection) -> int:
     conn.execute(
         select(jobs.c.id).where(among(jobs.c.id, job_ids)).order_by(jobs.c.id).with_for_update()
     )
-    for column in (run_logs.c.run_id, run_progress.c.run_id, runs.c.id):
+    for column in (run_logs.c.run_id, run_progress.c.run_id, result_parts.c.run_id, runs.c.id):
         conn.execute(delete(column.table).where(among(column, ids)))
     of_fires = among(failures.c.fire_id, fire_ids)
     conn.execute(delete(failures).where(of_fires, among(failures.c.run_id, ids)))
     still_used = conn.scalars(select(runs.c.fire_id).where(among(runs.c.fire_id, fire_ids)))
-    conn.execute(delete(fires).where(among(fires.c.id, fire_ids.difference(still_used))))
+    _delete_fires(conn, fire_ids.difference(still_used))
     return len(ids)
+
+
+def _delete_fires(conn: Connection, ids: set[int]) -> None:
+    keyed = select(fires.c.job_id, fires.c.key, fires.c.id.label("fire_id"))
+    if keys := conn.execute(keyed.where(among(fires.c.id, ids), fires.c.key.is_not(None))).all():
+        one = delete(fire_keys).where(*(column == bindparam(column.name) for column in fire_keys.c))
+        conn.execute(one, [key._asdict() for key in keys])
+    for column in (map_items.c.fire_id, fires.c.id):
+        conn.execute(delete(column.table).where(among(column, ids)))

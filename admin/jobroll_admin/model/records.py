@@ -5,7 +5,7 @@ Their fields are named for their columns, except for a last one that links to an
 
 from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from jobroll_admin.model.protocols import Protocol, protocol_of
 from jobroll_admin.model.reasons import load_reason
@@ -62,10 +62,32 @@ class Fire(Struct, gc=False):
     """The W3C `traceparent` of the trigger that began it."""
     shards_left: int | None = None
     """How many shards have yet to succeed. A fire of one shard is never updated, and has None."""
+    previous_at: int | None = None
+    """The due time before `scheduled_at`, in the schedule that began it."""
+    priority: int | None = None
+    """Its trigger's, in place of the job's."""
+    key: str | None = None
+    parent_fires: str | None = None
+    """The ids of the fires whose results it reads, as JSON."""
+    item_count: int | None = None
+    """For a map, the length of its list."""
+    redo_id: int | None = None
+    """The fire with which someone began to redo part of a pipeline. That fire itself has 0."""
 
     @property
     def root(self) -> int:
         return self.root_id or self.id
+
+    @property
+    def redo(self) -> int:
+        """The id of the fire that began the redo that it is part of, or 0 if there is none."""
+        if self.redo_id is not None:
+            return self.redo_id or self.id
+        return self.root if self.kind == "redo" else 0
+
+    @property
+    def parent_ids(self) -> list[int]:
+        return json.decode(self.parent_fires or "[]", type=list[int])
 
 
 class Run(Struct, gc=False):
@@ -88,7 +110,7 @@ class Run(Struct, gc=False):
     shard_total: int = 1
     attempt: int = 1
     free_attempts: int = 0
-    """How many of the earlier attempts spent none of the job's `retries`."""
+    """How many of the earlier attempts were lost and spent none of the job's `retries`."""
     count: int = 1
     """How many due times a `missed` record stands for."""
     target: str | None = None
@@ -116,6 +138,18 @@ class Run(Struct, gc=False):
     doubt: Doubt | None = None
     """Why the rescuer has suspected, since `doubted_at`, that it is lost."""
     doubted_at: int | None = None
+    boost: int | None = None
+    """How far its priority is above its job's, which may change while it waits."""
+    expires_at: int | None = None
+    """If it has not started by then, it is missed."""
+    snoozes: int | None = None
+    """How many of the earlier attempts asked to be tried later."""
+    parallel: int | None = None
+    """For a backfill: how many fires may run at once, in place of the job's overlap rule."""
+    item: str | None = None
+    """Its item of a map, as JSON."""
+    result: str | None = None
+    """Only for writing. It may be large, so runs.values reads it when it is asked for."""
     loaded_fire: Fire | None = None
 
     @property
@@ -152,7 +186,13 @@ class Run(Struct, gc=False):
 
         Every other run is accepted work, which waits for an executor for as long as that takes.
         """
-        return self.origin in ("schedule", "catch-up") and self.triggered_by != "retry"
+        is_new = self.triggered_by != "retry" and not self.is_under_way_in_map
+        return self.origin in ("schedule", "catch-up") and is_new
+
+    @property
+    def is_under_way_in_map(self) -> bool:
+        """Whether it is an item of a map, or stands for the later items of one that has begun."""
+        return self.item is not None or (self.shard > 0 and self.shard_total == UNSPLIT)
 
     @property
     def always_waits(self) -> bool:
@@ -184,6 +224,12 @@ class LockedJob(Struct, gc=False):
     """The position of the `round` route, shared by all nodes."""
     failing_run: int | None
     """The latest of its failures that is still unmended."""
+    held: bool | None
+    """Nothing of it may start."""
+    mapped_over: bool | None
+    """Another job maps over its result."""
+    recent_starts: str | None
+    """What its `rate` is checked against. It is described in dispatch.limits."""
     rules: Rules
 
     def wake(self, at: int) -> None:

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from msgspec import Struct, convert, defstruct, json
 
-from jobroll_admin.model.schedule import Schedule, build_schedule
+from jobroll_admin.model.schedule import Schedule, build_schedule, first_allowed
 from jobroll_admin.model.spec import JobSpec
 
 LONGEST_RETRY_DELAY_SECONDS = 7 * 86400
@@ -56,12 +56,16 @@ class Rules(_SpecFields):
     stored_policy: str = ""
     """Its Policy, as a run stores it."""
     parsed_schedule: Any = None
+    map_overlap: str = "allow"
+    """A map's overlap rule is about whole fires, so it is kept here. Its items may all overlap."""
 
     def __post_init__(self) -> None:
         # Thousands of jobs share a few of these strings, which would be half of the cache.
         self.app, self.handler = intern(self.app), intern(self.handler)
         self.timezone = self.timezone and intern(self.timezone)
         self.cron = self.cron and intern(self.cron)
+        if self.map_over:
+            self.map_overlap, self.overlap = self.overlap, "allow"
         policy = convert(self, Policy, from_attributes=True)
         self.stored_policy = intern(json.encode(policy).decode())
 
@@ -69,20 +73,27 @@ class Rules(_SpecFields):
     def due_times(self) -> Schedule | None:
         """Built on first use, so the web process pays nothing for jobs that it never plans."""
         if self.parsed_schedule is None and (self.cron or self.every or self.at):
-            at, starts_at, ends_at = convert(
-                (self.at, self.starts_at, self.ends_at), tuple[datetime | None, ...]
-            )
+            at = convert(self.at, datetime | None)
             self.parsed_schedule = _shared_schedule(
-                cron=self.cron,
-                every=self.every,
-                at=at,
-                timezone=self.timezone,
-                starts_at=starts_at,
-                ends_at=ends_at,
-                exclude_dates=convert(self.exclude_dates, tuple[date, ...]),
+                cron=self.cron, every=self.every, at=at, **self._bounds()
             )
         schedule: Schedule | None = self.parsed_schedule
         return schedule
+
+    def first_allowed(self, moment: int) -> int | None:
+        return first_allowed(moment, **self._bounds())
+
+    def _bounds(self) -> dict[str, Any]:
+        return {
+            "timezone": self.timezone,
+            "starts_at": convert(self.starts_at, datetime | None),
+            "ends_at": convert(self.ends_at, datetime | None),
+            "exclude_dates": convert(self.exclude_dates, tuple[date, ...]),
+        }
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.concurrency or self.rate or self.pool)
 
     @property
     def jitter_ms(self) -> int:
@@ -98,7 +109,7 @@ class Rules(_SpecFields):
 
     @property
     def has_shards(self) -> bool:
-        return self.shards > 1 or self.route == "broadcast"
+        return self.shards > 1 or self.route == "broadcast" or bool(self.map_over)
 
     def may_meet_itself(self, shard_total: int) -> bool:
         """Whether a run may be routed to an executor that has another run of this job."""
@@ -106,7 +117,8 @@ class Rules(_SpecFields):
 
     @property
     def parent_ids(self) -> list[int]:
-        return [] if self.deleted else [int(id) for id in self.after or self.after_any]
+        parents = [self.map_over] if self.map_over else self.after or self.after_any
+        return [] if self.deleted else [int(id) for id in parents]
 
 
 _shared_schedule = lru_cache(maxsize=1024)(build_schedule)

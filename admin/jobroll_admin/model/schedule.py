@@ -32,13 +32,14 @@ class _Grid:
 class Schedule:
     """A repeating pattern, limited by a start, an end and excluded dates."""
 
-    __slots__ = ("_ends", "_last_answer", "_pattern", "_starts")
+    __slots__ = ("_ends", "_last_answer", "_last_previous", "_pattern", "_starts")
 
     def __init__(self, pattern: ZonedCron | _Grid, windows: list[tuple[int, int]]) -> None:
         self._pattern = pattern
         self._starts = [start for start, _ in windows]
         self._ends = [end for _, end in windows]
         self._last_answer: tuple[int | None, int | None] = None, None
+        self._last_previous: tuple[int | None, int | None] = None, None
 
     def next_after(self, moment: int) -> int | None:
         """The first due time strictly after `moment`, or None if there are no more."""
@@ -48,6 +49,21 @@ class Schedule:
             due = self._first_from(moment + 1)
             self._last_answer = moment, due
         return due
+
+    def previous(self, moment: int, guess: int = 0) -> int | None:
+        """The last due time strictly before `moment`. A right `guess` saves the search."""
+        asked, due = self._last_previous
+        if asked != moment:
+            is_right = self._first_from(guess) == guess and self._first_from(guess + 1) == moment
+            due = guess if is_right else self._search_back(moment)
+            self._last_previous = moment, due
+        return due
+
+    def _search_back(self, moment: int) -> int | None:
+        span = 1000
+        while not (found := self.tally(max(moment - span, 0), moment - 1, 1)[1]) and span < moment:
+            span *= 8
+        return found[0] if found else None
 
     def _first_from(self, moment: int) -> int | None:
         while (window := bisect_left(self._ends, moment)) < len(self._ends):
@@ -108,20 +124,21 @@ def build_schedule(
     cron: str | None = None,
     every: int | None = None,
     at: datetime | None = None,
+    fixed_delay: int | None = None,
     starts_at: datetime | None = None,
     ends_at: datetime | None = None,
     exclude_dates: Iterable[date] = (),
 ) -> Schedule | None:
-    """The schedule that a job's checked fields describe, or None if it only runs when asked to.
+    """The schedule that a job's checked fields describe, or None if they fix no due times.
 
     `starts_at` and `ends_at` are inclusive, and `exclude_dates` are dates in `timezone`.
     """
-    kinds = {"cron": cron, "every": every, "at": at}
+    kinds = {"cron": cron, "every": every, "at": at, "fixed_delay": fixed_delay}
     if len(given := [kind for kind, value in kinds.items() if value is not None]) > 1:
-        raise Invalid(f"Give at most one of cron, every and at; got {' and '.join(given)}.")
+        got = " and ".join(given)
+        raise Invalid(f"Give at most one of cron, every, at and fixed_delay; got {got}.")
     zone = find_zone(timezone)
-    start = to_millis(starts_at) if starts_at else 0
-    end = to_millis(ends_at) if ends_at else _LATEST
+    start, end = _bounds(starts_at, ends_at)
     pattern: ZonedCron | _Grid
     if cron is not None:
         pattern = ZonedCron(parse_cron(cron), zone)
@@ -132,7 +149,25 @@ def build_schedule(
         pattern, start, end = _Grid(moment, 1), max(start, moment), min(end, moment)
     else:
         return None
-    return Schedule(pattern, _windows(max(start, 0), min(end, _LATEST), exclude_dates, zone))
+    return Schedule(pattern, _windows(start, end, exclude_dates, zone))
+
+
+def first_allowed(
+    moment: int,
+    *,
+    timezone: str,
+    starts_at: datetime | None,
+    ends_at: datetime | None,
+    exclude_dates: Iterable[date],
+) -> int | None:
+    """The first instant from `moment` on at which a job with these fields may be due."""
+    windows = _windows(*_bounds(starts_at, ends_at), exclude_dates, find_zone(timezone))
+    return next((max(start, moment) for start, end in windows if end >= moment), None)
+
+
+def _bounds(starts_at: datetime | None, ends_at: datetime | None) -> tuple[int, int]:
+    start = to_millis(starts_at) if starts_at else 0
+    return max(start, 0), min(to_millis(ends_at) if ends_at else _LATEST, _LATEST)
 
 
 def _windows(

@@ -1,9 +1,10 @@
 """A job as people define it, checked the same way for every edge."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal, Self
 
+from msgspec import json
 from pydantic import (
     AfterValidator,
     AwareDatetime,
@@ -18,7 +19,7 @@ from pydantic import (
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.cron import CRON_LIMIT
-from jobroll_admin.model.limits import RANGES, check_combination
+from jobroll_admin.model.limits import RANGES, check_combination, parse_rate
 from jobroll_admin.model.schedule import Schedule, build_schedule
 from jobroll_admin.model.zones import find_zone
 from jobroll_admin.phrases import _
@@ -28,9 +29,9 @@ from jobroll_admin.validation import Id, explain
 PARAMS_LIMIT = 65_536
 MOST_PARENTS = 100
 MOST_CHANNELS = 20
-SCHEDULE_KINDS = ("cron", "every", "at")
+SCHEDULE_KINDS = ("cron", "every", "at", "fixed_delay")
 SCHEDULE_FIELDS = (*SCHEDULE_KINDS, "timezone", "starts_at", "ends_at", "exclude_dates")
-PARENT_FIELDS = ("after", "after_any")
+PARENT_FIELDS = ("after", "after_any", "map_over")
 
 Route = Literal[
     "round", "first", "last", "random", "hash", "lfu", "lru", "failover", "busyover", "broadcast"
@@ -53,6 +54,23 @@ def clean_params(params: str) -> str:
             )
         )
     return require_storable(params, "params")
+
+
+def params_text(value: Any) -> Any:
+    """A JSON object or list stands for its text."""
+    if not isinstance(value, dict | list):
+        return value
+    try:
+        return json.encode(value).decode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid(f"params cannot be written as JSON: {error}.") from None
+
+
+def convert_parents(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """The value of one of the PARENT_FIELDS, with each parent in it converted."""
+    if isinstance(value, list):
+        return [convert(parent) for parent in value]
+    return convert(value) if isinstance(value, int | str) else value
 
 
 def require_storable(text: str, field: str) -> str:
@@ -100,6 +118,14 @@ Moment = Annotated[AwareDatetime, AfterValidator(_in_utc)]
 NUMBER = BeforeValidator(_no_boolean)
 Parent = Annotated[Id, Field(strict=True)] | Annotated[Text, Field(max_length=2 * NAME_LIMIT + 1)]
 Parents = Annotated[list[Parent], Field(max_length=MOST_PARENTS), AfterValidator(_distinct)]
+Params = Annotated[
+    str,
+    BeforeValidator(params_text, json_schema_input_type=str | dict[str, Any] | list[Any]),
+    AfterValidator(clean_params),
+]
+Priority = Annotated[int, _in_range("priority"), NUMBER]
+Concurrency = Annotated[int, _in_range("concurrency"), NUMBER]
+RateText = Annotated[str, AfterValidator(lambda text: str(parse_rate(text)))]
 Zone = Annotated[str, Field(max_length=NAME_LIMIT), AfterValidator(lambda z: find_zone(z).key)]
 
 
@@ -113,6 +139,9 @@ class JobSpec(BaseModel):
     handler: Name
     description: Annotated[Text, Field(max_length=2000)] = ""
     enabled: bool = True
+    task: bool = False
+    """Code calls it. Its app's access token may do so, calls leave no audit entry, and each failed
+    call counts until it is mended or dismissed."""
 
     cron: Annotated[Text, Field(max_length=CRON_LIMIT)] | None = None
     """Five fields are Unix cron; six or seven are Quartz."""
@@ -120,6 +149,8 @@ class JobSpec(BaseModel):
     """Seconds between due times, counted from `starts_at` or else from the Unix epoch."""
     at: Moment | None = None
     """One due time."""
+    fixed_delay: Annotated[int, _in_range("fixed_delay"), NUMBER] | None = None
+    """Seconds from the end of one scheduled fire to the next due time."""
     timezone: Zone | None = None
     """An IANA name. A job with parents and no schedule has its root's unless it names one. Any
     other is given the admin's setting."""
@@ -130,11 +161,17 @@ class JobSpec(BaseModel):
     jitter: Annotated[int, _in_range("jitter"), NUMBER] = 0
     """Start up to this many seconds after each due time, by the same amount every time."""
 
-    params: Annotated[str, AfterValidator(clean_params)] = ""
+    params: Params = ""
     route: Annotated[Route, BeforeValidator(_any_case)] = "round"
     shards: Annotated[int, _in_range("shards"), NUMBER] = 1
-    priority: Annotated[int, _in_range("priority"), NUMBER] = 0
-    """When work waits for a slot, that of a higher priority starts first."""
+    priority: Priority = 0
+    """When work waits for a slot or a limit, that of a higher priority starts first."""
+    concurrency: Concurrency | None = None
+    """The most runs at once, across all executors and nodes."""
+    rate: RateText | None = None
+    """The most starts in any such period: `100/s`, `600/m` or `1000/h`."""
+    pool: Name | None = None
+    """A pool of the app, whose limits it shares with other jobs."""
     overlap: Annotated[Overlap, BeforeValidator(_any_case)] = "queue"
     """What a fire does when an earlier run of the same shard has not ended."""
     misfire: Annotated[Misfire, BeforeValidator(_any_case)] = "once"
@@ -154,6 +191,8 @@ class JobSpec(BaseModel):
     """Fire when all of these have succeeded: ids, names in this app, or `app/name`."""
     after_any: Parents = []
     """Fire once, when the first of these has succeeded."""
+    map_over: Parent | None = None
+    """Fire after this job, with a shard for each item of the list that it returned."""
 
     owner: Annotated[Text, Field(max_length=NAME_LIMIT)] = ""
     """Who to ask about this job."""
@@ -161,6 +200,8 @@ class JobSpec(BaseModel):
     """Names of alert channels."""
     expect_success_within: Annotated[int, _in_range("expect_success_within"), NUMBER] | None = None
     """Seconds without a success before an alert."""
+    expect_start_within: Annotated[int, _in_range("expect_start_within"), NUMBER] | None = None
+    """Seconds that a run may wait past its due time before an alert."""
     retention_days: Annotated[int, _in_range("retention_days"), NUMBER] | None = None
     """How long its runs are kept. If absent, the admin's setting applies."""
     keep_logs: bool = False
@@ -179,7 +220,7 @@ class JobSpec(BaseModel):
 
     @property
     def parents(self) -> list[int | str]:
-        return self.after or self.after_any
+        return [self.map_over] if self.map_over else self.after or self.after_any
 
     @property
     def inherits_zone(self) -> bool:
@@ -188,7 +229,7 @@ class JobSpec(BaseModel):
 
     @property
     def parents_field(self) -> str:
-        return "after" if self.after else "after_any"
+        return "map_over" if self.map_over else "after" if self.after else "after_any"
 
     @property
     def full_name(self) -> FullName:
@@ -198,7 +239,31 @@ class JobSpec(BaseModel):
         """The same job, with its parents referred to in another way."""
         if not self.parents:
             return self
-        return self.model_copy(update={self.parents_field: _distinct(parents)})
+        given = _distinct(parents)
+        return self.model_copy(update={self.parents_field: given[0] if self.map_over else given})
+
+
+class PoolSpec(BaseModel):
+    """Limits that several jobs of an app share."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+    app: Name
+    name: Name
+    concurrency: Concurrency | None = None
+    """The most runs of its jobs at once."""
+    rate: RateText | None = None
+    """The most starts of its jobs in any such period."""
+
+
+def parse_pool(fields: Mapping[str, Any]) -> PoolSpec:
+    try:
+        return PoolSpec.model_validate(fields)
+    except ValidationError as error:
+        cause = explain(error, PoolSpec.model_fields)
+        raise Invalid(f"Pool {str(fields.get('name'))[:80]!r}: {cause}") from None
 
 
 def parse_spec(fields: Mapping[str, Any]) -> JobSpec:

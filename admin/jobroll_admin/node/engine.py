@@ -11,6 +11,7 @@ from jobroll_admin.dispatch.fair_queue import FairQueue
 from jobroll_admin.errors import Unavailable
 from jobroll_admin.loop import Loop, first_problem
 from jobroll_admin.maintenance.chores import Chores
+from jobroll_admin.maintenance.expirer import expire_runs
 from jobroll_admin.maintenance.pruner import Pruner
 from jobroll_admin.maintenance.rescuer import Rescuer
 from jobroll_admin.registry.spellings import AddressMatcher
@@ -35,6 +36,7 @@ class Engine:
         chores.add("sweeper", partial(sweep, ctx.db, ctx.settings), stuck_after=30)
         chores.add("rescuer", Rescuer(ctx, self._sender).run_once)
         chores.add("address matcher", AddressMatcher(ctx.db, ctx.mirror).run_once)
+        chores.add("expirer", partial(expire_runs, ctx.runs))
         chores.add("code follower", CodeFollower(ctx).run_once)
         chores.add("pruner", Pruner(ctx).run_once)
         chores.add("log copier", partial(copy_logs, ctx))

@@ -8,6 +8,8 @@ when it is stuck past its timeout or has had no executor for its grace. The row 
 - it came from a trigger that named no time, and a later such trigger succeeds;
 - someone dismisses it.
 
+Each call of a task is separate work, so one's success never removes the row of another.
+
 No other fire's success removes the row of a run that is waiting for an executor. The dispatcher
 would only add it again, and alert each time.
 """
@@ -15,6 +17,7 @@ would only add it again, and alert each time.
 from sqlalchemy import ColumnElement, bindparam, delete, func, or_, select
 
 from jobroll_admin.db.sets import among, insert_rows, upsert
+from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import failures, incidents
 from jobroll_admin.model.records import OPEN, Run
 from jobroll_admin.runs.unit_of_work import UnitOfWork
@@ -33,11 +36,14 @@ REMOVALS: dict[str, ColumnElement[bool]] = {
     "redo": OLDER & (failures.c.scheduled_at == bindparam("time")),
     "adhoc": OLDER & (failures.c.kind == "adhoc"),
 }
-LATEST = (
-    select(failures.c.job_id, func.max(failures.c.run_id))
-    .where(among(failures.c.job_id, name="ids"))
-    .group_by(failures.c.job_id)
+OF_ONE_SHARD = ("shard", "open run")
+COUNTED = select(failures.c.fire_id, failures.c.shard).where(
+    among(failures.c.fire_id, name="ids"), among(failures.c.shard, name="shards")
 )
+LATEST = select(
+    jobs.c.id,
+    select(func.max(failures.c.run_id)).where(failures.c.job_id == jobs.c.id).scalar_subquery(),
+).where(among(jobs.c.id, name="ids"))
 
 
 class FailureChanges:
@@ -56,7 +62,7 @@ class FailureChanges:
     def mend(self, run: Run, *, whole_fire: bool) -> None:
         if self._is_failing(run.job_id):
             self._removals.append(("shard", run))
-            if whole_fire:
+            if whole_fire and not self._work.jobs[run.job_id].rules.task:
                 self._work.load_fires([run])
                 self._removals.append((run.fire.kind, run))
 
@@ -81,10 +87,10 @@ class FailureChanges:
         events += [
             (run, "succeeded" if run.state == "succeeded" else "dismissed")
             for id, run in last_removed.items()
-            if self._is_failing(id) and id not in failing
+            if self._is_failing(id) and not failing[id]
         ]
         for id in job_ids:
-            work.jobs[id].failing_run = failing.get(id)
+            work.jobs[id].failing_run = failing[id]
         rows = [
             (run.job_id, run.id, state, work.now)
             for run, state in events
@@ -104,9 +110,11 @@ class FailureChanges:
         if not self._added:
             return []
         of_fires = among(failures.c.fire_id, {run.fire_id for run in self._added})
-        known = work.conn.execute(select(failures).where(of_fires)).all()
+        of_shards = among(failures.c.shard, {run.shard for run in self._added})
+        known = work.conn.execute(select(failures).where(of_fires, of_shards))
         stored = {(row.fire_id, row.shard): row.run_id for row in known}
-        alerted = {(row.fire_id, row.state == "queued") for row in known}
+        states = select(failures.c.fire_id, failures.c.state).where(of_fires).distinct()
+        alerted = {(fire_id, state == "queued") for fire_id, state in work.conn.execute(states)}
         work.load_fires(self._added)
         rows, to_alert = {}, []
         for run in self._added:
@@ -130,6 +138,10 @@ class FailureChanges:
         return to_alert
 
     def _remove(self) -> None:
+        # Most runs of a busy job have no row, and one query spares each of them a DELETE.
+        ended = [run for removal, run in self._removals if removal in OF_ONE_SHARD]
+        keys = {"ids": {run.fire_id for run in ended}, "shards": {run.shard for run in ended}}
+        counted = set(map(tuple, self._work.conn.execute(COUNTED, keys))) if ended else set()
         for name, condition in REMOVALS.items():
             values = [
                 {
@@ -140,6 +152,7 @@ class FailureChanges:
                 }
                 for removal, run in self._removals
                 if removal == name
+                if name not in OF_ONE_SHARD or (run.fire_id, run.shard) in counted
             ]
             if values:
                 self._work.conn.execute(delete(failures).where(condition), values)

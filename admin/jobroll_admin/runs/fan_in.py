@@ -21,8 +21,8 @@ from jobroll_admin.db.tables.jobs import job_waits
 from jobroll_admin.db.tables.runs import fires, runs
 from jobroll_admin.model.reasons import because
 from jobroll_admin.model.records import Fire, FireKind, LockedJob, Run
-from jobroll_admin.runs import state_machine
-from jobroll_admin.runs.fires import add_fire, skip_if_overfull
+from jobroll_admin.runs import maps, state_machine
+from jobroll_admin.runs.fires import add_fire
 from jobroll_admin.runs.job_graph import Graph, load_ancestors, reachable
 from jobroll_admin.runs.unit_of_work import UnitOfWork
 
@@ -33,7 +33,7 @@ ANY_SUCCESS = exists().where(runs.c.fire_id == fires.c.id, unindexed(runs.c.stat
 ANY_NOT_CANCELLED = exists().where(
     runs.c.fire_id == fires.c.id, unindexed(runs.c.state).not_in(("killed", "skipped"))
 )
-IS_REDO_ROOT = (fires.c.kind == "redo") & fires.c.root_id.is_(None)
+STARTS_REDO = ((fires.c.kind == "redo") & fires.c.root_id.is_(None)) | (fires.c.redo_id == 0)
 SUMMARIES = (
     select(
         fires.c.id,
@@ -42,7 +42,7 @@ SUMMARIES = (
         fires.c.root_id,
         fires.c.scheduled_at,
         func.coalesce(fires.c.shards_left, case((ANY_SUCCESS, 0), else_=1)),
-        case((IS_REDO_ROOT, ANY_NOT_CANCELLED), else_=false()),
+        case((STARTS_REDO, ANY_NOT_CANCELLED), else_=false()),
     )
     .where(among(fires.c.scheduled_at, name="times"), among(fires.c.job_id, name="ids"))
     .with_hint(*force_index(fires, "ix_fires_scheduled_at_job_id"))
@@ -99,7 +99,7 @@ def fire_children(work: UnitOfWork, successes: Sequence[Run], failed_shards: Seq
                 _fire(work, child, run)
                 if run.shard_total > 1:
                     settled.append({"job_id": child.id, **match._asdict()})
-            elif run.job_id in parents and (is_success or child.rules.after):
+            elif run.job_id in parents and (is_success or not child.rules.after_any):
                 fan_ins[child.id, match].append(run)
     if fan_ins:
         settled += _fan_in(work, fan_ins)
@@ -132,7 +132,8 @@ def _fan_in(
             waits.append(key | {"since": work.now, "parents": json.encode(missing).decode()})
         else:
             settled.append(key)
-            _fire(work, child, max(current, key=lambda run: run.fire_id))
+            newest = [history[id, match][-1].id for id in parents]
+            _fire(work, child, max(current, key=lambda run: run.fire_id), newest)
     upsert(work.conn, job_waits, waits, replace=["parents"])
     return settled
 
@@ -140,7 +141,7 @@ def _fan_in(
 def _first_success(successes: Sequence[Run], own_fires: Sequence[Summary]) -> Run | None:
     """For `after_any`: one that the child has not already followed, or been fired since."""
     last = max((fire.id for fire in own_fires if fire.root_id), default=0)
-    redos = (run for run in successes if run.fire.kind == "redo" and run.fire.root > last)
+    redos = (run for run in successes if run.fire.redo > last)
     return next(redos, None if last else successes[0])
 
 
@@ -156,7 +157,8 @@ def _is_done(job_id: int, match: Match, history: History, parents_of: Graph) -> 
     )
 
 
-def _fire(work: UnitOfWork, child: LockedJob, parent: Run) -> None:
+def _fire(work: UnitOfWork, child: LockedJob, parent: Run, reads: Sequence[int] = ()) -> None:
+    """`reads` are the fires of all its parents, if it has waited for several."""
     source = parent.fire
     run = add_fire(
         work,
@@ -167,10 +169,14 @@ def _fire(work: UnitOfWork, child: LockedJob, parent: Run) -> None:
         timezone=source.timezone,
         origin=parent.origin,
     )
-    run.fire.root_id, run.fire.trace = source.root, source.trace
+    fire, run.parallel = run.fire, parent.parallel
+    fire.root_id, fire.trace, fire.previous_at = source.root, source.trace, source.previous_at
+    fire.redo_id = None if source.redo_id is None else source.redo
+    fire.parent_fires = json.encode(reads or [source.id]).decode()
     if child.rules.left_code:
         state_machine.drop(work, run, "skipped", because("child_left_code"))
-    elif child.rules.enabled:
-        skip_if_overfull(work, run)
-    else:
+    elif not child.rules.enabled:
         state_machine.drop(work, run, "skipped", because("child_paused"))
+    elif child.rules.map_over:
+        work.flush()
+        maps.set_items(work, run, maps.items_of(work.conn, source))

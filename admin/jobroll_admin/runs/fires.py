@@ -5,20 +5,30 @@ neither, and no due time is recorded twice.
 """
 
 from msgspec.structs import replace
+from sqlalchemy import bindparam, select
 
+from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.reasons import Reason, because
-from jobroll_admin.model.records import UNSPLIT, Cause, Fire, FireKind, LockedJob, Run
+from jobroll_admin.model.records import OPEN, UNSPLIT, Cause, Fire, FireKind, LockedJob, Run
 from jobroll_admin.model.schedule import Schedule
 from jobroll_admin.model.spec import Misfire
 from jobroll_admin.registry.mirror import AppMembers
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.unit_of_work import UnitOfWork
 
-# Fires of one job that may wait at once, so that one hung run cannot pile up work without bound.
-WAITING_LIMIT = 10_000
 # How many of the newest late fires each misfire policy still runs.
 CAUGHT_UP: dict[Misfire, int] = {"skip": 0, "once": 1, "all": 100}
 STOPPED_BY_PAUSE = ("schedule", "catch-up", "parents")
+OPEN_SCHEDULED_RUN = (
+    select(runs.c.id)
+    .where(
+        runs.c.job_id == bindparam("job_id"),
+        among(runs.c.state, OPEN),
+        among(runs.c.origin, ("schedule", "catch-up")),
+    )
+    .limit(1)
+)
 
 
 def add_fire(
@@ -32,6 +42,7 @@ def add_fire(
     origin: Cause | None = None,
     due_at: int | None = None,
     address: str | None = None,
+    priority: int | None = None,
 ) -> Run:
     """Returns a queued run, which stands for the whole fire until it is split into shards.
 
@@ -43,6 +54,8 @@ def add_fire(
     run.loaded_fire = fire
     if address:
         run.target, run.pinned = address, True
+    if priority is not None:
+        fire.priority, run.boost = priority, priority - rules.priority or None
     if rules.has_shards:
         run.shard_total = UNSPLIT
     work.add_fire(fire)
@@ -73,15 +86,22 @@ def add_attempt(
         free_attempts=run.free_attempts,
         target=run.target,
         pinned=run.pinned and is_retry,
+        boost=run.boost,
+        snoozes=run.snoozes,
+        parallel=run.parallel,
+        item=run.item,
     )
     return state_machine.add(work, again)
 
 
 def split(work: UnitOfWork, run: Run, members: AppMembers) -> list[Run]:
-    """The fire's runs. A broadcast stays whole while there is nobody to send it to."""
-    if run.shard_total != UNSPLIT:
-        return [run]
+    """The fire's runs. A broadcast stays whole while there is nobody to send it to.
+
+    So does a map, which runs.maps divides as its turn comes.
+    """
     rules = work.jobs[run.job_id].rules
+    if run.shard_total != UNSPLIT or is_map(work, run):
+        return [run]
     targets = [run.target] * rules.shards
     if rules.route == "broadcast" and not run.target:
         targets = [member.address for member in members.able_to_run(rules.needs)]
@@ -95,14 +115,10 @@ def split(work: UnitOfWork, run: Run, members: AppMembers) -> list[Run]:
     return [run, *(state_machine.add(work, other) for other in others)]
 
 
-def has_room(job: LockedJob, fires: int = 1) -> bool:
-    return job.queued // job.rules.shards + fires <= WAITING_LIMIT
-
-
-def skip_if_overfull(work: UnitOfWork, run: Run) -> None:
-    """For a new fire that has no caller to refuse."""
-    if not has_room(work.jobs[run.job_id], 0):
-        state_machine.drop(work, run, "skipped", because("too_many_waiting", n=WAITING_LIMIT))
+def is_map(work: UnitOfWork, run: Run) -> bool:
+    """It goes by the fire, because the job may have been edited since."""
+    work.load_fires([run])
+    return run.fire.item_count is not None
 
 
 def skip_if_stopped(work: UnitOfWork, job: LockedJob, run: Run) -> bool:
@@ -120,10 +136,12 @@ def plan(work: UnitOfWork, job: LockedJob, *, before_jitter: bool = False) -> li
     It records at least one, and leaves the rest to another transaction once this one is full.
     """
     rules, schedule = job.rules, job.rules.due_times
-    if job.next_at is None or schedule is None:
-        return []
     past_jitter = work.now - rules.jitter_ms
     until = work.now if before_jitter else past_jitter
+    if job.next_at is None or job.next_at > until:
+        return []
+    if schedule is None:
+        return [_fire_after_delay(work, job, job.next_at)]
     too_late = past_jitter - rules.grace * 1000 - 1
     new = _misfire(work, job, schedule, too_late) if job.next_at <= too_late else []
     while job.next_at is not None and job.next_at <= until and not (new and work.is_full):
@@ -139,6 +157,18 @@ def plan_all(work: UnitOfWork, job: LockedJob) -> None:
     """
     while job.next_at is not None and job.next_at <= work.now:
         plan(work, job, before_jitter=True)
+
+
+def start_delay(work: UnitOfWork, job: LockedJob, ended_at: int) -> None:
+    """Give a `fixed_delay` job its next due time, unless a scheduled fire of it has not ended."""
+    rules = job.rules
+    if job.next_at is not None or not rules.enabled or rules.left_code or rules.deleted:
+        return
+    work.flush()
+    if work.conn.scalar(OPEN_SCHEDULED_RUN, {"job_id": job.id}) is None:
+        due = ended_at + (rules.fixed_delay or 0) * 1000
+        job.next_at = rules.first_allowed(max(due, work.now, job.last_due + 1))
+        job.wake(next_wake(job) or work.now)
 
 
 def next_wake(job: LockedJob) -> int | None:
@@ -159,6 +189,8 @@ def miss_since_backup(work: UnitOfWork, job: LockedJob, until: int) -> int:
 def _miss(work: UnitOfWork, job: LockedJob, first: int, count: int, why: Reason) -> None:
     run = add_fire(work, job, "due", "schedule", first, due_at=first + job.rules.jitter_ms)
     run.count = count
+    if schedule := job.rules.due_times:
+        run.fire.previous_at = schedule.previous(first, guess=job.last_due)
     state_machine.drop(work, run, "missed", why)
 
 
@@ -181,5 +213,14 @@ def _misfire(work: UnitOfWork, job: LockedJob, schedule: Schedule, until: int) -
 
 def _fire_due_time(work: UnitOfWork, job: LockedJob, cause: Cause, due: int) -> Run:
     run = add_fire(work, job, "due", cause, due, due_at=due + job.rules.jitter_ms)
-    skip_if_overfull(work, run)
+    if schedule := job.rules.due_times:
+        run.fire.previous_at = schedule.previous(due, guess=job.last_due)
+    return run
+
+
+def _fire_after_delay(work: UnitOfWork, job: LockedJob, due: int) -> Run:
+    """However late it is, this is the job's only due time. Its end sets the next."""
+    run = _fire_due_time(work, job, "schedule", due)
+    run.fire.previous_at = job.last_due or None
+    job.last_due, job.next_at = due, None
     return run

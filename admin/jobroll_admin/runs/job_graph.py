@@ -20,7 +20,7 @@ PARENTS = select(job_parents.c.job_id, job_parents.c.parent_id).where(
 )
 
 
-def load_children(conn: Connection, job_ids: Collection[int]) -> Graph:
+def load_children(conn: Connection, job_ids: Collection[int]) -> dict[int, list[int]]:
     return _load_links(conn, CHILDREN, job_ids)
 
 

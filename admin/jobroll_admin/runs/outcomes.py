@@ -14,7 +14,7 @@ from jobroll_admin.model.records import FAILURES, RETRIED, Run
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.failures import FailureChanges
 from jobroll_admin.runs.fan_in import fire_children
-from jobroll_admin.runs.fires import add_attempt
+from jobroll_admin.runs.fires import add_attempt, start_delay
 from jobroll_admin.runs.unit_of_work import Finished, UnitOfWork
 
 
@@ -25,6 +25,9 @@ def complete(work: UnitOfWork) -> None:
     while work.finished:
         finished, work.finished = work.finished, []
         _Outcomes(work, failures, finished).apply()
+        for job in (work.jobs[id] for id in {each.run.job_id for each in finished}):
+            if job.rules.fixed_delay:
+                start_delay(work, job, work.now)
     for run in work.failing:
         if run.finished_at is None:
             failures.add(run)
@@ -62,6 +65,8 @@ class _Outcomes:
                 self._fail(ending)
             else:
                 self._failures.withdraw(run)
+                if ending.snoozed and run.state == "skipped":
+                    self._snooze(run, ending.retry_after)
         failed = (run for run, *_ in self._finished if run.state in FAILURES)
         fire_children(
             work, succeeded, [r for r in failed if r.shard_total > 1 and r.fire.shards_left]
@@ -75,12 +80,13 @@ class _Outcomes:
 
     def _wants_log(self, run: Run) -> bool:
         keeps_all = self._work.jobs[run.job_id].rules.keep_logs
-        return run.state in RETRIED or (keeps_all and run.started_at is not None)
+        return run.started_at is not None and (run.state in RETRIED or keeps_all)
 
     def _needs_fire(self, run: Run) -> bool:
         """Most runs end without their fire being read. The others' are loaded in one query."""
         job = self._work.jobs[run.job_id]
-        return bool(run.shard_total > 1 or job.failing_run or job.id in self._work.children)
+        may_mend_others = job.failing_run and not job.rules.task
+        return bool(run.shard_total > 1 or may_mend_others or job.id in self._work.children)
 
     def _succeed(self, run: Run) -> bool:
         """Returns whether this makes its fire succeed for the first time."""
@@ -119,7 +125,7 @@ class _Outcomes:
         if run.state not in RETRIED or self._work.jobs[run.job_id].rules.deleted:
             return False
         is_free = run.state == "lost" and run.free_attempts < policy.retry_lost
-        spent = run.attempt - run.free_attempts
+        spent = run.attempt - run.free_attempts - (run.snoozes or 0)
         if not is_free and spent > policy.retries:
             return False
         delay = 0 if is_free else policy.delay_ms(spent, asked_seconds)
@@ -127,6 +133,13 @@ class _Outcomes:
         again.free_attempts += is_free
         again.reason = because("waiting_to_retry", run=run.id).dump()
         return True
+
+    def _snooze(self, run: Run, seconds: float | None) -> None:
+        if not self._is_needless_retry(run):
+            delay = run.policy.delay_ms(1, seconds)
+            again = add_attempt(self._work, run, "retry", run.attempt + 1, delay_ms=delay)
+            again.snoozes = (run.snoozes or 0) + 1
+            again.reason = because("waiting_after_snooze", run=run.id).dump()
 
     def _is_needless_retry(self, run: Run) -> bool:
         """Whether an attempt that it was retrying has succeeded after all."""

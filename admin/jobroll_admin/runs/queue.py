@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import (
     ColumnElement,
@@ -24,24 +24,26 @@ from sqlalchemy import (
 
 from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among, fetch_rows, insert_rows
+from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import queue, runs
 from jobroll_admin.model.records import LockedJob, Run
 
-Lane = Literal["pending", "retries", "pinned", "scheduled", "accepted"]
+Lane = Literal["pending", "retries", "pinned", "maps", "scheduled", "accepted"]
 """
 pending    not due yet, or a scheduled run that has yet to be counted against its job's limit
 retries    retries, due or not, that keep the job's next fire waiting: at most one for each shard
 pinned     runs for one executor, which may stay away for ever
+maps       maps that have not begun, which may be waiting for the items of an earlier one
 scheduled  runs that `overlap` and `misfire` may yet skip or miss
-accepted   all others
+accepted   all others, with those whose triggers gave them a higher priority first
 """
 
 # A job with no more waiting runs than this has them all read, in one query with other such jobs.
 SHORT = 12
 # How many runs one transaction takes from a job's pending lane.
 PENDING_LIMIT = 1000
-# Runs whose executor is full or away may fill the front of the pinned lane.
-PINNED_LOOKAHEAD = 100
+# Runs that cannot start may fill the front of the pinned lane, and of the lane of maps.
+LOOKAHEAD = 100
 ALL = 2**31 - 1
 
 
@@ -50,9 +52,11 @@ class Entry(NamedTuple):
     job_id: int
     lane: Lane
     due_at: int
+    rank_offset: int
+    """Its boost, negated, so that one ascending index gives the order."""
 
-    def order(self) -> tuple[int, int]:
-        return self.due_at, self.run_id
+    def order(self) -> tuple[int, int, int]:
+        return self.rank_offset, self.due_at, self.run_id
 
 
 class Front(NamedTuple):
@@ -61,7 +65,7 @@ class Front(NamedTuple):
     entries: list[Entry]
     is_partial: bool = False
     """Some runs that are due were left unread."""
-    horizon: tuple[int, int] | None = None
+    horizon: tuple[int, int, int] | None = None
     """A run whose order is past this must not start, since an earlier one may be unread."""
 
     def run_ids(self, now: int) -> list[int]:
@@ -74,8 +78,7 @@ class Front(NamedTuple):
         """Whether starting it would pass no run that is unread. A retry already has its place."""
         if self.horizon is None or run.triggered_by == "retry" or run.pinned:
             return True
-        # A new run has no id yet, and is the last of its due time.
-        return (run.due_at, run.id or math.inf) <= self.horizon
+        return order_of(run) <= self.horizon
 
     def wake_at(self, now: int) -> int | None:
         """When the pending lane next has a run that is due."""
@@ -89,9 +92,10 @@ class Front(NamedTuple):
 EMPTY = Front([])
 
 
-ENTRIES = select(queue.c.id, queue.c.job_id, queue.c.lane, queue.c.due_at).with_hint(
-    *force_index(queue, "ix_queue_order")
-)
+ORDER = queue.c.rank_offset, queue.c.due_at, queue.c.id
+ENTRIES = select(
+    queue.c.id, queue.c.job_id, queue.c.lane, queue.c.due_at, queue.c.rank_offset
+).with_hint(*force_index(queue, "ix_queue_order"))
 OF_JOBS = ENTRIES.where(among(queue.c.job_id, name="ids"))
 PINNED_TO = (
     ENTRIES.where(
@@ -100,10 +104,34 @@ PINNED_TO = (
         runs.c.id == queue.c.id,
         among(runs.c.target, name="addresses"),
     )
-    .order_by(queue.c.due_at, queue.c.id)
+    .order_by(*ORDER)
     .limit(bindparam("count"))
 )
+NEXT_RANK = (
+    ENTRIES.where(
+        queue.c.job_id == bindparam("job_id"),
+        queue.c.lane == "accepted",
+        queue.c.rank_offset > bindparam("after"),
+    )
+    .order_by(*ORDER)
+    .limit(1)
+)
+_OF_JOB = select().where(queue.c.job_id == jobs.c.id).limit(1)
+_OF_JOB = _OF_JOB.with_hint(*force_index(queue, "ix_queue_order"))
+_RANK = _OF_JOB.add_columns(queue.c.rank_offset).where(queue.c.lane == "accepted")
+_DUE = _OF_JOB.add_columns(queue.c.due_at).order_by(*ORDER)
+FRONT_TIMES = select(
+    jobs.c.id,
+    _RANK.order_by(queue.c.rank_offset).scalar_subquery(),
+    _RANK.order_by(queue.c.rank_offset.desc()).scalar_subquery(),
+    *(_DUE.where(queue.c.lane == lane).scalar_subquery() for lane in get_args(Lane)),
+).where(among(jobs.c.id, name="ids"))
 REMOVE = delete(queue).where(among(queue.c.id, name="ids"))
+
+
+def order_of(run: Run) -> tuple[int, int, float]:
+    # A new run has no id yet, and is the last of its due time.
+    return -(run.boost or 0), run.due_at, run.id or math.inf
 
 
 def lane_for(job: LockedJob, run: Run, now: int) -> Lane:
@@ -113,6 +141,8 @@ def lane_for(job: LockedJob, run: Run, now: int) -> Lane:
         return "pending"
     if run.pinned:
         return "pinned"
+    if job.rules.map_over and not run.is_under_way_in_map:
+        return "maps"
     return "scheduled" if run.is_scheduled else "accepted"
 
 
@@ -144,7 +174,8 @@ def read_front(
     """
     limits = {
         "pending": PENDING_LIMIT,
-        "pinned": count + PINNED_LOOKAHEAD,
+        "pinned": count + LOOKAHEAD,
+        "maps": LOOKAHEAD,
         "scheduled": ALL if all_scheduled else count,
         "accepted": count,
     }
@@ -161,16 +192,31 @@ def read_front(
     return Front(entries, bool(cut), min(ordered, default=None))
 
 
+def oldest_due_times(conn: Connection, job_ids: Collection[int]) -> dict[int, int]:
+    """For each job that has waiting runs. It reads one entry for each lane and priority."""
+    oldest = {}
+    for job_id, lowest, highest, *times in conn.execute(FRONT_TIMES, {"ids": job_ids}).all():
+        after = lowest - 1 if lowest or highest else None
+        while after is not None:
+            row = conn.execute(NEXT_RANK, {"job_id": job_id, "after": after}).first()
+            after = row.rank_offset if row else None
+            times.append(row and row.due_at)
+        if any(times):
+            oldest[job_id] = min(filter(None, times))
+    return oldest
+
+
 @cache
 def _fronts() -> CompoundSelect[*tuple[Any, ...]]:
     def front(lane: Lane, *where: ColumnElement[bool], limit: Any) -> Select[*tuple[Any, ...]]:
         query = ENTRIES.where(queue.c.job_id == bindparam("job_id"), queue.c.lane == lane, *where)
-        return select(query.order_by(queue.c.due_at, queue.c.id).limit(limit).subquery())
+        return select(query.order_by(*ORDER).limit(limit).subquery())
 
-    is_due = queue.c.due_at <= bindparam("now")
+    is_due, is_level = queue.c.due_at <= bindparam("now"), queue.c.rank_offset == 0
     return union_all(
-        front("pending", is_due, limit=bindparam("pending")),
-        front("pending", ~is_due, limit=1),
+        front("pending", is_level, is_due, limit=bindparam("pending")),
+        front("pending", is_level, ~is_due, limit=1),
+        front("maps", limit=bindparam("maps")),
         front("retries", limit=ALL),
         front("pinned", limit=bindparam("pinned")),
         front("scheduled", limit=bindparam("scheduled")),
@@ -198,6 +244,13 @@ class QueueChanges:
         if self._removed:
             conn.execute(REMOVE, {"ids": self._removed})
         waiting = [(run, lane) for run, lane in self._placed.values() if run.state == "queued"]
-        rows = [Entry(run.id, run.job_id, lane, run.due_at) for run, lane in waiting]
+        rows = [
+            (run.id, run.job_id, lane, run.due_at, _rank_offset(run, lane), run.expires_at)
+            for run, lane in waiting
+        ]
         insert_rows(conn, queue, queue.c.keys(), rows)
         self._placed, self._removed = {}, set()
+
+
+def _rank_offset(run: Run, lane: Lane) -> int:
+    return -run.boost if run.boost and lane == "accepted" else 0

@@ -7,21 +7,29 @@ since an executor would resend a refused batch for ever.
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from msgspec import DecodeError, Raw, json
 from sqlalchemy import select
 
 from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.db.planning import force_index
-from jobroll_admin.db.sets import among, fetch_short_rows, update_rows
+from jobroll_admin.db.sets import among, fetch_short_rows
 from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.model.records import Run
+from jobroll_admin.model.records import Run, State
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.job_graph import load_children
 from jobroll_admin.runs.logs import store_logs, store_progress
 from jobroll_admin.runs.store import RunStore
 from jobroll_admin.runs.unit_of_work import Demand, Finished, UnitOfWork
+from jobroll_admin.runs.values import NOT_KEPT, is_storable, store_value
 from jobroll_admin.text import LARGEST_INTEGER, storable
-from jobroll_executor.wire import MESSAGE_LIMIT, RESULT_LIMIT, LogChunk, Progress, Report, Result
+from jobroll_executor.wire import (
+    MAPPED_RESULT_LIMIT,
+    MESSAGE_LIMIT,
+    RESULT_LIMIT,
+    LogChunk,
+    Progress,
+    Report,
+    Result,
+)
 
 Item = TypeVar("Item", Result, LogChunk, Progress)
 
@@ -81,7 +89,6 @@ def _store_results(
     work.children = load_children(work.conn, job_ids)
     work.lock(job_ids.union(*work.children.values()))
     found = work.get_runs({result.id for result, _ in results})
-    values = []
     for result, submission in results:
         if (run := found.get(result.id)) is None:
             continue
@@ -92,33 +99,27 @@ def _store_results(
             work.demand[run.boot] = Demand(min(max(submission.report.ahead, 0), MOST_AHEAD))
         elif run.boot:
             work.demand.setdefault(run.boot, Demand())
-        if _apply(work, run, result, submission.trusted) and _is_storable(result.value):
-            values.append((run.id, result.value))
-    update_rows(work.conn, runs, ["result"], values)
+        _apply(work, run, result, submission.trusted)
 
 
-def _is_storable(value: str | None) -> bool:
-    """The API copies a result into its replies as it is, so it must be whole JSON."""
-    if value is None or len(value) > RESULT_LIMIT:
-        return False
-    try:
-        json.decode(value, type=Raw)
-    except (DecodeError, RecursionError):
-        return False
-    return True
-
-
-def _apply(work: UnitOfWork, run: Run, result: Result, trusted: bool) -> bool:
-    """Returns whether this is the result that ends the run."""
+def _apply(work: UnitOfWork, run: Run, result: Result, trusted: bool) -> None:
     if result.outcome == "returned":
         if run.claim == result.claim:
             state_machine.returned(work, run)
-        return False
-    before = run.state
-    ending = Finished(run, False, result.retry, result.retry_after)
+        return
+    job, before, value = work.jobs[run.job_id], run.state, result.value
+    limit = MAPPED_RESULT_LIMIT if job.mapped_over else RESULT_LIMIT
+    if result.value_dropped or (value is not None and not is_storable(value, limit)):
+        value = NOT_KEPT
+    outcome: State = result.outcome
+    ending = Finished(run, False, result.retry, result.retry_after, result.snoozed)
+    # The result of these jobs is what they are run for, and another attempt would do no better.
+    if value == NOT_KEPT and outcome == "succeeded" and (job.rules.task or job.mapped_over):
+        outcome, ending = "failed", Finished(run, retry=False)
     message = storable(result.message, MESSAGE_LIMIT)
     if before == "lost":
-        state_machine.finish_late(work, run, result.outcome, message, ending)
+        state_machine.finish_late(work, run, outcome, message, ending)
     else:
-        state_machine.finish(work, run, result.outcome, message, ending, trusted=trusted)
-    return run.state != before
+        state_machine.finish(work, run, outcome, message, ending, trusted=trusted)
+    if value is not None and run.state != before:
+        store_value(work.conn, run, value)

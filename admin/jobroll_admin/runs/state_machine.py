@@ -2,7 +2,7 @@
 
     queued -> sending -> running -> succeeded, failed, timed_out, killed or lost
        |         `-> queued again, if it surely did not start
-       `-> skipped, missed or killed
+       `-> skipped, missed or killed; a map with no items to run succeeds or fails
 
 Each event is a function here, and EVENTS says in which phases it applies. In any other phase it is
 ignored, which is what makes repeated, late and reordered messages harmless. A request to stop is
@@ -39,6 +39,7 @@ EVENTS: dict[str, set[Phase]] = {
     # From the dispatcher.
     "claim": {"queued"},
     "drop": {"queued"},
+    "expire": {"queued"},
     "catch_up": {"queued"},
     "deadline_passed": ACTIVE,
     # From the sender. One resend's failure says nothing of the sends before it.
@@ -109,8 +110,14 @@ def claim(work: UnitOfWork, run: Run, member: Member) -> None:
 
 
 @event
-def drop(work: UnitOfWork, run: Run, state: Literal["skipped", "missed"], why: Reason) -> None:
+def drop(work: UnitOfWork, run: Run, state: State, why: Reason) -> None:
     _end(work, Finished(run), state, why.dump())
+
+
+@event
+def expire(work: UnitOfWork, run: Run) -> None:
+    if run.expires_at and run.expires_at <= work.now:
+        drop(work, run, "missed", because("expired", expires_at=run.expires_at))
 
 
 @event
@@ -184,6 +191,8 @@ def finish(
         timeout = run.policy.timeout
         if run.stopping:
             state, reason = run.stopping, run.reason
+        elif ending.snoozed:
+            state, reason = "skipped", _snoozed(work, run, message, ending)
         elif timeout and _hides_timeouts(run.protocol) and _has_run_for(work, run, timeout):
             state = "timed_out"
             reason = because("timed_out_with_message", n=timeout, message=message).dump()
@@ -227,6 +236,8 @@ def _end(work: UnitOfWork, ending: Finished, state: State, reason: str | None) -
     # A job that only lacks slots is in its app's line, where the slot that this frees finds it.
     elif job.queued and not (job.ready_app and run.boot and job.rules.overlap == "allow"):
         job.wake(work.now)
+    # Another job may be waiting for its place in the pool.
+    work.needs_dispatcher |= job.rules.pool is not None
     work.finished.append(ending._replace(retry=False) if run.stopping == "killed" else ending)
     run.state, run.reason, run.finished_at, run.stopping = state, reason, work.now, None
     _forget_delivery(run)
@@ -244,6 +255,11 @@ def _requeue(work: UnitOfWork, run: Run, cause: Reason) -> None:
     run.boot = run.started_at = None
     _forget_delivery(run)
     work.place(run, lane_for(job, run, work.now))
+
+
+def _snoozed(work: UnitOfWork, run: Run, message: str, ending: Finished) -> str:
+    due_at = work.now + run.policy.delay_ms(1, ending.retry_after)
+    return because("snoozed", due_at=due_at, message=message).dump()
 
 
 def _set_running(work: UnitOfWork, run: Run, unconfirmed: Reason | None) -> None:

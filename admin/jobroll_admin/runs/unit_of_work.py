@@ -12,7 +12,7 @@ from operator import ne
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, Select, Table, bindparam, select
+from sqlalchemy import Connection, Select, Table, bindparam, null, select
 
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.planning import force_index
@@ -25,7 +25,7 @@ from jobroll_admin.db.sets import (
     upsert,
 )
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.db.tables.runs import fires, run_counts, runs, slot_counts
+from jobroll_admin.db.tables.runs import fire_keys, fires, run_counts, runs, slot_counts
 from jobroll_admin.model.records import ACTIVE, OPEN, Fire, LockedJob, Run
 from jobroll_admin.model.rules import Rules, parse_rules
 from jobroll_admin.runs.queue import Lane, QueueChanges
@@ -57,7 +57,7 @@ TRY_LOCK_DUE_JOBS = TRY_LOCK_JOBS.where(jobs.c.wake_at <= bindparam("now"))
 DEFINITIONS = select(
     jobs.c.id, jobs.c.spec, jobs.c.version, jobs.c.script_id, jobs.c.deleted, jobs.c.left_code
 ).where(among(jobs.c.id, name="ids"))
-RUNS = select(*(runs.c[name] for name in RUN_COLUMNS))
+RUNS = select(*(null() if name == "result" else runs.c[name] for name in RUN_COLUMNS))
 RUNS_BY_ID = RUNS.where(among(runs.c.id, name="ids")).with_hint(*force_index(runs))
 RUNS_BY_FIRE = RUNS.where(among(runs.c.fire_id, name="ids")).with_hint(
     *force_index(runs, "uq_runs_fire")
@@ -67,6 +67,11 @@ FIRES = select(*(fires.c[name] for name in FIRE_COLUMNS))
 FIRES_BY_ID = FIRES.where(among(fires.c.id, name="ids")).with_hint(*force_index(fires))
 
 
+def read_fires(conn: Connection, ids: Collection[int]) -> dict[int, Fire]:
+    """For reading only. Any that has been pruned is left out."""
+    return {row[0]: Fire(*row) for row in fetch_rows(conn, FIRES_BY_ID, ids=ids)}
+
+
 class Finished(NamedTuple):
     """A run that has just ended, and what its handler asked for."""
 
@@ -74,6 +79,7 @@ class Finished(NamedTuple):
     was_lost: bool = False
     retry: bool = True
     retry_after: float | None = None
+    snoozed: bool = False
 
 
 class Demand(NamedTuple):
@@ -116,7 +122,7 @@ class UnitOfWork:
         """Runs that have ended here. `outcomes.complete` then adds their retries and children."""
         self.failing: list[Run] = []
         """Runs that count against their job although they have not ended."""
-        self.children: Mapping[int, list[int]] = {}
+        self.children: dict[int, list[int]] = {}
         """The children of each job whose runs may succeed here. They must be locked too."""
         self.requested_locks: set[int] = set()
         """The jobs that it has tried to lock, among which to look if the transaction fails."""
@@ -142,7 +148,10 @@ class UnitOfWork:
         return len(self._runs.new) >= NEW_RUNS_LIMIT or self._new_params >= NEW_PARAMS_LIMIT
 
     def lock(self, ids: Collection[int]) -> list[LockedJob]:
-        """Call this once. Taking all the locks in id order is what rules out deadlocks."""
+        """Taking all the locks in one call, in id order, is what rules out deadlocks.
+
+        After a second call, the database may abort the transaction, which is then run again.
+        """
         locked = self._lock(LOCK_JOBS, ids)
         self.now = self._db.now()
         return locked
@@ -184,6 +193,7 @@ class UnitOfWork:
 
     def add_run(self, run: Run) -> None:
         self._runs.new.append(run)
+        self._new_params += len(run.item or "")
 
     def place(self, run: Run, lane: Lane) -> None:
         """Put a queued run in this lane of the queue, unless it starts or ends before the flush."""
@@ -192,7 +202,9 @@ class UnitOfWork:
     def flush(self) -> None:
         """Write fires, runs and the queue. New records get their ids."""
         self._fires.update(self.conn)
-        self._fires.insert(self.conn)
+        keyed = [fire for fire in self._fires.insert(self.conn) if fire.key]
+        keys = [{"job_id": fire.job_id, "key": fire.key, "fire_id": fire.id} for fire in keyed]
+        upsert(self.conn, fire_keys, keys)
         for run in self._runs.new:
             run.fire_id = run.fire_id or run.fire.id
         for before, run in self._runs.update(self.conn):

@@ -10,7 +10,7 @@ from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among, upsert
-from jobroll_admin.db.tables.jobs import jobs
+from jobroll_admin.db.tables.jobs import jobs, pools
 from jobroll_admin.db.tables.registry import apps, job_registry, manual_addresses
 from jobroll_admin.errors import Conflict, Invalid, NotFound, Overtaken
 from jobroll_admin.phrases import _
@@ -116,6 +116,7 @@ def delete_app(ctx: Context, who: Principal, name: str) -> None:
         _list_addresses(conn, now, name, set())
         if not conn.execute(delete(apps).where(apps.c.name == name)).rowcount:
             raise NotFound(_("There is no app %(name)s.", name=name))
+        conn.execute(delete(pools).where(pools.c.app == name))
         audit.record(conn, now, who, [audit.Action("app.delete", name, name)])
 
     ctx.db.write(remove)

@@ -134,7 +134,8 @@ def _set_children(editor: Editor, job_id: int, wanted: Collection[int]) -> None:
     """Children that the caller cannot see are left as they are."""
     present = {child.id: child for child in _children(editor, job_id)}
     for child in present.values():
-        if child.id not in wanted:
+        # A map cannot do without its parent, and XXL-JOB's clients know nothing of maps.
+        if child.id not in wanted and not child.spec.map_over:
             others = [parent for parent in child.spec.parents if parent != job_id]
             _patch(editor, child, {child.spec.parents_field: others})
     for child in editor.get([id for id in wanted if id not in present]):

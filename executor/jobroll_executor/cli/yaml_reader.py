@@ -2,8 +2,11 @@
 
 Every scalar but null stays text, and the field that receives it decides what it means. So `on`,
 `08:30`, `007` and `1.10` are never turned into something else on their way to a name or `params`.
+Only inside an object given as `params`, where no field can decide, is a JSON literal taken as one.
 """
 
+import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +16,7 @@ from jobroll_executor.errors import JobrollError
 from jobroll_executor.wire import BODY_LIMIT
 
 NULLS = ("", "~", "null", "Null", "NULL")
+JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 MERGE = "<<"
 DEEPEST = 20
 # Bytes counted for each value that an alias repeats, on top of its text.
@@ -46,6 +50,7 @@ class _Reader:
         self._events = events
         self._anchors: dict[str, Any] = {}
         self._repeated = 0
+        self._in_params = False
 
     def value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
@@ -58,6 +63,8 @@ class _Reader:
             raise _error(event.start_mark, "put quotes around a value that starts with !.")
         if isinstance(event, yaml.ScalarEvent):
             value: Any = None if event.implicit[0] and event.value in NULLS else event.value
+            if self._in_params and event.implicit[0] and JSON_LITERAL.fullmatch(event.value):
+                value = json.loads(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self.value(item, depth + 1) for item in self._children()]
         else:
@@ -78,7 +85,10 @@ class _Reader:
                 raise _error(event.start_mark, "a field's name must be text.")
             if key in fields:
                 raise _error(event.start_mark, f"{key} is given twice.")
-            fields[key] = self.value(next(self._events), depth)
+            event_of_value, was_in_params = next(self._events), self._in_params
+            self._in_params |= key == "params" and not isinstance(event_of_value, yaml.ScalarEvent)
+            fields[key] = self.value(event_of_value, depth)
+            self._in_params = was_in_params
             if key == MERGE and not all(isinstance(each, dict) for each in _listed(fields[key])):
                 raise _error(event.start_mark, f"{MERGE} must be given sets of fields.")
         for shared in _listed(fields.pop(MERGE, [])):

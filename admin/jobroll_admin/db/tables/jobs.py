@@ -15,6 +15,9 @@ jobs = table(
     required("enabled", Boolean),
     Column("retention_days", Integer),
     Column("expect_success_within", Integer),
+    Column("expect_start_within", Integer),
+    Column("pool", Name),
+    Column("task", Boolean),
     Column("script_id", BigInteger),
     # For a job declared in code: the fields it names and which code that is, both as JSON.
     Column("code_fields", LongText),
@@ -39,12 +42,15 @@ jobs = table(
     Column("ready_turn", BigInteger),
     required("turn", BigInteger),
     Column("failing_run", BigInteger),
+    Column("held", Boolean),
+    Column("mapped_over", Boolean),
+    Column("recent_starts", LongText),
     UniqueConstraint("app", "name", "deleted"),
     Index(None, "app", "id"),
     # Each fire makes PostgreSQL write the job anew to every index that holds it.
     *(
         Index(None, name, postgresql_where=text(f"{name} IS NOT NULL"))
-        for name in ("expect_success_within", "starved_at", "failing_run")
+        for name in ("expect_success_within", "starved_at", "failing_run", "pool")
     ),
     Index(
         "ix_jobs_line",
@@ -53,6 +59,20 @@ jobs = table(
         "ready_turn",
         postgresql_where=text("ready_app IS NOT NULL"),
     ),
+)
+
+# Limits that jobs share. A transaction locks a pool's row before it starts one of their runs.
+pools = table(
+    "pools",
+    serial(),
+    required("app", Name),
+    required("name", Name),
+    Column("concurrency", Integer),
+    Column("rate", Name),
+    Column("recent_starts", LongText),
+    # The limits that a worker's code last gave it, as JSON.
+    Column("declared", Name),
+    UniqueConstraint("app", "name"),
 )
 
 job_parents = table(

@@ -17,6 +17,12 @@ fires = table(
     Column("root_id", BigInteger),
     Column("trace", String(64)),
     Column("shards_left", Integer),
+    Column("previous_at", Millis),
+    Column("priority", Integer),
+    Column("key", Name),
+    Column("parent_fires", LongText),
+    Column("item_count", Integer),
+    Column("redo_id", BigInteger),
     # It leads with the time, so that new entries land together however long the history is.
     Index(None, "scheduled_at", "job_id"),
 )
@@ -53,7 +59,11 @@ runs = table(
     Column("stopping", String(16)),
     Column("doubt", String(16)),
     Column("doubted_at", Millis),
-    # What its handler returned, as JSON. It may be large, so it is read only when asked for.
+    Column("boost", Integer),
+    Column("expires_at", Millis),
+    Column("snoozes", Integer),
+    Column("parallel", Integer),
+    Column("item", LongText),
     Column("result", LongText),
     UniqueConstraint("fire_id", "shard", "attempt", name="uq_runs_fire"),
     # A list without a state filter merges one range for each state, which saves three indexes.
@@ -81,7 +91,39 @@ queue = table(
     required("job_id", BigInteger),
     required("lane", String(16)),
     required("due_at", Millis),
-    Index("ix_queue_order", "job_id", "lane", "due_at", "id"),
+    required("rank_offset", Integer),
+    Column("expires_at", Millis),
+    Index("ix_queue_order", "job_id", "lane", "rank_offset", "due_at", "id"),
+    Index(
+        None,
+        "expires_at",
+        postgresql_where=text("expires_at IS NOT NULL"),
+        sqlite_where=text("expires_at IS NOT NULL"),
+    ),
+)
+
+# Finds fires by their keys. An index on `fires` would cost the many that have none.
+fire_keys = table(
+    "fire_keys",
+    required("job_id", BigInteger, primary_key=True),
+    required("key", Name, primary_key=True),
+    required("fire_id", BigInteger, primary_key=True),
+)
+
+# The items of a map that have no runs yet. Each row is a JSON list, from the item at `position`.
+map_items = table(
+    "map_items",
+    required("fire_id", BigInteger, primary_key=True),
+    required("position", Integer, primary_key=True),
+    required("text", LongText),
+)
+
+# A result that is too large for one of MySQL's statements, in pieces.
+result_parts = table(
+    "result_parts",
+    required("run_id", BigInteger, primary_key=True),
+    required("position", Integer, primary_key=True),
+    required("text", LongText),
 )
 
 # How many runs each of Jobroll's executors has, and what it last said about taking more.

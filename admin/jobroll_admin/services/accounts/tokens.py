@@ -20,6 +20,7 @@ from sqlalchemy import (
 )
 
 from jobroll_admin.access import audit
+from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.access.secrets import digest, new_token
 from jobroll_admin.context import Context
@@ -94,12 +95,18 @@ def principal_for_token(ctx: Context, token: str) -> Principal:
     raise Unauthenticated("The API token is wrong, or was revoked. The console makes new ones.")
 
 
-def registry_access(ctx: Context, token: str) -> Callable[[str], bool]:
-    """Whether an executor token or an API token may see an app in the registry."""
+def caller_for_token(ctx: Context, token: str) -> Principal | Scope:
+    """For the calls that take an executor's token as well as an API token."""
     try:
-        return ctx.tokens.scope(token).covers
+        return ctx.tokens.scope(token)
     except Unauthenticated:
-        return partial(principal_for_token(ctx, token).can, "viewer")
+        return principal_for_token(ctx, token)
+
+
+def registry_access(ctx: Context, token: str) -> Callable[[str], bool]:
+    """Whether the token may see an app in the registry."""
+    caller = caller_for_token(ctx, token)
+    return caller.covers if isinstance(caller, Scope) else partial(caller.can, "viewer")
 
 
 def create_token(

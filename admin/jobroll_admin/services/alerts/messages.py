@@ -23,6 +23,7 @@ ZERO_WIDTH_SPACE = "\u200b"
 HEADLINES: dict[Kind, tuple[Phrase, Phrase]] = {
     "runs": (_("is failing"), _("has recovered")),
     "overdue": (_("has not succeeded in time"), _("is no longer overdue")),
+    "backlog": (_("has a backlog"), _("has worked off its backlog")),
     "executors": (_("has no executors"), _("has executors again")),
 }
 

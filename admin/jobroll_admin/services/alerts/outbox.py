@@ -18,7 +18,7 @@ from jobroll_admin.db.tables.alerts import alerts
 from jobroll_admin.times import HOUR, MINUTE
 
 T = TypeVar("T")
-Kind = Literal["runs", "overdue", "executors"]
+Kind = Literal["runs", "overdue", "backlog", "executors"]
 
 # After a message, more of the same waits as long as the trouble has lasted, within these bounds.
 SHORTEST_QUIET_MS = 5 * MINUTE

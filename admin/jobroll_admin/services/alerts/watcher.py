@@ -1,4 +1,4 @@
-"""Trouble that no run reports: a job without a recent success, and an app without executors.
+"""Trouble that no run reports: no recent success, an old backlog, and an app without executors.
 
 Each is watched from when it is first seen, and is an alert once it has lasted long enough. So a
 job that was just created or resumed has its whole period, and a rolling restart goes unremarked.
@@ -21,6 +21,7 @@ from jobroll_admin.db.tables.registry import apps
 from jobroll_admin.phrases import Phrase, _
 from jobroll_admin.registry.changes import read_state
 from jobroll_admin.registry.sweep import in_grace
+from jobroll_admin.runs.queue import oldest_due_times
 from jobroll_admin.services.alerts.audience import load_audiences
 from jobroll_admin.services.alerts.messages import alert_wording
 from jobroll_admin.services.alerts.outbox import (
@@ -31,7 +32,7 @@ from jobroll_admin.services.alerts.outbox import (
     with_alerts_lock,
 )
 from jobroll_admin.services.jobs.overview import LAST_SUCCESS
-from jobroll_admin.services.jobs.queries import STATUSES
+from jobroll_admin.services.jobs.queries import LIVE, STATUSES
 from jobroll_admin.times import DAY
 
 
@@ -54,7 +55,11 @@ Look = Callable[[Context, Connection, dict[str, Watch], Collection[str] | None],
 
 def watch(ctx: Context) -> float:
     """Returns the seconds until the next pass."""
-    looks: dict[Kind, Look] = {"overdue": _look_at_jobs, "executors": _look_at_apps}
+    looks: dict[Kind, Look] = {
+        "overdue": _look_at_successes,
+        "backlog": _look_at_backlogs,
+        "executors": _look_at_apps,
+    }
     for kind, look in looks.items():
         with ctx.db.read() as conn:
             old = _load(conn, kind, None)
@@ -89,7 +94,7 @@ def _load(conn: Connection, kind: Kind, subjects: Collection[str] | None) -> dic
     }
 
 
-def _look_at_jobs(
+def _look_at_successes(
     ctx: Context, conn: Connection, old: dict[str, Watch], subjects: Collection[str] | None
 ) -> Findings:
     """A job that is paused or deleted drops out without a word: it has not recovered."""
@@ -108,6 +113,42 @@ def _look_at_jobs(
             late[id] = _("A success is expected every %(n)s s. %(last)s", n=seconds, last=last)
         elif watched.alerted:
             well[id] = last
+    return _with_job_events(ctx, conn, "overdue", found, late, well)
+
+
+def _look_at_backlogs(
+    ctx: Context, conn: Connection, old: dict[str, Watch], subjects: Collection[str] | None
+) -> Findings:
+    now, found = ctx.db.now(), Findings()
+    within = jobs.c.expect_start_within
+    query = select(jobs.c.id, within, jobs.c.queued).where(within > 0, LIVE)
+    if subjects is not None:
+        query = query.where(among(jobs.c.id, list(map(int, subjects))))
+    rows = conn.execute(query).all()
+    oldest = oldest_due_times(conn, [id for id, _seconds, queued in rows if queued])
+    late, well = {}, {}
+    for id, seconds, queued in rows:
+        watched = found.watches[str(id)] = old.get(str(id), Watch(now))
+        if now - oldest.get(id, now) > seconds * 1000:
+            late[id] = _(
+                "A run has been due since %(due_at)s. Runs waiting: %(n)s.",
+                due_at=oldest[id],
+                n=queued,
+            )
+        elif watched.alerted:
+            well[id] = _("No run has waited for over %(n)s s.", n=seconds)
+    return _with_job_events(ctx, conn, "backlog", found, late, well)
+
+
+def _with_job_events(
+    ctx: Context,
+    conn: Connection,
+    kind: Kind,
+    found: Findings,
+    late: dict[int, Phrase],
+    well: dict[int, Phrase],
+) -> Findings:
+    """`late` and `well` have the details of the jobs in trouble, and of those that were."""
     details = well if _in_grace(ctx, conn) else well | late
     for id, job in load_audiences(conn, among(jobs.c.id, list(details))).items():
         subject, over = str(id), id in well
@@ -117,7 +158,7 @@ def _look_at_jobs(
         detail = job.with_owner(details[id]).word(alert_wording(ctx.settings))
         about = job.app, job.name, detail, f"/jobs/{id}"
         channels = watched.alerted ^ alerted
-        found.events.append(Event(channels, "overdue", subject, *about, int(not over), over))
+        found.events.append(Event(channels, kind, subject, *about, int(not over), over))
     return found
 
 

@@ -24,11 +24,19 @@ from jobroll_admin.db.sets import update_rows
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.errors import Invalid, Refusal
 from jobroll_admin.model.declared import DeclaredJob
-from jobroll_admin.model.spec import PARENT_FIELDS, JobSpec, parse_spec, patch_spec
+from jobroll_admin.model.spec import (
+    PARENT_FIELDS,
+    JobSpec,
+    convert_parents,
+    parse_pool,
+    parse_spec,
+    patch_spec,
+)
 from jobroll_admin.registry import declarations
 from jobroll_admin.registry.declarations import Code
 from jobroll_admin.registry.mirror import AppMembers
 from jobroll_admin.services.jobs.editor import Editor, edit_jobs
+from jobroll_admin.services.jobs.pools import declare_pools
 from jobroll_admin.services.jobs.queries import CodeOrigin, Job, load_jobs
 from jobroll_executor.wire import Declaration
 
@@ -45,8 +53,10 @@ def declare_jobs(ctx: Context, declaration: Declaration) -> None:
     sent = declarations.read(declaration, now)
     for declared in sent.jobs:
         _spec(app, declared.fields, None)
+    pools = [parse_pool({**structs.asdict(pool), "app": app}) for pool in declaration.pools]
 
     def declare(editor: Editor) -> None:
+        declare_pools(editor, pools)
         program = _known_program(editor, declaration, sent)
         code = declarations.read(structs.replace(declaration, program=program), now)
         declarations.store(editor.conn, declaration, code, _members(editor, app))
@@ -233,8 +243,8 @@ def _is_program_of(job: Job, code: Code) -> bool:
 
 
 def _with_parents(fields: Mapping[str, Any], ids: Mapping[str, int]) -> dict[str, Any]:
-    given = (name for name in PARENT_FIELDS if isinstance(fields.get(name), list))
-    return {**fields, **{name: [ids.get(p, p) for p in fields[name]] for name in given}}
+    given = fields.keys() & PARENT_FIELDS
+    return {**fields, **{n: convert_parents(fields[n], lambda p: ids.get(p, p)) for n in given}}
 
 
 def _spec(app: str, fields: Mapping[str, Any], job: Job | None, default_zone: str = "") -> JobSpec:

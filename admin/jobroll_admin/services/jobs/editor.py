@@ -17,11 +17,10 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.database import take_lock
 from jobroll_admin.db.sets import among, insert_rows, update_rows, upsert
-from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs
-from jobroll_admin.db.tables.runs import failures, runs
+from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs, pools
+from jobroll_admin.db.tables.runs import failures
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.model.records import LockedJob
-from jobroll_admin.model.rules import Rules, parse_rules
 from jobroll_admin.model.spec import (
     PARENT_FIELDS,
     SCHEDULE_FIELDS,
@@ -33,9 +32,10 @@ from jobroll_admin.model.spec import (
 )
 from jobroll_admin.phrases import Phrase, _
 from jobroll_admin.registry.members import ensure_apps
-from jobroll_admin.runs.fires import WAITING_LIMIT, plan_all, skip_if_stopped
+from jobroll_admin.runs.fires import plan_all
 from jobroll_admin.runs.outcomes import complete
-from jobroll_admin.runs.unit_of_work import RUNS, RulesCache, UnitOfWork
+from jobroll_admin.runs.unit_of_work import RulesCache, UnitOfWork
+from jobroll_admin.services.jobs.due_times import advance, first_times, set_left_code
 from jobroll_admin.services.jobs.parents import check_graph, ids_by_name, with_parent_ids
 from jobroll_admin.services.jobs.queries import Job, load_jobs
 from jobroll_admin.text import clean_app_name
@@ -43,7 +43,17 @@ from jobroll_admin.text import clean_app_name
 T = TypeVar("T")
 
 # The columns that repeat parts of the definition.
-REPEATED = ("app", "name", "handler", "enabled", "retention_days", "expect_success_within")
+REPEATED = (
+    "app",
+    "name",
+    "handler",
+    "enabled",
+    "retention_days",
+    "expect_success_within",
+    "expect_start_within",
+    "pool",
+    "task",
+)
 NEW_JOB = {"version": 1, "deleted": 0, "last_due": 0, "queued": 0, "turn": 0}
 
 
@@ -105,6 +115,7 @@ class Editor:
             if not job or job.spec.app != spec.app:
                 clean_app_name(spec.app, "app")
         self._check_names(edits)
+        self._check_pools([spec for _job, spec in edits if spec.pool])
         now, zone = self.ctx.db.now(), self.ctx.settings.timezone
         specs = [_with_zone(spec, zone) for _, spec in edits]
         olds = [job for job, _ in edits]
@@ -148,6 +159,7 @@ class Editor:
         columns = ["deleted", "enabled", "failing_run", "expect_success_within"]
         update_rows(self.conn, jobs, columns, rows)
         self._unlink(ids)
+        self._mark_mapped_over([job.spec.map_over for job in deleted])
         actions = [audit.Action("job.delete", j.spec.name, j.spec.app, j.id) for j in deleted]
         audit.record(self.conn, now, self.who, actions)
 
@@ -170,8 +182,7 @@ class Editor:
             return
         with self._new_versions([job.id for job in changed]) as (work, locked_jobs):
             for job in locked_jobs:
-                job.rules.left_code = left
-                job.next_at = _next_at(job.rules, work.now, job.last_due, new_at=False)
+                set_left_code(work, job, left)
         update_rows(self.conn, jobs, ["left_code"], [(job.id, left) for job in changed])
         actions = [audit.Action(action, j.spec.name, j.spec.app, j.id) for j in changed]
         audit.record(self.conn, work.now, self.who, actions)
@@ -207,6 +218,22 @@ class Editor:
                 )
             seen.add(name)
 
+    def _check_pools(self, specs: Sequence[JobSpec]) -> None:
+        if not specs:
+            return
+        of_apps = among(pools.c.app, {spec.app for spec in specs})
+        known = set(map(tuple, self.conn.execute(select(pools.c.app, pools.c.name).where(of_apps))))
+        for spec in specs:
+            if (spec.app, spec.pool) not in known:
+                raise Invalid(
+                    _(
+                        "%(field)s: the app %(app)s has no pool %(pool)s. Create it first.",
+                        field="pool",
+                        app=spec.app,
+                        pool=spec.pool,
+                    )
+                )
+
     def _insert(self, specs: Sequence[JobSpec], now: int, ids: Sequence[int]) -> Sequence[int]:
         columns = ["spec", *REPEATED, "created_at", "updated_at", "next_at", "wake_at", *NEW_JOB]
         rows = [
@@ -238,9 +265,19 @@ class Editor:
         linked = new_children + moved
         links = [{"parent_id": p, "job_id": s.id} for s in linked for p in s.spec.parents]
         upsert(self.conn, job_parents, links)
+        old = [each.changes["map_over"][0] for each in moved if "map_over" in each.changes]
+        self._mark_mapped_over([*old, *(each.spec.map_over for each in linked)])
         retimed = [each for each in saved if each.changes.keys() & SCHEDULE_FIELDS]
         if touched := {each.id for each in linked + retimed}:
             check_graph(self.conn, self.who, now, touched)
+
+    def _mark_mapped_over(self, parents: Sequence[Any]) -> None:
+        """Note on each of these jobs whether any child now maps over it."""
+        if ids := {id for id in parents if id}:
+            links = select(job_parents.c.job_id).where(among(job_parents.c.parent_id, ids))
+            mapped = {job.spec.map_over for job in load_jobs(self.conn, jobs.c.id.in_(links))}
+            rows = [(id, id in mapped or None) for id in ids]
+            update_rows(self.conn, jobs, ["mapped_over"], rows)
 
     def _unlink(self, ids: list[int]) -> None:
         for table in (job_parents, job_waits) if ids else ():
@@ -250,7 +287,7 @@ class Editor:
         """Move jobs on to their next versions, where None is deleted. Returns the time."""
         with self._new_versions(specs) as (work, locked_jobs):
             for locked in locked_jobs:
-                _advance(work, locked, specs[locked.id])
+                advance(work, locked, specs[locked.id])
         return work.now
 
     @contextmanager
@@ -352,55 +389,3 @@ def respect_code(editor: Editor, job: Job, changed: Collection[str]) -> None:
         )
     if job.left_code and any(name in changed for name in (*SCHEDULE_KINDS, *PARENT_FIELDS)):
         editor.adopt([job])
-
-
-def first_times(spec: JobSpec, now: int) -> tuple[int | None, int | None]:
-    """A new job's first due time, and when the engine should wake for it."""
-    rules = _rules(spec)
-    next_at = _next_at(rules, now, last_due=0, new_at=True)
-    return next_at, None if next_at is None else next_at + rules.jitter_ms
-
-
-def _advance(work: UnitOfWork, job: LockedJob, spec: JobSpec | None) -> None:
-    old = job.rules
-    if spec is None:
-        job.rules.deleted, job.next_at = job.id, None
-    else:
-        job.rules = new = _rules(spec)
-        new.left_code = old.left_code
-        if any(getattr(old, name) != getattr(new, name) for name in (*SCHEDULE_FIELDS, "enabled")):
-            job.next_at = _next_at(new, work.now, job.last_due, new_at=new.at != old.at)
-    if spec is None or (old.enabled and not spec.enabled):
-        _skip_waiting(work, job)
-
-
-def _next_at(rules: Rules, now: int, last_due: int, *, new_at: bool) -> int | None:
-    if rules.left_code or not (rules.enabled and rules.due_times):
-        return None
-    if not (rules.at and new_at):
-        return rules.due_times.next_after(max(now, last_due))
-    # A one-off time that has just passed is late, not void: the misfire policy decides.
-    next_at = rules.due_times.next_after(last_due)
-    if next_at is None and last_due:
-        raise Invalid(
-            _(
-                "%(field)s must be after the job's last due time, %(due_at)s.",
-                field="at",
-                due_at=last_due,
-            )
-        )
-    return next_at
-
-
-def _skip_waiting(work: UnitOfWork, job: LockedJob) -> None:
-    """The limit keeps the edit quick. The dispatcher skips any others when it comes to them."""
-    if job.queued:
-        work.flush()
-        waiting = RUNS.where(runs.c.job_id == job.id, runs.c.state == "queued")
-        for run in work.load_runs(waiting.order_by(runs.c.id).limit(WAITING_LIMIT)):
-            skip_if_stopped(work, job, run)
-
-
-def _rules(spec: JobSpec) -> Rules:
-    # Parents may still be names, and have no bearing on due times.
-    return parse_rules(spec.model_copy(update={"after": [], "after_any": []}).model_dump_json())

@@ -6,7 +6,7 @@ code sets.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 from zlib import crc32
 
@@ -18,8 +18,18 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.errors import Forbidden, Invalid
-from jobroll_admin.model.spec import PARENT_FIELDS, FullName, JobSpec, parse_spec, patch_spec
+from jobroll_admin.model.spec import (
+    PARENT_FIELDS,
+    FullName,
+    JobSpec,
+    PoolSpec,
+    convert_parents,
+    parse_pool,
+    parse_spec,
+    patch_spec,
+)
 from jobroll_admin.services.jobs.editor import Editor, Saved, edit_jobs, respect_code
+from jobroll_admin.services.jobs.pools import list_pools, save_pools
 from jobroll_admin.services.jobs.queries import Job, load_jobs
 from jobroll_admin.services.jobs.scripts import Script, add_versions, clean_script, current_scripts
 from jobroll_admin.validation import explain
@@ -113,14 +123,31 @@ def export_jobs(ctx: Context, who: Principal, app: str | None = None) -> list[di
     ]
 
 
+def export_pools(ctx: Context, who: Principal, app: str | None = None) -> list[dict[str, Any]]:
+    return [
+        {name: value for name in PoolSpec.model_fields if (value := getattr(pool, name))}
+        for pool in list_pools(ctx, who, app)
+    ]
+
+
 def apply_jobs(
-    ctx: Context, who: Principal, entries: Sequence[Any], *, dry_run: bool = False
+    ctx: Context,
+    who: Principal,
+    entries: Sequence[Any],
+    pools: Sequence[Mapping[str, Any]] = (),
+    *,
+    dry_run: bool = False,
 ) -> Applied:
-    """Create or change every job listed, or none. Jobs that are not listed are left alone."""
+    """Create or change every job and pool listed, or none. Any other is left alone."""
     parsed = _parse_each(entries, _parse_entry)
     specs = [spec for spec, _ in parsed]
+    pool_specs = [parse_pool(fields) for fields in pools]
 
     def apply(editor: Editor) -> Applied:
+        changed_pools = [
+            JobChange(app, name, "create" if is_new else "update", changes)
+            for (app, name), (is_new, changes) in save_pools(editor, pool_specs).items()
+        ]
         stored = editor.find([spec.full_name for spec in specs])
         pairs = [(stored.get(spec.full_name), spec) for spec in specs]
         saved = editor.save([(old, _wanted(editor, old, spec)) for old, spec in pairs])
@@ -143,7 +170,7 @@ def apply_jobs(
         ]
         were_out = editor.get([old.id for old, _ in pairs if old and old.left_code])
         left_code = ["/".join(job.spec.full_name) for job in were_out if job.left_code]
-        return Applied(changes, len(specs) - len(changes), paused, left_code)
+        return Applied(changes, len(specs) - len(changes), paused, left_code, changed_pools)
 
     return edit_jobs(ctx, who, apply, dry_run=dry_run)
 
@@ -187,8 +214,8 @@ class _Parents:
             fields[field] = self.references(spec.app, fields[field])
         return fields
 
-    def references(self, app: str, ids: Iterable[int | str]) -> list[str]:
-        return [self._reference(app, id) for id in ids]
+    def references(self, app: str, ids: Any) -> Any:
+        return convert_parents(ids, lambda id: self._reference(app, id))
 
     def _reference(self, app: str, id: int | str) -> str:
         if id in self._names:

@@ -19,7 +19,7 @@ from jobroll_admin.model.spec import JobSpec
 from jobroll_admin.phrases import _
 from jobroll_admin.runs.job_graph import inherited_zones
 
-Status = Literal["enabled", "paused", "failing", "starved"]
+Status = Literal["enabled", "paused", "failing", "starved", "held"]
 
 # For someone who may see more apps than this, a query for each costs more than a walk of all jobs.
 MANY_APPS = 50
@@ -31,6 +31,7 @@ STATUSES: dict[Status, ColumnElement[bool]] = {
     "paused": jobs.c.enabled.is_(False),
     "failing": jobs.c.failing_run > 0,
     "starved": jobs.c.starved_at > 0,
+    "held": jobs.c.held.is_(True),
 }
 
 
@@ -62,6 +63,8 @@ class Job:
     code_origin: CodeOrigin
     left_code: bool
     """Its program no longer declares it, so nothing but a trigger fires it."""
+    held: bool
+    """Nothing of it starts until it is released."""
 
     @property
     def locked_fields(self) -> tuple[str, ...]:
@@ -185,4 +188,5 @@ def _job(row: Row[*tuple[Any, ...]]) -> Job:
         code_fields=tuple(json.decode(row.code_fields or "[]")),
         code_origin=json.decode(row.code_origin or "{}", type=CodeOrigin),
         left_code=bool(row.left_code),
+        held=bool(row.held),
     )

@@ -1,168 +1,29 @@
-"""What people ask of runs: trigger, backfill, rerun, kill, dismiss and the like."""
+"""What people ask of runs that exist: kill, abandon, dismiss, cancel, and hold a job's queue."""
 
-import re
+import time
 from collections.abc import Callable
-from hashlib import sha256
 
-from msgspec import Struct, json
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import Select, func, select
 
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.tables.jobs import job_waits
-from jobroll_admin.db.tables.runs import runs, trigger_keys
-from jobroll_admin.errors import Conflict, Invalid, NotFound, TooMany
+from jobroll_admin.db.planning import force_index
+from jobroll_admin.db.tables.runs import fire_keys, queue, runs
+from jobroll_admin.errors import Conflict
 from jobroll_admin.model.reasons import because
-from jobroll_admin.model.records import OPEN, UNSPLIT, FireKind, LockedJob, Run
-from jobroll_admin.model.spec import clean_params
+from jobroll_admin.model.records import OPEN, Run
 from jobroll_admin.phrases import _
-from jobroll_admin.registry.mirror import AppMembers
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.failures import FailureChanges
-from jobroll_admin.runs.fires import WAITING_LIMIT, add_attempt, add_fire, has_room, split
-from jobroll_admin.runs.job_graph import inherited_zones
-from jobroll_admin.runs.unit_of_work import RUNS_BY_FIRE, UnitOfWork
+from jobroll_admin.runs.unit_of_work import UnitOfWork
+from jobroll_admin.services.runs.locking import audit_runs, is_from_code, lock_job, lock_run
 from jobroll_admin.services.runs.queries import get_run
-from jobroll_admin.times import to_datetime
+from jobroll_executor.replies import Cancelled
 
-# The years 1970 to 9998, which every executor's date type can hold in any zone.
-TIMES = range(253_370_764_800_000)
-# A backfill is one transaction, and these keep it to a second or two.
-BACKFILL_RUNS = 30_000
-BACKFILL_PARAMS = 20_000_000
-TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
-
-
-class Backfill(Struct):
-    count: int
-    """Due times in the range."""
-    runs: list[int]
-
-
-def trigger(
-    ctx: Context,
-    who: Principal,
-    job_id: int,
-    *,
-    params: str | None = None,
-    scheduled_at: int | None = None,
-    address: str | None = None,
-    idempotency_key: str | None = None,
-    traceparent: str | None = None,
-) -> list[int]:
-    params = params and clean_params(params)
-    if scheduled_at is not None and scheduled_at not in TIMES:
-        raise Invalid("scheduled_at must be between the years 1970 and 9998.")
-    digest = idempotency_key and sha256(idempotency_key.encode(errors="replace")).hexdigest()
-    kind: FireKind = "adhoc" if scheduled_at is None else "redo"
-
-    def fire(work: UnitOfWork) -> list[int]:
-        job = _lock_job(work, who, job_id)
-        if digest:
-            keys = trigger_keys.c
-            earlier = select(keys.runs).where(keys.job_id == job_id, keys.digest == digest)
-            if found := work.conn.scalar(earlier):
-                return json.decode(found, type=list[int])
-        _require_room(job, 1)
-        run = add_fire(
-            work,
-            job,
-            kind,
-            "trigger",
-            work.now if scheduled_at is None else scheduled_at,
-            timezone=_zone_of(work, job),
-            address=None
-            if address is None
-            else _own_address(_members(ctx, work, job), job, address),
-        )
-        if params is not None:
-            run.fire.params = params
-        # As the standard asks, a header that is not valid is ignored.
-        if traceparent and TRACEPARENT.fullmatch(traceparent):
-            run.fire.trace = traceparent
-        new = _split(ctx, work, job, [run])
-        if ctx.fair_queue:
-            ctx.fair_queue.serve_new(work, job, new)
-        ids = _store(work, who, job, "job.trigger", new)
-        if digest:
-            row = (job_id, digest, json.encode(ids).decode(), work.now)
-            work.conn.execute(insert(trigger_keys).values(row))
-        return ids
-
-    ctx.tokens.refresh()  # This process may be the one to send it.
-    return ctx.runs.transact(fire)
-
-
-def backfill(
-    ctx: Context,
-    who: Principal,
-    job_id: int,
-    start: int,
-    end: int,
-    *,
-    dry_run: bool = False,
-    version: int | None = None,
-) -> Backfill:
-    """Fire the job for each past due time from `start` to `end`, both included, oldest first.
-
-    With `version`, refuse if the job has been edited since.
-    """
-    if start > end or start not in TIMES:
-        raise Invalid(
-            _(
-                "%(field)s must not be after %(other_field)s, nor before 1970.",
-                field="start",
-                other_field="end",
-            )
-        )
-
-    def fire(work: UnitOfWork) -> Backfill:
-        job = _lock_job(work, who, job_id)
-        if version not in (None, job.version):
-            raise Conflict(_("The job has been changed since its due times were counted."))
-        if job.rules.due_times is None:
-            raise Invalid(
-                _("The job %(name)s has no schedule, so it has no due times.", name=job.rules.name)
-            )
-        # The times from `next_at` on will be fired by the schedule itself.
-        until = min(end, work.now, work.now if job.next_at is None else job.next_at - 1)
-        count, times = job.rules.due_times.tally(start, until, WAITING_LIMIT)
-        if dry_run or not count:
-            return Backfill(count, [])
-        _require_room(job, count)
-        _require_small_backfill(_members(ctx, work, job), job, count)
-        job.last_due = max(job.last_due, times[-1])
-        new = _split(ctx, work, job, [add_fire(work, job, "redo", "backfill", t) for t in times])
-        return Backfill(count, _store(work, who, job, "job.backfill", new))
-
-    return ctx.runs.transact(fire)
-
-
-def rerun(ctx: Context, who: Principal, run_id: int) -> list[int]:
-    def again(work: UnitOfWork) -> list[int]:
-        job, run = _lock_run(work, who, run_id)
-        if job.rules.deleted:
-            raise Conflict(_("The job of run %(id)s has been deleted.", id=run_id))
-        who.require("operator", job.rules.app)
-        # An attempt that has not been split stands for every shard.
-        attempts = [
-            each
-            for each in work.load_runs(RUNS_BY_FIRE, ids=[run.fire_id])
-            if each.shard == run.shard or UNSPLIT in (each.shard_total, run.shard_total)
-        ]
-        if busy := next((each for each in attempts if each.state in OPEN), None):
-            raise Conflict(
-                _("Run %(id)s of the same fire and shard has not ended yet.", id=busy.id)
-            )
-        _require_room(job, 1)
-        # The fire keeps the shards that it was once divided into.
-        shards = {each.shard: each for each in attempts if each.shard_total != UNSPLIT}
-        attempt = max(each.attempt for each in attempts) + 1
-        new = [add_attempt(work, each, "rerun", attempt) for each in shards.values() or [run]]
-        return _store(work, who, job, "run.rerun", _split(ctx, work, job, new))
-
-    return ctx.runs.transact(again)
+CANCEL_BATCH = 2000
+# One call cancels for this long at most, and then says that there is more.
+CANCEL_SECONDS = 5
 
 
 def kill(ctx: Context, who: Principal, run_id: int) -> Run:
@@ -208,43 +69,66 @@ def dismiss(ctx: Context, who: Principal, run_id: int) -> Run:
     return _change_run(ctx, who, run_id, "run.dismiss", forget)
 
 
-def release_wait(ctx: Context, who: Principal, job_id: int, scheduled_at: int) -> list[int]:
-    """Start a fire that is waiting for some of its parents, without them."""
-
-    def release(work: UnitOfWork) -> list[int]:
-        job = _lock_job(work, who, job_id)
-        root_id = _end_wait(work, job, scheduled_at)
-        _require_room(job, 1)
-        kind: FireKind = "adhoc" if root_id else "redo"
-        run = add_fire(work, job, kind, "trigger", scheduled_at, timezone=_zone_of(work, job))
-        # The job's own children then match this fire with the others of that trigger.
-        run.fire.root_id = root_id or None
-        return _store(work, who, job, "job.release_wait", _split(ctx, work, job, [run]))
-
-    return ctx.runs.transact(release)
+def cancel_key(ctx: Context, who: Principal, job_id: int, key: str) -> Cancelled:
+    """Kill the open runs of every fire that has this key."""
+    keyed = fire_keys.c.job_id == job_id, fire_keys.c.key == key.strip()
+    return _cancel(
+        ctx, who, job_id, _open_runs().where(*keyed, runs.c.fire_id == fire_keys.c.fire_id)
+    )
 
 
-def dismiss_wait(ctx: Context, who: Principal, job_id: int, scheduled_at: int) -> None:
-    """Stop showing a fire as waiting. It still starts if its missing parents succeed after all."""
-
-    def forget(work: UnitOfWork) -> None:
-        job = _lock_job(work, who, job_id)
-        _end_wait(work, job, scheduled_at)
-        detail = {"scheduled_at": to_datetime(scheduled_at)}
-        entry = audit.Action("job.dismiss_wait", job.rules.name, job.rules.app, job.id, detail)
-        audit.record(work.conn, work.now, who, [entry])
-
-    ctx.runs.transact(forget)
+def cancel_fire(ctx: Context, who: Principal, run: Run) -> Cancelled:
+    """Kill every open shard and attempt of this run's fire."""
+    return _cancel(ctx, who, run.job_id, _open_runs().where(runs.c.fire_id == run.fire_id))
 
 
-def _end_wait(work: UnitOfWork, job: LockedJob, scheduled_at: int) -> int:
-    """Returns its root fire's id, or 0 if its parents are matched by time alone."""
-    chosen = job_waits.c.job_id == job.id, job_waits.c.scheduled_at == scheduled_at
-    root_id: int | None = work.conn.scalar(select(func.min(job_waits.c.root_id)).where(*chosen))
-    if root_id is None:
-        raise Conflict(_("No fire for %(due_at)s is waiting for its parents.", due_at=scheduled_at))
-    work.conn.execute(delete(job_waits).where(*chosen, job_waits.c.root_id == root_id))
-    return root_id
+def cancel_waiting(ctx: Context, who: Principal, job_id: int) -> Cancelled:
+    """Kill the job's runs that are waiting now, whether or not they are due."""
+    with ctx.db.read() as conn:
+        newest = conn.scalar(select(func.max(runs.c.id))) or 0
+    waiting = select(queue.c.id).where(queue.c.job_id == job_id, queue.c.id + 0 <= newest)
+    return _cancel(ctx, who, job_id, waiting.with_hint(*force_index(queue, "ix_queue_order")))
+
+
+def set_held(ctx: Context, who: Principal, job_id: int, held: bool) -> None:
+    """Nothing of a held job starts. Its runs go on to their ends, and new ones wait."""
+
+    def switch(work: UnitOfWork) -> None:
+        job = lock_job(work, who, job_id)
+        if bool(job.held) != held:
+            job.held = held or None
+            job.wake(work.now)
+            action = "job.hold" if held else "job.release"
+            entry = audit.Action(action, job.rules.name, job.rules.app, job.id)
+            audit.record(work.conn, work.now, who, [entry])
+
+    ctx.runs.transact(switch)
+
+
+def _open_runs() -> Select[int]:
+    not_yet_killed = runs.c.stopping.is_distinct_from("killed")
+    query = select(runs.c.id).where(runs.c.finished_at.is_(None), not_yet_killed)
+    return query.with_hint(*force_index(runs, "uq_runs_fire"))
+
+
+def _cancel(ctx: Context, who: Principal, job_id: int, run_ids: Select[int]) -> Cancelled:
+    """A batch to a transaction, so that the job's results are not held up."""
+
+    def kill_batch(work: UnitOfWork) -> int:
+        job = lock_job(work, who, job_id)
+        found = work.get_runs(work.conn.scalars(run_ids.limit(CANCEL_BATCH)).all())
+        for run in found.values():
+            state_machine.request_stop(work, run, "killed", because("killed", name=who.name))
+        is_one_call = is_from_code(who, job) and len({r.fire_id for r in found.values()}) == 1
+        if found and not (count or is_one_call):
+            audit_runs(work, who, job, "job.cancel", list(found))
+        return len(found)
+
+    count, deadline = 0, time.monotonic() + CANCEL_SECONDS
+    while True:
+        count += (killed := ctx.runs.transact(kill_batch))
+        if killed < CANCEL_BATCH or time.monotonic() > deadline:
+            return Cancelled(count, more=killed == CANCEL_BATCH)
 
 
 def _change_run(
@@ -257,101 +141,9 @@ def _change_run(
     """`change` returns whether there was anything to do, and so to audit."""
 
     def apply(work: UnitOfWork) -> None:
-        job, run = _lock_run(work, who, run_id)
+        job, run = lock_run(work, who, run_id)
         if change(work, run):
-            _audit(work, who, job, action, [run_id])
+            audit_runs(work, who, job, action, [run_id])
 
     ctx.runs.transact(apply)
     return get_run(ctx, who, run_id)
-
-
-def _lock_job(work: UnitOfWork, who: Principal, job_id: int) -> LockedJob:
-    locked = [job for job in work.lock([job_id]) if not job.rules.deleted]
-    who.require_on("operator", locked[0].rules.app if locked else None, _("job %(id)s", id=job_id))
-    return locked[0]
-
-
-def _lock_run(work: UnitOfWork, who: Principal, run_id: int) -> tuple[LockedJob, Run]:
-    work.lock(work.conn.scalars(select(runs.c.job_id).where(runs.c.id == run_id)).all())
-    if (run := work.get_runs([run_id]).get(run_id)) is None:
-        raise NotFound(_("There is no %(thing)s.", thing=_("run %(id)s", id=run_id)))
-    who.require_on("operator", run.app, _("run %(id)s", id=run_id))
-    return work.jobs[run.job_id], run
-
-
-def _require_room(job: LockedJob, fires: int) -> None:
-    if not has_room(job, fires):
-        raise TooMany(
-            _(
-                "At most %(limit)s fires of a job can wait. %(name)s has %(waiting)s, and"
-                " this would add %(n)s.",
-                limit=WAITING_LIMIT,
-                name=job.rules.name,
-                waiting=job.queued // job.rules.shards,
-                n=fires,
-            )
-        )
-
-
-def _require_small_backfill(members: AppMembers, job: LockedJob, fires: int) -> None:
-    rules = job.rules
-    shards = len(members.able_to_run(rules.needs)) if rules.route == "broadcast" else rules.shards
-    most = min(BACKFILL_RUNS // max(shards, 1), BACKFILL_PARAMS // max(len(rules.params), 1))
-    if fires > most:
-        raise TooMany(
-            _(
-                "One backfill can make at most %(runs)s runs, with %(characters)s "
-                "characters of params. For %(name)s that is %(most)s due times, and this "
-                "range has %(n)s. Backfill it in parts.",
-                runs=BACKFILL_RUNS,
-                characters=BACKFILL_PARAMS,
-                name=rules.name,
-                most=most,
-                n=fires,
-            )
-        )
-
-
-def _zone_of(work: UnitOfWork, job: LockedJob) -> str:
-    return job.rules.timezone or inherited_zones(work.conn, [job.id])[job.id]
-
-
-def _members(ctx: Context, work: UnitOfWork, job: LockedJob) -> AppMembers:
-    return ctx.mirror.current(work.conn).of(job.rules.app)
-
-
-def _own_address(members: AppMembers, job: LockedJob, address: str) -> str:
-    for member in members.in_order:
-        if member.takes_work and member.address.rstrip("/") == address.strip().rstrip("/"):
-            return member.address
-    raise Invalid(
-        _(
-            "%(field)s must be one of the executors of %(app)s that take work.",
-            field="address",
-            app=job.rules.app,
-        )
-    )
-
-
-def _split(ctx: Context, work: UnitOfWork, job: LockedJob, whole: list[Run]) -> list[Run]:
-    if all(run.shard_total != UNSPLIT for run in whole):
-        return whole
-    members, new = _members(ctx, work, job), []
-    for run in whole:
-        new += split(work, run, members)
-    return new
-
-
-def _store(
-    work: UnitOfWork, who: Principal, job: LockedJob, action: str, new: list[Run]
-) -> list[int]:
-    work.flush()
-    ids = [run.id for run in new]
-    _audit(work, who, job, action, ids)
-    return ids
-
-
-def _audit(work: UnitOfWork, who: Principal, job: LockedJob, action: str, ids: list[int]) -> None:
-    detail = {"run": ids[0], "runs": len(ids)}
-    entry = audit.Action(action, job.rules.name, job.rules.app, job.id, detail)
-    audit.record(work.conn, work.now, who, [entry])

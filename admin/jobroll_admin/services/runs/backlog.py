@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
@@ -13,7 +13,7 @@ from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import queue, runs
 from jobroll_admin.model.reasons import Reason, load_reason
-from jobroll_admin.runs.queue import Lane
+from jobroll_admin.runs.queue import oldest_due_times
 from jobroll_admin.services.jobs.queries import HAS_WAITING_RUNS, Job, load_jobs_in_order
 
 # An app's oldest waiting run is looked for at the front of this many jobs' queues, the longest
@@ -23,11 +23,6 @@ FIRST_RECORDED = 50
 # The jobs that have a queue are found in up to this many reads, each of this many of its rows.
 QUEUE_READS, QUEUE_ROWS = 10, 200
 
-_FRONT = select(queue.c.due_at).with_hint(*force_index(queue, "ix_queue_order"))
-_FRONT = _FRONT.where(queue.c.job_id == jobs.c.id).order_by(queue.c.due_at).limit(1)
-_FRONT_OF_EACH_LANE = select(
-    jobs.c.id, *(_FRONT.where(queue.c.lane == lane).scalar_subquery() for lane in get_args(Lane))
-).where(among(jobs.c.id, name="ids"))
 _FIRST_OF_APP = (
     select(runs.c.due_at)
     .with_hint(*force_index(runs, "ix_runs_app_state_id"))
@@ -88,11 +83,10 @@ def read_backlog(ctx: Context, who: Principal, app: str | None, limit: int) -> B
 
         longest = select(jobs.c.id, jobs.c.app).where(*waiting).order_by(jobs.c.queued.desc())
         app_of = dict(conn.execute(longest.order_by(jobs.c.id).limit(MOST_JOBS)).all())
-        rows = conn.execute(_FRONT_OF_EACH_LANE, {"ids": list(app_of)})
-        fronts = {id: _earliest(times) for id, *times in rows}
+        fronts = oldest_due_times(conn, app_of)
 
         def oldest_of(app: str) -> int | None:
-            times = [at for id, at in fronts.items() if app_of[id] == app]
+            times: list[int | None] = [at for id, at in fronts.items() if app_of[id] == app]
             if len(app_of) == MOST_JOBS:
                 times.append(conn.scalar(_OLDEST_OF_APP, {"app": app}))
             return _earliest(times)

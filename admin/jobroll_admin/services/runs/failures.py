@@ -14,7 +14,7 @@ from jobroll_admin.db.tables.runs import failures
 from jobroll_admin.errors import Conflict, Refusal
 from jobroll_admin.model.records import Run
 from jobroll_admin.phrases import _
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import actions, redo
 from jobroll_admin.services.runs.queries import get_run, get_runs
 
 # Counting stops here, so that it takes no longer when everything fails.
@@ -59,7 +59,7 @@ def rerun_one(ctx: Context, who: Principal, run: Run) -> list[int]:
         raise Conflict(
             _("Run %(id)s stands for %(n)s due times. Backfill them.", id=run.id, n=run.count)
         )
-    return actions.rerun(ctx, who, run.id)
+    return redo.rerun(ctx, who, run.id)
 
 
 def rerun_many(ctx: Context, who: Principal, run_ids: Sequence[int]) -> Handled:

@@ -10,14 +10,17 @@ from sqlalchemy import (
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
+from jobroll_admin.db.paging import Page, page_of
 from jobroll_admin.db.sets import among, fetch_rows
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.db.tables.runs import failures, run_progress, runs
+from jobroll_admin.db.tables.runs import failures, fire_keys, run_progress, runs
 from jobroll_admin.model.reasons import load_reason
-from jobroll_admin.model.records import OPEN, Fire, Run
+from jobroll_admin.model.records import OPEN, Run
+from jobroll_admin.model.rules import parse_rules
 from jobroll_admin.phrases import _
 from jobroll_admin.runs.fan_in import Match, load_history
-from jobroll_admin.runs.unit_of_work import FIRES_BY_ID, RUNS_BY_FIRE, RUNS_BY_ID
+from jobroll_admin.runs.unit_of_work import RUNS_BY_FIRE, RUNS_BY_ID, read_fires
+from jobroll_admin.runs.values import NOT_KEPT, load_values
 from jobroll_admin.services.jobs.queries import Wait
 from jobroll_admin.services.jobs.search import names_of
 from jobroll_executor.wire import Progress
@@ -36,10 +39,10 @@ def get_runs(ctx: Context, who: Principal, ids: Collection[int]) -> list[Run]:
 
 
 def result_of(ctx: Context, run: Run) -> str | None:
-    """What its handler returned, as JSON."""
+    """What its handler returned, as JSON, or None if that was not kept."""
     with ctx.db.read() as conn:
-        result: str | None = conn.scalar(select(runs.c.result).where(runs.c.id == run.id))
-    return result
+        value = load_values(conn, [run.id]).get(run.id, NOT_KEPT)
+    return None if value == NOT_KEPT else value
 
 
 def counts_as_failure(ctx: Context, run: Run) -> bool:
@@ -55,6 +58,21 @@ def runs_of_fires(ctx: Context, who: Principal, fire_ids: Collection[int]) -> li
         found = _complete(conn, ctx.db.now(), fetch_rows(conn, RUNS_BY_FIRE, ids=fire_ids))
     visible = (run for run in found if who.can("viewer", run.app))
     return sorted(visible, key=lambda run: (run.shard, run.attempt))
+
+
+def runs_with_key(
+    ctx: Context, who: Principal, job_id: int, key: str, cursor: int | None, limit: int
+) -> Page[Run]:
+    """Newest first. A page has every run of `limit` fires."""
+    keys = fire_keys.c
+    query = select(keys.fire_id).where(keys.job_id == job_id, keys.key == key.strip())
+    if cursor is not None:
+        query = query.where(keys.fire_id < cursor)
+    with ctx.db.read() as conn:
+        ids = conn.scalars(query.order_by(keys.fire_id.desc()).limit(limit + 1)).all()
+    fires = page_of(ids, limit, int)
+    found = sorted(runs_of_fires(ctx, who, fires.items), key=lambda run: -run.id)
+    return Page(found, fires.next if found else None)
 
 
 def runs_awaited(ctx: Context, who: Principal, wait: Wait) -> list[Run]:
@@ -107,8 +125,7 @@ def _complete(conn: Connection, now: int, rows: Iterable[tuple[Any, ...]]) -> li
     found = [Run(*row) for row in rows]
     if not found:
         return []
-    fire_rows = fetch_rows(conn, FIRES_BY_ID, ids={run.fire_id for run in found})
-    fires = {row[0]: Fire(*row) for row in fire_rows}
+    fires = read_fires(conn, {run.fire_id for run in found})
     for run in found:
         run.loaded_fire = fires.get(run.fire_id)
     # A waiting run is never written, so the reason that it waits is kept on its job.
@@ -129,9 +146,28 @@ def follow(ctx: Context, who: Principal, run_id: int) -> tuple[list[Run], list[i
     """
     first = get_run(ctx, who, run_id)
     later = [run for run in runs_of_fires(ctx, who, [first.fire_id]) if run.id >= first.id]
-    by_shard = {run.shard: run for run in sorted(later, key=_weight) or [first]}
-    others = [run.id for run in later if run is not by_shard[run.shard]]
-    return [run for _, run in sorted(by_shard.items())], others
+    deciding = deciding_attempts(first, later)
+    chosen = {run.id for run in deciding}
+    return deciding, [run.id for run in later if run.id not in chosen]
+
+
+def deciding_attempts(first: Run, attempts: Iterable[Run]) -> list[Run]:
+    later = sorted((run for run in attempts if run.id >= first.id), key=_weight)
+    return [run for _, run in sorted({run.shard: run for run in later or [first]}.items())]
+
+
+def decisive(deciding: Collection[Run]) -> Run:
+    """Of the runs that `follow` gives, the one whose state stands for them all."""
+    return min(deciding, key=lambda run: (run.state not in OPEN, run.state == "succeeded"))
+
+
+def priorities(ctx: Context, some: Collection[Run]) -> dict[int, int]:
+    """By run: the priority that its trigger gave it, or else its job's."""
+    query = select(jobs.c.id, jobs.c.spec).where(among(jobs.c.id, {run.job_id for run in some}))
+    with ctx.db.read() as conn:
+        of_jobs = {id: parse_rules(spec).priority for id, spec in conn.execute(query)}
+    given = ((run, run.fire.priority) for run in some)
+    return {run.id: of_jobs.get(run.job_id, 0) if own is None else own for run, own in given}
 
 
 def progress_of(ctx: Context, some: Collection[Run]) -> dict[int, Progress]:

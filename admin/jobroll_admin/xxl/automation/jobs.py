@@ -10,7 +10,7 @@ from jobroll_admin.errors import Invalid
 from jobroll_admin.services.jobs.queries import get_job
 from jobroll_admin.services.jobs.scripts import get_script
 from jobroll_admin.services.jobs.search import Found, search_jobs
-from jobroll_admin.services.runs.actions import trigger
+from jobroll_admin.services.runs.triggers import trigger
 from jobroll_admin.web import context
 from jobroll_admin.xxl import editing
 from jobroll_admin.xxl.automation.calls import (
