@@ -71,6 +71,7 @@ def _loopback(context: click.Context, option: click.Option, url: str | None) -> 
     help="Executors or jobs. A history has 5 jobs and 500 runs for each.",
 )
 @click.option("--pyxxl-python", default=sys.executable, help="An interpreter that has pyxxl.")
+@click.option("--queues-python", help="An interpreter that has PgQueuer, Dramatiq and Celery.")
 @click.option("--peer", callback=_loopback, help="URL of a running XXL-JOB 3.4 admin.")
 @click.option("--peer-token", default="default_token")
 @click.option("--peer-login", nargs=2, default=("admin", "123456"), metavar="USER PASSWORD")

@@ -13,3 +13,4 @@ class Options:
     rates: tuple[int, ...]
     size: int
     pyxxl_python: str
+    queues_python: str | None

@@ -93,7 +93,7 @@ def write_backlog(database_url: str, runs_each: int) -> None:
             for table, varying, fixed in (
                 (fires, {"scheduled_at": at}, WAITING_FIRE),
                 (runs, {"app": jobs.c.app, "fire_id": id, **times}, WAITING_RUN | ONE_ATTEMPT),
-                (queue, {"due_at": at}, {"lane": "accepted"}),
+                (queue, {"due_at": at}, {"lane": "accepted", "rank_offset": 0}),
             ):
                 values = shared | varying | {name: literal(v) for name, v in fixed.items()}
                 rows = select(*values.values()).select_from(jobs.join(other, number <= runs_each))

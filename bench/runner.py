@@ -12,7 +12,18 @@ import psutil
 from bench.admin import Admin
 from bench.errors import BenchError
 from bench.jobroll import Jobroll, database_server
-from bench.measures import backlog, fires, history, latency, plans, registry, tools, upgrade, worker
+from bench.measures import (
+    backlog,
+    fires,
+    history,
+    latency,
+    plans,
+    registry,
+    tasks,
+    tools,
+    upgrade,
+    worker,
+)
 from bench.options import Figures, Options
 from bench.output import say
 from bench.peer import Peer, PeerSettings
@@ -31,6 +42,8 @@ JOBROLL_ONLY: dict[str, Callable[[Jobroll, Options], Awaitable[Figures]]] = {
     "discovery": registry.discovery,
     "eureka": registry.eureka,
     "worker": worker.worker,
+    "tasks": tasks.tasks,
+    "maps": tasks.maps,
     "footprint": worker.footprint,
     "pull": worker.pull,
     "idle-pulls": registry.idle_pulls,

@@ -117,7 +117,9 @@ def test_a_failed_call_counts_until_it_is_mended_itself(world, task):
     world.rerun(failed)
     world.drain()
     assert world.get_job(task).failing_run is None
-    assert "job.trigger" not in {each.action.kind for each in list_entries(world.ctx.db, SYSTEM).items}
+    assert "job.trigger" not in {
+        each.action.kind for each in list_entries(world.ctx.db, SYSTEM).items
+    }
 
 
 @pytest.mark.parametrize(("is_task", "state"), [(True, "failed"), (False, "succeeded")])

@@ -1,0 +1,1 @@
+"""The same empty task on each queue that Jobroll is compared with."""
