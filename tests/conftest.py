@@ -4,10 +4,13 @@ import itertools
 import os
 import shutil
 from contextlib import ExitStack, closing
-from functools import cache
+from functools import cache, partial
 
 import pytest
+from flask import Flask
 from hypothesis import settings as hypothesis_settings
+from jinja2 import FileSystemBytecodeCache
+from werkzeug import security
 
 from harness.admin import ACCESS_TOKEN, API_TOKEN, PASSWORD, Admin
 from harness.databases import SERVERS, MissingProgram
@@ -71,6 +74,20 @@ def _own_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _quick_sites(tmp_path_factory):
+    """In this process, scrypt has a low cost and each template is compiled only once.
+
+    Admins that run as processes of their own are as in production.
+    """
+    cheap = partial(security.generate_password_hash, method="scrypt:256:8:1")
+    compiled = FileSystemBytecodeCache(tmp_path_factory.mktemp("templates"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(security, "generate_password_hash", cheap)
+        patch.setattr(Flask, "jinja_options", {"bytecode_cache": compiled})
+        yield
+
+
 @pytest.fixture(scope="session")
 def server(pytestconfig):
     """`server("postgres")` is started on first use, and shared by all tests."""
@@ -92,11 +109,11 @@ def _migrated(server, tmp_path_factory):
 
 
 @pytest.fixture
-def database_url(database, _migrated, tmp_path):
+def database_url(database, _migrated, request):
     """A database with the schema and no rows."""
-    url = _migrated(database)
     if database == "sqlite":
-        return f"sqlite:///{shutil.copy(parse_url(url).database, tmp_path / 'jobroll.db')}"
+        return request.getfixturevalue("sqlite_url")
+    url = _migrated(database)
     with closing(Database(url)) as db:
         db.write(lambda conn: [conn.execute(table.delete()) for table in metadata.tables.values()])
     return url
@@ -130,6 +147,18 @@ def make_ctx(tmp_path):
 @pytest.fixture
 def ctx(make_ctx, database_url):
     return make_ctx(database_url=database_url)
+
+
+@pytest.fixture
+def sqlite_url(_migrated, tmp_path):
+    """As `database_url`, for tests that are not about SQL."""
+    copy = shutil.copy(parse_url(_migrated("sqlite")).database, tmp_path / "jobroll.db")
+    return f"sqlite:///{copy}"
+
+
+@pytest.fixture
+def sqlite_ctx(make_ctx, sqlite_url):
+    return make_ctx(database_url=sqlite_url)
 
 
 def _admins(tmp_path_factory):

@@ -31,7 +31,7 @@ LOGIN = {"password": "{password}"}
 CHANNEL = {"name": "new", "url": "{webhook}"}
 
 CONSOLE = [
-    Route(ANYONE, "GET /static/base.css"),
+    Route(ANYONE, "GET /static/any/base.css"),
     Route(ANYONE, "GET /sign-in"),
     Route(ANYONE, "POST /sign-in", LOGIN | {"username": "outsider"}),
     Route(NOBODY, "GET /sign-in/oidc"),

@@ -2,6 +2,7 @@ import hashlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -38,7 +39,7 @@ def files_of(ctx):
 
 
 def reset(ctx, *arguments, **options):
-    env = {"JOBROLL_DATA_DIR": str(ctx.settings.data_dir)}
+    env = {"JOBROLL_DATA_DIR": str(Path(ctx.db.url.database).parent)}
     return CliRunner().invoke(main, ["reset-password", *arguments], env=env, **options)
 
 

@@ -28,8 +28,8 @@ def issuer():
 
 
 @pytest.fixture
-def sqlite_ctx(make_ctx, issuer):
-    return make_ctx(**client_of(issuer), oidc_roles=ROLES)
+def sqlite_ctx(make_ctx, sqlite_url, issuer):
+    return make_ctx(**client_of(issuer), oidc_roles=ROLES, database_url=sqlite_url)
 
 
 def client_of(issuer):

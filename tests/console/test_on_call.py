@@ -241,13 +241,14 @@ def test_people_see_only_the_buttons_they_may_use(make_page, admin, app, add_job
     job = add_job()
     [run] = trigger(job)
     admin.post(f"/runs/{run}/kill")
+    user = admin.post("/users", {"name": app, "password": PASSWORD})["id"]
+    page = make_page(app)
     for role, on_job, on_run in [
         ("viewer", [], ["View job"]),
         ("operator", ["Pause", "Run now"], ["View job", "Rerun"]),
         ("editor", ["Edit", "Pause", "Run now"], ["View job", "Rerun"]),
     ]:
-        admin.post("/users", {"name": role, "password": PASSWORD, "grants": {app: role}})
-        page = make_page(role)
+        assert admin.api("PATCH", f"/users/{user}", json={"grants": {app: role}}).ok
         buttons = page.locator(".page-head .button:visible:not(summary)")
         for path, wanted in ((f"jobs/{job}", on_job), (f"runs/{run}", on_run)):
             page.goto(path)

@@ -1,6 +1,6 @@
 """What must hold while a person takes their time: through refreshes, Back, and others' changes.
 
-Tests marked `on_both` also run on PostgreSQL, with the colleague on a second node.
+These run on PostgreSQL, with the colleague on a second node. The other browser tests use SQLite.
 """
 
 import re
@@ -9,21 +9,19 @@ from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
+from sqlalchemy import func, insert, literal, select
 
 from harness.admin import PASSWORD
 from harness.waiting import wait_for
+from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.services.runs.listing import SCAN_LIMIT
 from tests.alerts.receivers import Webhook
 from tests.support.browser import fill, open_page, press, sign_in, skip_to_refresh
 
-on_both = pytest.mark.parametrize("nodes", ["sqlite", "postgres"], indirect=True)
-on_sqlite = pytest.mark.parametrize("nodes", ["sqlite"], indirect=True)
-
 
 @pytest.fixture(scope="module")
-def nodes(request, make_module_admin, server):
-    if request.param == "sqlite":
-        return [make_module_admin().start()]
-    url = server(request.param).create_database()
+def nodes(make_module_admin, server):
+    url = server("postgres").create_database()
     started = [make_module_admin(database_url=url).start(wait=False) for _ in range(2)]
     return [node.wait_until_healthy() for node in started]
 
@@ -47,7 +45,6 @@ def colleague(browser, nodes):
         yield sign_in(page)
 
 
-@on_both
 def test_ticks_and_focus_last_through_a_refresh_and_new_rows_wait(page, admin, app, add_job):
     ids = [add_job(name, cron="0 2 * * *") for name in ("one", "two", "three")]
     page.goto(f"jobs?app={app}")
@@ -66,7 +63,6 @@ def test_ticks_and_focus_last_through_a_refresh_and_new_rows_wait(page, admin, a
     assert [admin.get(f"/jobs/{id}")["enabled"] for id in ids] == [False] * 3
 
 
-@on_both
 def test_back_and_save_keeps_a_pause_and_a_real_conflict_is_shown(page, colleague, admin, add_job):
     job = add_job(cron="0 2 * * *")
     page.goto(f"jobs/{job}/edit")
@@ -96,7 +92,6 @@ def test_back_and_save_keeps_a_pause_and_a_real_conflict_is_shown(page, colleagu
     assert (saved["cron"], saved["every"], saved["owner"]) == ("0 3 * * *", None, "ada")
 
 
-@on_both
 def test_a_link_to_runs_shows_the_same_runs_in_another_zone(page, colleague, admin, add_job):
     job = add_job(at="2020-01-01T17:30:00Z", misfire="skip")
     wait_for(lambda: admin.get("/runs", job=job)["items"])
@@ -112,7 +107,24 @@ def test_a_link_to_runs_shows_the_same_runs_in_another_zone(page, colleague, adm
     expect(page.locator("tbody")).to_contain_text("2020-01-01 17:30:00")
 
 
-@on_both
+def test_one_click_searches_back_until_it_finds_a_run(page, admin, app, add_job, trigger):
+    [old] = trigger(job := add_job())
+    admin.post(f"/runs/{old}/kill")
+    since = admin.get(f"/runs/{old}")["finished_at"]
+    # Copies of it, as if they had been recorded later and had ended long ago.
+    series = func.generate_series(2, 2 * SCAN_LIMIT + 2).table_valued("n").render_derived()
+    columns = {column.name: column for column in runs.c if column is not runs.c.id}
+    columns |= {"attempt": series.c.n, "finished_at": literal(1)}
+    copies = select(*columns.values()).select_from(runs.join(series, runs.c.id == old))
+    admin.ctx.db.write(lambda conn: conn.execute(insert(runs).from_select(columns, copies)))
+
+    page.goto(f"runs?job={job}&time=ended&since={since}")
+    expect(page.locator(".pager")).to_contain_text("have not been searched yet")
+    page.get_by_role("link", name="Search further back").click()
+    expect(page.locator(f"#run-{old}")).to_be_visible()
+    expect(page.get_by_role("link", name="Search further back")).to_have_count(0)
+
+
 def test_failures_are_rerun_and_dismissed_many_at_once(
     page, admin, app, executor, add_job, trigger
 ):
@@ -135,7 +147,6 @@ def test_failures_are_rerun_and_dismissed_many_at_once(
     wait_for(lambda: not admin.get("/failures", app=app)["items"])
 
 
-@on_sqlite
 def test_kill_does_not_turn_into_rerun_under_the_pointer(page, admin, executor, add_job, trigger):
     released = threading.Event()
     executor.handler("slow")(lambda: print("working") or released.wait(120))
@@ -160,7 +171,6 @@ def test_kill_does_not_turn_into_rerun_under_the_pointer(page, admin, executor, 
     assert len(admin.get("/runs", job=job)["items"]) == 1
 
 
-@on_sqlite
 def test_a_stale_user_form_gives_no_right_back(page, admin, app):
     rights = {"grants": {app: "editor"}, "is_admin": True}
     user = admin.post("/users", {"name": app, "password": PASSWORD} | rights)["id"]
@@ -175,7 +185,6 @@ def test_a_stale_user_form_gives_no_right_back(page, admin, app):
     expect(page.get_by_role("row", name=app)).to_contain_text("No access")
 
 
-@on_sqlite
 def test_typing_lasts_through_the_end_of_a_session(page, admin, add_job):
     job = add_job()
     page.goto(f"jobs/{job}/edit")
@@ -191,7 +200,6 @@ def test_typing_lasts_through_the_end_of_a_session(page, admin, add_job):
     assert admin.get(f"/jobs/{job}")["params"] == "typed slowly"
 
 
-@on_sqlite
 def test_a_half_typed_date_is_shown_or_dropped(page, app):
     page.goto(f"jobs/new?app={app}")
     fill(page, name="dated", handler="work")
@@ -208,7 +216,6 @@ def test_a_half_typed_date_is_shown_or_dropped(page, app):
     expect(page.get_by_text("Created the job.")).to_be_visible()
 
 
-@on_sqlite
 def test_a_test_message_goes_to_the_url_on_screen(page, admin, app):
     channel = admin.post("/channels", {"name": app, "url": "ops@example.com"})["id"]
     with closing(Webhook()) as typed:

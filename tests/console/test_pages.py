@@ -29,8 +29,8 @@ HUGE = "9" * 30
 
 
 @pytest.fixture
-def world(make_ctx):
-    return World(make_ctx())
+def world(sqlite_ctx):
+    return World(sqlite_ctx)
 
 
 @pytest.fixture
@@ -177,6 +177,13 @@ def test_why_a_log_or_a_node_fails_is_said_in_the_readers_language(client, world
     assert "失败或卡住" in client.get("/nodes", headers=chinese).text
     world.time += 3_600_000
     assert "引擎已停止" in client.get("/nodes", headers=chinese).text
+
+
+def test_a_browser_keeps_static_files_only_if_they_are_those_that_its_page_named(client):
+    [script] = re.findall('src="(.*?js)"', client.get("/").text)
+    with client.get(script) as kept, client.get("/static/older/console.js") as other:
+        assert (kept.cache_control.max_age, other.cache_control.max_age) == (365 * 86_400, None)
+        assert kept.text == other.text
 
 
 def test_the_engines_reasons_are_translated_and_a_handlers_words_are_not(client, world):

@@ -1,5 +1,6 @@
 """A real Chromium, driven by Playwright, that fails a test on any error in a page."""
 
+import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
@@ -14,7 +15,8 @@ PHONE = {"width": 390, "height": 844}
 
 @contextmanager
 def open_browser():
-    program = find_program("chromium")
+    # The headless shell opens a page in half the time.
+    program = shutil.which("chromium-headless-shell") or find_program("chromium")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])

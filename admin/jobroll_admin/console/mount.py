@@ -1,10 +1,11 @@
 """Puts the console into the Flask application."""
 
-from flask import Blueprint, Flask
+from flask import Flask
 
 from jobroll_admin.console import (
     account,
     apps,
+    assets,
     audit,
     backlog,
     channels,
@@ -58,8 +59,7 @@ def init_console(app: Flask) -> None:
     init_error_pages(app)
     init_sign_in(app)
     app.url_map.converters["id"] = links.IdConverter
-    assets = Blueprint("console", __name__, template_folder="templates", static_folder="static")
-    for blueprint in (assets, *PAGES):
+    for blueprint in (assets.blueprint, *PAGES):
         app.register_blueprint(blueprint)
 
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
