@@ -66,6 +66,7 @@ class Settings(BaseSettings):
     event_retention_seconds: Seconds = 86400
     timezone: str = "UTC"
     retention_days: Annotated[int, Field(ge=1, le=36500)] = 30
+    success_retention_days: Annotated[float, Field(gt=0, le=36500)] | None = None
     waiting_limit: Annotated[int, Field(ge=1, le=1_000_000_000)] = 20_000_000
     executor_networks: Networks = []
     alert_networks: Networks = []
@@ -133,6 +134,14 @@ class Settings(BaseSettings):
     def _whole_oidc_client(self) -> "Settings":
         if bool(self.oidc_issuer) != bool(self.oidc_client_id):
             raise Invalid("oidc_issuer and oidc_client_id must be set together.")
+        return self
+
+    @model_validator(mode="after")
+    def _successes_go_first(self) -> "Settings":
+        if (self.success_retention_days or 0) > self.retention_days:
+            raise Invalid(
+                f"success_retention_days must be at most retention_days, {self.retention_days}."
+            )
         return self
 
     @property

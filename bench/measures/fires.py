@@ -31,7 +31,7 @@ _BLOCK = 100
 
 
 async def fires(admin: Admin, options: Options) -> Figures:
-    steps = await climb(admin, _plain_load, options)
+    steps = await climb(admin, plain_load, options)
     first = steps[0]
     figures = {
         HELD: held(steps),
@@ -103,7 +103,7 @@ async def seconds_until_stored(admin: Jobroll, app: str, runs: int, due: int) ->
     return max(map(datetime.fromisoformat, finished)).timestamp() - due
 
 
-async def _plain_load(admin: Admin, fleet: Fleet, rates: range) -> dict[int, Expected]:
+async def plain_load(admin: Admin, fleet: Fleet, rates: range) -> dict[int, Expected]:
     phases = [phase for _ in rates for phase in range(PERIOD)]
     ids = await admin.add_jobs(fleet.app, [{"cron": f"{k}/{PERIOD} * * * * ?"} for k in phases])
     return dict(zip(ids, map(Expected, phases), strict=True))

@@ -10,13 +10,16 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import func, select
 
+from bench.admin import Admin
+from bench.errors import BenchError
 from bench.jobroll import Jobroll
-from bench.measures.fires import fires
+from bench.measures.fires import fires, plain_load
 from bench.net import Client
 from bench.options import Figures, Options
 from bench.output import say
 from bench.past import BUSIEST, HOURS, ROUNDS, connect, write_past
-from bench.stubs import register
+from bench.steps import Expected, climb
+from bench.stubs import Fleet, register
 from bench.timing import each, percentile, seconds_for
 from jobroll_admin.db.database import Database
 from jobroll_admin.db.tables.runs import runs as run_table
@@ -54,12 +57,25 @@ async def old_fires(admin: Jobroll, options: Options) -> Figures:
 async def pruning(admin: Jobroll, options: Options) -> Figures:
     """Half of the history has expired, so the pruner is at work throughout."""
     admin.env["JOBROLL_RETENTION_DAYS"] = str(HOURS // 24 // 2)
-    await grow_old(admin, options)
+    kept = await grow_old(admin, options) // 2
+    counts: list[tuple[float, int]] = []
+
+    async def load(admin: Admin, fleet: Fleet, rates: range) -> dict[int, Expected]:
+        jobs = await plain_load(admin, fleet, rates)
+        counts.append(await asyncio.to_thread(_count_past, db))
+        return jobs
+
     with closing(Database(admin.env["JOBROLL_DATABASE_URL"])) as db:
-        began, stored = time.monotonic(), _count_past(db)
-        figures = {f"while pruning: {k}": n for k, n in (await fires(admin, options)).items()}
-        rate = (stored - _count_past(db)) / (time.monotonic() - began)
-    return figures | {"while pruning: runs deleted a second": rate}
+        steps = await climb(admin, load, options)
+        counts.append(_count_past(db))
+    if counts[-1][1] < kept * 1.01:
+        raise BenchError("the pruner ran out of expired runs; give a larger --size")
+    figures = {}
+    for step, (began, before), (ended, after) in zip(steps, counts, counts[1:], strict=False):
+        label = f"pruning at {step.rate:,} fires a second"
+        figures[f"{label}: p99 lateness, ms"] = step.verdict.p99 * 1000
+        figures[f"{label}: runs deleted a second"] = (before - after) / (ended - began)
+    return figures
 
 
 async def disk(admin: Jobroll, options: Options) -> Figures:
@@ -73,9 +89,11 @@ async def disk(admin: Jobroll, options: Options) -> Figures:
     return {"disk for each run, with no log, bytes": float(size) / runs}
 
 
-def _count_past(db: Database) -> int:
+def _count_past(db: Database) -> tuple[float, int]:
+    """When it counted, and how many of the old runs were left."""
     with db.read() as conn:
-        return conn.execute(select(func.count()).where(run_table.c.app.in_(APPS))).scalar_one()
+        query = select(func.count()).where(run_table.c.app.in_(APPS))
+        return time.monotonic(), conn.execute(query).scalar_one()
 
 
 async def grow_old(admin: Jobroll, options: Options) -> int:

@@ -10,6 +10,7 @@ from jobroll_admin.services.jobs.editor import delete_jobs, patch_job
 from jobroll_admin.services.runs import listing
 from jobroll_admin.services.runs.listing import list_runs
 from jobroll_executor.wire import LogChunk, Report
+from tests.support.world import World
 
 DAY = 86400
 
@@ -81,6 +82,23 @@ def test_a_job_sets_its_own_retention_which_counts_from_the_end_of_a_run(world):
         world.time += days * DAY * 1000
         world.prune()
         assert [len(world.runs(job)) for job in (brief, usual, lasting)] == left
+
+
+def test_successes_can_go_sooner_but_not_from_a_fire_that_also_failed(make_ctx):
+    world = World(make_ctx(success_retention_days=0.25))
+    world.join()
+    usual, lasting = world.job(retries=1, retry_delay=0), world.job("lasting", retention_days=30)
+    world.finish(world.start(usual), outcome="failed")
+    world.drain()
+    for job in (usual, lasting) * 3:
+        world.finish(world.start(job))
+    before = world.runs(usual)
+    world.time += 5 * 3600 * 1000
+    world.prune()
+    assert world.runs(usual) == before
+    world.time += 2 * 3600 * 1000
+    world.prune()
+    assert (world.runs(usual), len(world.runs(lasting))) == ([*before[:2], before[-1]], 3)
 
 
 def test_a_deleted_job_keeps_its_history_until_that_expires(world):

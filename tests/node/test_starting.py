@@ -57,6 +57,7 @@ def test_a_file_saved_on_windows_works_and_a_variable_wins_over_it(tmp_path, mon
         (b"dead_second = 5", "dead_second is not a known name. Did you mean dead_seconds?"),
         (b'dead_seconds = "5x"', "dead_seconds must be a valid number.*got '5x'"),
         (b"sweep_seconds = 0", "sweep_seconds must be greater than 0"),
+        (b"success_retention_days = 31", "must be at most retention_days, 30"),
         (b'listen = "8080"', "listen must be a host and a port"),
         (b'timezone = "Mars"', "timezone"),
         (b"access_token = 31337", "access_token must be a valid string(?!.*31337)"),

@@ -157,18 +157,24 @@ def _expiries(ctx: Context) -> list[tuple[Table, ColumnElement[bool]]]:
 
 
 def _expired_runs(ctx: Context) -> Iterator[Deletion]:
-    default = ctx.settings.retention_days
+    default, for_successes = ctx.settings.retention_days, ctx.settings.success_retention_days
     shorter = select(jobs.c.id, jobs.c.retention_days).where(jobs.c.retention_days < default)
     with ctx.db.read() as conn:
         brief_jobs = conn.execute(shorter).all()
-        days = {default, *(days for _, days in brief_jobs)}
-        ends = {each: first_id_at(conn, ctx.db.now() - each * DAY) for each in days}
+        days = {default, for_successes or default, *(days for _, days in brief_jobs)}
+        ends = {each: first_id_at(conn, _days_ago(ctx, each)) for each in days}
     # One walk along the old end of the table serves every job but those that keep less.
     yield from _walk(ctx, runs.c.id < ends[default])
+    if for_successes:
+        yield from _walk(ctx, runs.c.state == "succeeded", runs.c.id < ends[for_successes])
     for job_id, its_days in brief_jobs:
         for state in ENDED:
             of_job = runs.c.job_id == hidden_from_planner(literal(job_id)), runs.c.state == state
             yield from _walk(ctx, *of_job, runs.c.id < ends[its_days])
+
+
+def _days_ago(ctx: Context, days: float) -> int:
+    return ctx.db.now() - round(days * DAY)
 
 
 def _walk(ctx: Context, *where: ColumnElement[bool]) -> Iterator[Deletion]:
@@ -189,19 +195,28 @@ def _past_retention(ctx: Context, rows: Rows) -> Rows:
         for state in RESULTS
     )
     query = select(jobs.c.id, jobs.c.retention_days, jobs.c.deleted, jobs.c.failing_run, *newest)
-    cutoffs, kept_runs = {}, set()
+    settings = ctx.settings
+    cutoffs, success_cutoffs, kept_runs = {}, {}, set()
     for job_id, days, deleted, failing_run, success, *others in _read(
         ctx, query.where(among(jobs.c.id, {row.job_id for row in rows}))
     ):
-        cutoffs[job_id] = ctx.db.now() - (days or ctx.settings.retention_days) * DAY
+        cutoffs[job_id] = _days_ago(ctx, days or settings.retention_days)
+        if settings.success_retention_days and not days:
+            success_cutoffs[job_id] = _days_ago(ctx, settings.success_retention_days)
         if not deleted:
             kept_runs |= {failing_run or 0, success or 0, max(id or 0 for id in (success, *others))}
     # A result is kept with the other shards and attempts of its fire.
     kept = {id for (id,) in _read(ctx, select(runs.c.fire_id).where(among(runs.c.id, kept_runs)))}
+    ended = [row for row in rows if row.finished_at and row.fire_id not in kept]
+    early = {row.fire_id for row in ended if row.finished_at < success_cutoffs.get(row.job_id, 0)}
+    if early:
+        # Without the retry that succeeded, a failed attempt would look like its fire's outcome.
+        others = select(runs.c.fire_id, runs.c.state).where(among(runs.c.fire_id, early))
+        early -= {fire_id for fire_id, state in _read(ctx, others) if state != "succeeded"}
     return [
         row
-        for row in rows
-        if row.finished_at and row.finished_at < cutoffs[row.job_id] and row.fire_id not in kept
+        for row in ended
+        if row.finished_at < (success_cutoffs if row.fire_id in early else cutoffs)[row.job_id]
     ]
 
 
