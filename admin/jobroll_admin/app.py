@@ -3,18 +3,20 @@
 import re
 from io import BytesIO
 from typing import IO
+from wsgiref.types import WSGIEnvironment
 
 from flask import Flask, Request
 from flask.typing import ResponseReturnValue
 from werkzeug.utils import cached_property
 
 from jobroll_admin.api import metrics, v1, workers
+from jobroll_admin.api.idle_pulls import take_idle_pull
 from jobroll_admin.bodies import read_body
 from jobroll_admin.console.mount import init_console
 from jobroll_admin.eureka import calls as eureka
 from jobroll_admin.intake import Intake
 from jobroll_admin.proxy import behind_proxy
-from jobroll_admin.server import Server
+from jobroll_admin.server import HttpReply, Server
 from jobroll_admin.services.runs.log_reader import LogReader
 from jobroll_admin.xxl.automation.mount import init_automation
 from jobroll_admin.xxl.gateway import PREFIXES, Gateway
@@ -34,12 +36,15 @@ class LimitedRequest(Request):
 
 def create_server(intake: Intake) -> Server:
     app = create_app(intake)
-    return Server(
-        app,
-        on_loop=app.extensions["jobroll.gateway"].take_heartbeat,
-        urgent=URGENT_PATH,
-        spool_dir=intake.ctx.settings.data_dir,
-    )
+    gateway: Gateway = app.extensions["jobroll.gateway"]
+    pull_paths = {f"{prefix}/api/jobroll/pull" for prefix in gateway.prefixes}
+
+    async def on_loop(environ: WSGIEnvironment, body: bytes) -> HttpReply | None:
+        if environ["PATH_INFO"] in pull_paths:
+            return take_idle_pull(intake, environ, body)
+        return await gateway.take_heartbeat(environ, body)
+
+    return Server(app, on_loop=on_loop, urgent=URGENT_PATH, spool_dir=intake.ctx.settings.data_dir)
 
 
 def create_app(intake: Intake) -> Flask:

@@ -17,6 +17,8 @@ LONGEST_WAIT_SECONDS = 60
 # Of each kind of long poll. Any more are answered at once, and told to ask again in a second.
 WAITER_LIMIT = 5000
 RECENT_SECONDS = 1
+# Long waits end together on multiples of this. Waking for each by itself takes twice the CPU.
+TICK_SECONDS, LONG_WAIT_SECONDS = 0.25, 5
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ class Watch(Generic[S]):
             self._waiters[wake] = ready
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(seconds, LONGEST_WAIT_SECONDS)):
+                async with asyncio.timeout_at(_deadline(min(seconds, LONGEST_WAIT_SECONDS))):
                     await done.wait()
         finally:
             with self._lock:
@@ -103,6 +105,11 @@ class Watch(Generic[S]):
                 for wake, ready in self._waiters.items():
                     if ready(state):
                         wake()
+
+
+def _deadline(seconds: float) -> float:
+    exact = asyncio.get_running_loop().time() + seconds
+    return exact if seconds < LONG_WAIT_SECONDS else exact + -exact % TICK_SECONDS
 
 
 class LongPoll(NamedTuple):

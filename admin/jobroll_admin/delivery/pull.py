@@ -28,8 +28,10 @@ RUNS_PER_REPLY = 200
 UNDELIVERED = (runs.c.state == "sending") | runs.c.unconfirmed
 ON_OFFER = (runs.c.state.in_(ACTIVE), UNDELIVERED | runs.c.stopping.is_not(None))
 
-Offers = dict[str, set[tuple[int, int, bool]]]
-"""By boot: each run's id and claim, and whether it is to stop."""
+Offer = tuple[int, int, bool]
+"""A run's id and claim, and whether it is to stop."""
+Offers = dict[str, set[Offer]]
+"""By boot."""
 
 
 class PullService:
@@ -39,18 +41,23 @@ class PullService:
 
     def serve(self, pull: Pull) -> tuple[Work, LongPoll | None]:
         """If there is no work and the executor will wait, also returns what to wait for."""
-        offers = self.watch.recent() if pull.wait > 0 else None
-        # An idle executor's poll costs no query: the watch wakes it if it has work after all.
-        is_idle = offers is not None and pull.boot not in offers
-        work, known = (Work(pull.boot), set()) if is_idle else self._collect(pull)
+        if poll := self.wait_if_idle(pull):
+            return Work(pull.boot), poll
+        work, known = self._collect(pull)
         if work.runs or work.stops or pull.wait <= 0:
             return work, None
-        # It may die while it waits, so it gets its work only by asking once more.
-        return work, LongPoll(
-            self.watch, lambda now: not now.get(pull.boot, known) <= known, pull.wait
-        )
+        return work, self._wait_for_more(pull, known)
 
-    def _collect(self, pull: Pull) -> tuple[Work, set[tuple[int, int, bool]]]:
+    def wait_if_idle(self, pull: Pull) -> LongPoll | None:
+        """This costs no query: the watch wakes an executor that has work after all."""
+        offers = self.watch.recent() if pull.wait > 0 else None
+        return None if offers is None or pull.boot in offers else self._wait_for_more(pull, set())
+
+    def _wait_for_more(self, pull: Pull, known: set[Offer]) -> LongPoll:
+        """An executor may die while it waits, so it gets its work only by asking once more."""
+        return LongPoll(self.watch, lambda now: not now.get(pull.boot, known) <= known, pull.wait)
+
+    def _collect(self, pull: Pull) -> tuple[Work, set[Offer]]:
         held, stopping = set(pull.runs), set(pull.stopping)
         query = RUNS.where(runs.c.app == pull.app, runs.c.boot == pull.boot, *ON_OFFER)
         with self._store.db.read() as conn:

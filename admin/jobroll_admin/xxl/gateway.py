@@ -50,8 +50,9 @@ class Gateway:
             "callback": self._call_back,
         }
         self._routes = {f"{p}/api/{name}": call for p in PREFIXES for name, call in calls.items()}
-        public_prefix = urlsplit(intake.ctx.settings.public_url or "").path
-        self._heartbeat_paths = {f"{p}/api/registry" for p in (*PREFIXES, public_prefix)}
+        self.prefixes = (*PREFIXES, urlsplit(intake.ctx.settings.public_url or "").path)
+        """What an executor's path may start with as it reaches the node."""
+        self._heartbeat_paths = {f"{prefix}/api/registry" for prefix in self.prefixes}
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
