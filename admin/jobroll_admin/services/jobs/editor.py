@@ -117,7 +117,7 @@ class Editor:
         self._check_names(edits)
         self._check_pools([spec for _job, spec in edits if spec.pool])
         now, zone = self.ctx.db.now(), self.ctx.settings.timezone
-        specs = [_with_zone(spec, zone) for _, spec in edits]
+        specs = [with_zone(spec, zone) for _, spec in edits]
         olds = [job for job, _ in edits]
         ensure_apps(self.conn, now, {spec.app for spec in specs})
         new = [spec for job, spec in zip(olds, specs, strict=True) if not job]
@@ -304,7 +304,7 @@ class Editor:
         complete(work)
 
 
-def _with_zone(spec: JobSpec, default: str) -> JobSpec:
+def with_zone(spec: JobSpec, default: str) -> JobSpec:
     if spec.timezone or spec.inherits_zone:
         return spec
     return spec.model_copy(update={"timezone": default})

@@ -6,6 +6,7 @@ code sets.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 from zlib import crc32
@@ -24,11 +25,12 @@ from jobroll_admin.model.spec import (
     JobSpec,
     PoolSpec,
     convert_parents,
+    differences,
     parse_pool,
     parse_spec,
     patch_spec,
 )
-from jobroll_admin.services.jobs.editor import Editor, Saved, edit_jobs, respect_code
+from jobroll_admin.services.jobs.editor import Editor, Saved, edit_jobs, respect_code, with_zone
 from jobroll_admin.services.jobs.pools import list_pools, save_pools
 from jobroll_admin.services.jobs.queries import Job, load_jobs
 from jobroll_admin.services.jobs.scripts import Script, add_versions, clean_script, current_scripts
@@ -140,18 +142,24 @@ def apply_jobs(
 ) -> Applied:
     """Create or change every job and pool listed, or none. Any other is left alone."""
     parsed = _parse_each(entries, _parse_entry)
-    specs = [spec for spec, _ in parsed]
     pool_specs = [parse_pool(fields) for fields in pools]
+    with ctx.db.read() as conn:
+        as_given = _find_unchanged(Editor(conn, ctx, who), parsed)
 
     def apply(editor: Editor) -> Applied:
         changed_pools = [
             JobChange(app, name, "create" if is_new else "update", changes)
             for (app, name), (is_new, changes) in save_pools(editor, pool_specs).items()
         ]
+        ids = [id for id, _ in as_given]
+        query = select(jobs.c.id, jobs.c.version).where(among(jobs.c.id, ids))
+        unchanged = {as_given.get((id, version)) for id, version in editor.conn.execute(query)}
+        rest = [(spec, script) for spec, script in parsed if spec.full_name not in unchanged]
+        specs = [spec for spec, _ in rest]
         stored = editor.find([spec.full_name for spec in specs])
         pairs = [(stored.get(spec.full_name), spec) for spec in specs]
         saved = editor.save([(old, _wanted(editor, old, spec)) for old, spec in pairs])
-        scripted = [(new, script) for new, (_, script) in zip(saved, parsed, strict=True) if script]
+        scripted = [(new, script) for new, (_, script) in zip(saved, rest, strict=True) if script]
         rewritten = apply_scripts(editor, scripted)
         touched = [
             (stored.get(new.spec.full_name), new)
@@ -170,9 +178,28 @@ def apply_jobs(
         ]
         were_out = editor.get([old.id for old, _ in pairs if old and old.left_code])
         left_code = ["/".join(job.spec.full_name) for job in were_out if job.left_code]
-        return Applied(changes, len(specs) - len(changes), paused, left_code, changed_pools)
+        return Applied(changes, len(parsed) - len(changes), paused, left_code, changed_pools)
 
     return edit_jobs(ctx, who, apply, dry_run=dry_run)
+
+
+def _find_unchanged(
+    editor: Editor, parsed: Sequence[tuple[JobSpec, FileScript | None]]
+) -> dict[tuple[int, int], FullName]:
+    """The jobs that are plainly as the file says already, by id and version.
+
+    Most of a large file is, and comparing it inside the write would hold up all others on SQLite.
+    """
+    listed = Counter(spec.full_name for spec, _ in parsed)
+    stored, zone, found = editor.find(listed), editor.ctx.settings.timezone, {}
+    for spec, script in parsed:
+        old = stored.get(name := spec.full_name)
+        if old is None or script or old.left_code or listed[name] > 1:
+            continue
+        is_same = not differences(old.spec, with_zone(spec, zone))
+        if is_same and editor.who.can("editor", spec.app):
+            found[old.id, old.version] = name
+    return found
 
 
 def parse_specs(entries: Sequence[Any]) -> list[JobSpec]:
