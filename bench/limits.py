@@ -1,11 +1,11 @@
-"""Try each limit of a node just under and just over, and watch its memory, heartbeats and fires."""
+"""Try each limit just under and just over, on one node that is killed if it outgrows 512 MB."""
 
 import asyncio
 import json
 import resource
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
 from datetime import datetime
@@ -19,11 +19,15 @@ import requests
 from bench.jobroll import Jobroll
 from bench.output import print_table, say
 from bench.processes import Usage
+from bench.timing import seconds_for
 from jobroll_admin.bodies import MIB, SMALL_BODY, VALUE_LIMIT
+from jobroll_admin.connections import CONNECTION_LIMIT
 from jobroll_admin.xxl.gateway import CALLBACK_LIMIT, REGISTRATION_LIMIT
 from jobroll_executor.wire import BODY_LIMIT, TOKEN_HEADER
 
 MEMORY_MB = 512
+# Between cases, in which the node gives back the memory of closed connections.
+REST_SECONDS = 2
 BEAT = {"registryGroup": "EXECUTOR", "registryKey": "a", "registryValue": "http://127.0.0.1:9/"}
 # One emoji makes Python store every character of a string in four bytes.
 WIDE = "\N{GRINNING FACE}"
@@ -46,10 +50,15 @@ class Node(NamedTuple):
     def stall(self, clients: int, sent: bytes) -> str:
         address = urlsplit(self.url)
         with ExitStack() as stack:
+            opened = []
             for _ in range(clients):
-                client = socket.create_connection((address.hostname, address.port or 0))
-                stack.enter_context(client).sendall(sent)
-            return client.recv(12).decode().removeprefix("HTTP/1.1 ") or "closed"
+                opened.append(socket.create_connection((address.hostname, address.port or 0)))
+                stack.enter_context(opened[-1]).sendall(sent)
+            reply = opened[0].recv(4096).decode()
+        if not reply:
+            return "closed"
+        head, _, body = reply.partition("\r\n\r\n")
+        return f"{head.split()[1]} {json.loads(body)['error']['message']:.70}"
 
 
 Case = Callable[[Node], str]
@@ -109,37 +118,60 @@ def cases() -> Iterator[tuple[str, Case]]:
     head = b"POST /sign-in HTTP/1.1\r\nHost: node\r\nContent-Length: %d\r\n\r\n" % SMALL_BODY
     yield "900 stalled bodies", partial(Node.stall, clients=900, sent=head + bytes(SMALL_BODY - 1))
     yield "10,000 stalled bodies", partial(Node.stall, clients=10_000, sent=head + b"x")
-    yield "10,000 silent connections", partial(Node.stall, clients=10_000, sent=b"")
+    yield "3,000 stalled headers", partial(Node.stall, clients=3000, sent=head[:-4] + b"0" * 60_000)
+    for clients in CONNECTION_LIMIT - 100, CONNECTION_LIMIT + 100:
+        yield f"{clients:,} silent connections", partial(Node.stall, clients=clients, sent=b"")
 
 
-def peak_mb(usage: Usage, until: asyncio.Task[str]) -> float:
+def enforce_memory(usage: Usage, until: asyncio.Task[str]) -> float:
+    """Returns the peak. Past the cap it kills the node, as a container's limit would."""
     peak = usage.pss_mb()
-    while not until.done():
+    while peak <= MEMORY_MB and not until.done():
         time.sleep(0.02)
         peak = max(peak, usage.pss_mb())
+    if peak > MEMORY_MB:
+        say(f"The node reached {peak:.0f} MB, and is killed.")
+        for process in usage.processes:
+            process.kill()
     return peak
 
 
-async def measure(case: Case) -> list[str]:
+async def measure(admin: Jobroll, clock: int, case: Case) -> list[str]:
+    token = admin.env["JOBROLL_API_TOKEN"]
+    node = Node(admin.urls[0], {"Authorization": f"Bearer {token}", TOKEN_HEADER: admin.token})
+    wire, usage, began = admin.wire(), Usage(admin.pids), time.time()
+    trying = asyncio.create_task(asyncio.to_thread(case, node))
+
+    async def worst(probe: Callable[[], Awaitable[float]]) -> float:
+        found = 0.0
+        while not trying.done():
+            found = max(found, await probe())
+            await asyncio.sleep(0.02)
+        return found
+
+    async def lateness() -> float:
+        asked, job = time.time(), await admin.api.call("GET", f"/jobs/{clock}")
+        return asked - datetime.fromisoformat(job["next_at"]).timestamp()
+
+    slowest, late, peak = await asyncio.gather(
+        worst(lambda: seconds_for(wire.call("POST", "/api/registry", BEAT))),
+        worst(lateness),
+        asyncio.to_thread(enforce_memory, usage, trying),
+    )
+    seconds = [f"{each:.1f}" for each in (time.time() - began, slowest, late)]
+    await asyncio.sleep(REST_SECONDS)
+    return [await trying, *seconds, f"{peak:.0f}", f"{usage.pss_mb():.0f}"]
+
+
+async def measure_all(only: str, rows: list[list[str]]) -> None:
     async with AsyncExitStack() as cleanup:
         admin = Jobroll(cleanup, None)
         await admin.add_node()
-        token = admin.env["JOBROLL_API_TOKEN"]
-        node = Node(admin.urls[0], {"Authorization": f"Bearer {token}", TOKEN_HEADER: admin.token})
         [clock] = await admin.add_jobs("clock", [{"every": 1}])
-        wire, began, slowest, late = admin.wire(), time.time(), 0.0, 0.0
-        trying = asyncio.create_task(asyncio.to_thread(case, node))
-        memory = asyncio.create_task(asyncio.to_thread(peak_mb, Usage(admin.pids), trying))
-        while not trying.done():
-            asked = time.time()
-            await wire.call("POST", "/api/registry", BEAT)
-            answered = time.time()
-            job = await admin.api.call("GET", f"/jobs/{clock}")
-            slowest = max(slowest, answered - asked)
-            late = max(late, answered - datetime.fromisoformat(job["next_at"]).timestamp())
-            await asyncio.sleep(0.02)
-        seconds = (f"{each:.1f}" for each in (time.time() - began, slowest, late))
-        return [await trying, *seconds, f"{await memory:.0f}"]
+        for name, case in cases():
+            if only in name:
+                say(name)
+                rows.append([name, *await measure(admin, clock, case)])
 
 
 @click.command(help=__doc__)
@@ -147,14 +179,14 @@ async def measure(case: Case) -> list[str]:
 def main(only: str) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    rows = []
-    for name, case in cases():
-        if only in name:
-            say(name)
-            rows.append([name, *asyncio.run(measure(case))])
-    print_table(["Case", "Reply", "Took, s", "Heartbeat, s", "Fire late, s", "Peak, MB"], rows)
-    if any(float(row[-1]) > MEMORY_MB for row in rows):
-        raise SystemExit(f"The node went over {MEMORY_MB} MB.")
+    columns = ["Case", "Reply", "Took, s", "Heartbeat, s", "Fire late, s", "Peak, MB", "After, MB"]
+    rows: list[list[str]] = []
+    try:
+        asyncio.run(measure_all(only, rows))
+    except OSError as error:
+        raise click.ClickException(f"The node stopped answering: {error}") from None
+    finally:
+        print_table(columns, rows)
 
 
 main(prog_name="python -m bench.limits")

@@ -12,6 +12,7 @@ from werkzeug.utils import cached_property
 from jobroll_admin.api import metrics, v1, workers
 from jobroll_admin.api.idle_pulls import take_idle_pull
 from jobroll_admin.bodies import read_body
+from jobroll_admin.connections import ConnectionLimit
 from jobroll_admin.console.mount import init_console
 from jobroll_admin.eureka import calls as eureka
 from jobroll_admin.intake import Intake
@@ -44,7 +45,16 @@ def create_server(intake: Intake) -> Server:
             return take_idle_pull(intake, environ, body)
         return await gateway.take_heartbeat(environ, body)
 
-    return Server(app, on_loop=on_loop, urgent=URGENT_PATH, spool_dir=intake.ctx.settings.data_dir)
+    settings = intake.ctx.settings
+    connections = ConnectionLimit(settings.bind[1])
+    connections.start()
+    return Server(
+        app,
+        on_loop=on_loop,
+        urgent=URGENT_PATH,
+        spool_dir=settings.data_dir,
+        connections=connections,
+    )
 
 
 def create_app(intake: Intake) -> Flask:

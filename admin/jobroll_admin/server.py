@@ -29,7 +29,9 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 from granian.rsgi import RSGIReadError, Scope
 
 from jobroll_admin.bodies import KIB, MIB, SMALL_BODY
+from jobroll_admin.connections import ConnectionLimit
 from jobroll_admin.errors import Invalid, Refusal, TooMany, TooSlow
+from jobroll_admin.memory import release_free_memory
 from jobroll_executor.errors import JobrollError
 
 THREADS, UPLOAD_THREADS = 128, 16
@@ -41,6 +43,8 @@ CROWDED_SECONDS = 1
 # The large bodies in memory add up to this at most, and one that is larger still is served alone.
 # Jobs take a hundred times more memory than their JSON, and results hardly more.
 URGENT_BYTES, GENERAL_BYTES = 8 * MIB, MIB
+# After a body this large, the memory that it took goes back to the system.
+RELEASE_BYTES = 512 * KIB
 # What the requests that wait in one lane may hold, and what each holds beside its body.
 QUEUED_BYTES = 32 * MIB
 REQUEST_BYTES = 16 * KIB
@@ -69,15 +73,24 @@ class Server:
         on_loop: Callable[[WSGIEnvironment, bytes], Awaitable[HttpReply | None]],
         urgent: re.Pattern[str],
         spool_dir: Path,
+        connections: ConnectionLimit,
     ) -> None:
         """`on_loop` may answer a small request itself. `urgent` paths have their own lane."""
         self._on_loop = on_loop
         self._urgent_paths = urgent
+        self._connections = connections
         self._urgent = _Lane("urgent", app, _Budget(URGENT_BYTES), spool_dir)
         self._general = _Lane("general", app, _Budget(GENERAL_BYTES), spool_dir)
         self._receiving: dict[asyncio.Timeout, float] = {}
 
     async def __rsgi__(self, scope: Scope, protocol: Any) -> None:
+        self._connections.begin_request(client := scope.client)
+        try:
+            await self._serve(scope, protocol)
+        finally:
+            self._connections.end_request(client)
+
+    async def _serve(self, scope: Scope, protocol: Any) -> None:
         environ = _environ(scope)
         body = _Body(protocol.reader(), environ)
         try:
@@ -222,6 +235,8 @@ class _Budget:
         try:
             yield
         finally:
+            if size >= RELEASE_BYTES:
+                release_free_memory()
             with self._changed:
                 self._free += size
                 self._changed.notify_all()

@@ -2,16 +2,19 @@
 
 import json
 import resource
+import selectors
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from io import BytesIO
 
 import pytest
 import requests
 
 from harness.admin import API_TOKEN
+from jobroll_admin import connections
 from jobroll_admin.bodies import MIB, SMALL_BODY, VALUE_LIMIT, read_body
+from jobroll_admin.connections import ConnectionLimit
 from jobroll_admin.errors import TooLarge
 from jobroll_admin.server import SLOW_CLIENTS
 from jobroll_executor.wire import BODY_LIMIT
@@ -35,6 +38,12 @@ def send(admin):
         yield send
 
 
+def has_reply(client):
+    with selectors.DefaultSelector() as replies:
+        replies.register(client, selectors.EVENT_READ)
+        return bool(replies.select(0))
+
+
 def test_stalled_clients_starve_nobody_and_time_out(admin, send):
     signed = f"Authorization: Bearer {API_TOKEN}\r\nContent-Length: {MIB}"
     uploader = send("/api/v1/apply", signed, b" " * 2 * SMALL_BODY)
@@ -42,12 +51,31 @@ def test_stalled_clients_starve_nobody_and_time_out(admin, send):
     assert admin.xxl("registry", BEAT)["code"] == 200
     assert admin.is_healthy()
     assert admin.api("POST", "/apply", data=b"[]".ljust(MIB)).status_code == 200
-    stalled[-1].setblocking(False)
-    with pytest.raises(BlockingIOError):
-        stalled[-1].recv(1)
-    stalled[-1].settimeout(30)
+    assert not has_reply(stalled[-1])
     for client in (uploader, *stalled):
         assert client.recv(4096).startswith(b"HTTP/1.1 408")
+
+
+def test_past_the_limit_of_connections_those_with_no_request_are_closed(monkeypatch):
+    monkeypatch.setattr(connections, "CONNECTION_LIMIT", 3)
+    monkeypatch.setattr(connections, "QUIET_SECONDS", 0)
+    with ExitStack() as stack:
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        limit = stack.enter_context(closing(ConnectionLimit(listener.getsockname()[1])))
+
+        def connect():
+            client = stack.enter_context(socket.create_connection(listener.getsockname(), 30))
+            stack.enter_context(listener.accept()[0])
+            return client
+
+        busy, *silent = (connect() for _ in range(3))
+        limit.begin_request("{}:{}".format(*busy.getsockname()))
+        limit.enforce()
+        assert not any(map(has_reply, silent))
+        silent.append(connect())
+        limit.enforce()
+        assert all(b"over its limit of 3 connections" in each.recv(4096) for each in silent)
+        assert not has_reply(busy)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
@@ -81,19 +82,24 @@ class GroupCommit(Generic[T]):
         return call
 
     def _work(self, queue: SimpleQueue[_Call[T] | None]) -> None:
-        while call := queue.get():
-            calls = [call]
-            try:
-                while len(calls) < BATCH and (call := queue.get_nowait()):
-                    calls.append(call)
-            except Empty:
-                pass
-            if wanted := [each for each in calls if not each.abandoned]:
-                self._commit(wanted)
-            if call is None:
-                return
-            if self._rest and len(calls) > 1:
-                time.sleep(self._rest)
+        while self._store_next(queue):
+            pass
+
+    def _store_next(self, queue: SimpleQueue[_Call[T] | None]) -> bool:
+        """False once it is closed. Returning lets go of the items, which may be large."""
+        calls = []
+        call = queue.get()
+        with suppress(Empty):
+            while call:
+                calls.append(call)
+                if len(calls) == BATCH:
+                    break
+                call = queue.get_nowait()
+        if wanted := [each for each in calls if not each.abandoned]:
+            self._commit(wanted)
+        if self._rest and len(calls) > 1:
+            time.sleep(self._rest)
+        return call is not None
 
     def _commit(self, calls: list[_Call[T]]) -> None:
         try:

@@ -2,8 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
+
+import msgspec
 
 from jobroll_admin.errors import Invalid
 
@@ -35,6 +38,9 @@ class Answer(NamedTuple):
 
 
 def parse_json(body: bytes) -> Any:
+    # The strict parser is quicker, and takes half the memory.
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(body)
     try:
         return LENIENT.decode(body.decode("utf-8-sig", errors="replace"))
     except (ValueError, RecursionError) as error:

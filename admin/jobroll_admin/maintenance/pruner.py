@@ -211,8 +211,8 @@ def _past_retention(ctx: Context, rows: Rows) -> Rows:
     early = {row.fire_id for row in ended if row.finished_at < success_cutoffs.get(row.job_id, 0)}
     if early:
         # Without the retry that succeeded, a failed attempt would look like its fire's outcome.
-        others = select(runs.c.fire_id, runs.c.state).where(among(runs.c.fire_id, early))
-        early -= {fire_id for fire_id, state in _read(ctx, others) if state != "succeeded"}
+        states = select(runs.c.fire_id, runs.c.state).where(among(runs.c.fire_id, early))
+        early -= {fire_id for fire_id, state in _read(ctx, states) if state != "succeeded"}
     return [
         row
         for row in ended

@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from jobroll_admin.errors import Unavailable
+from jobroll_admin.memory import keep_releasing_memory
 from jobroll_admin.node.links import Links, terminate_self, wait_until_serving
 from jobroll_executor.errors import JobrollError
 
@@ -76,6 +77,7 @@ def load_web(links: Links, prepared: Connection) -> Any:
     threading._register_atexit(sender.close)  # type: ignore[attr-defined]
     server = create_server(intake)
     links.listen(intake.wake)
+    keep_releasing_memory()
     # The server waits for every open request, long polls included.
     links.when_stopping(intake.end_polls)
     gc.freeze()

@@ -19,8 +19,10 @@ from granian.log import LogLevels
 from granian.server.mp import MPServer
 
 from jobroll_admin.config import Settings
+from jobroll_admin.connections import OPEN_FILES
 from jobroll_admin.errors import Invalid
 from jobroll_admin.logs import configure_logging
+from jobroll_admin.memory import ALLOCATOR_SETTINGS
 from jobroll_admin.node.children import load_web, run_engine
 from jobroll_admin.node.links import (
     STOP_SECONDS,
@@ -39,13 +41,6 @@ HEADER_BYTES = 64 * 1024
 # The processes of a node whose supervisor was just killed need a moment to let go of the port.
 PORT_WAIT_SECONDS = 1.5
 RESTART_SECONDS = 0.5
-OPEN_FILES = 65_536
-# By default glibc keeps, for each of many threads, as much memory as that thread ever needed.
-MALLOC_SETTINGS = {
-    "MALLOC_ARENA_MAX": "2",
-    "MALLOC_MMAP_THRESHOLD_": str(128 * 1024),
-    "MALLOC_TRIM_THRESHOLD_": str(4 * 1024 * 1024),
-}
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -84,7 +79,7 @@ class Supervisor(MPServer):
     def run(self, on_ready: Callable[[list[str]], None]) -> None:
         """Serve until SIGTERM or SIGINT. `on_ready` gets notes for the person starting it."""
         _allow_many_files()
-        os.environ.update(MALLOC_SETTINGS | os.environ)
+        os.environ.update(ALLOCATOR_SETTINGS | os.environ)
         wake_main_thread_on_signals()
         prepared, announce = SPAWN.Pipe(duplex=False)
         self._engine_monitor = threading.Thread(
