@@ -88,9 +88,11 @@ def test_successes_can_go_sooner_but_not_from_a_fire_that_also_failed(make_ctx):
     world = World(make_ctx(success_retention_days=0.25))
     world.join()
     usual, lasting = world.job(retries=1, retry_delay=0), world.job("lasting", retention_days=30)
+    parent = world.job("parent")
+    world.job("child", after=[parent], enabled=False)
     world.finish(world.start(usual), outcome="failed")
     world.drain()
-    for job in (usual, lasting) * 3:
+    for job in (usual, lasting, parent) * 3:
         world.finish(world.start(job))
     before = world.runs(usual)
     world.time += 5 * 3600 * 1000
@@ -98,7 +100,8 @@ def test_successes_can_go_sooner_but_not_from_a_fire_that_also_failed(make_ctx):
     assert world.runs(usual) == before
     world.time += 2 * 3600 * 1000
     world.prune()
-    assert (world.runs(usual), len(world.runs(lasting))) == ([*before[:2], before[-1]], 3)
+    assert world.runs(usual) == [*before[:2], before[-1]]
+    assert len(world.runs(lasting)) == len(world.runs(parent)) == 3
 
 
 def test_a_deleted_job_keeps_its_history_until_that_expires(world):

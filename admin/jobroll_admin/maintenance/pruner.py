@@ -27,7 +27,7 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.planning import hidden_from_planner
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.cluster import audit, nodes
-from jobroll_admin.db.tables.jobs import job_waits, jobs, scripts
+from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs, scripts
 from jobroll_admin.db.tables.registry import (
     declarations,
     departures,
@@ -195,16 +195,21 @@ def _past_retention(ctx: Context, rows: Rows) -> Rows:
         for state in RESULTS
     )
     query = select(jobs.c.id, jobs.c.retention_days, jobs.c.deleted, jobs.c.failing_run, *newest)
-    settings = ctx.settings
+    settings, job_ids = ctx.settings, {row.job_id for row in rows}
     cutoffs, success_cutoffs, kept_runs = {}, {}, set()
     for job_id, days, deleted, failing_run, success, *others in _read(
-        ctx, query.where(among(jobs.c.id, {row.job_id for row in rows}))
+        ctx, query.where(among(jobs.c.id, job_ids))
     ):
         cutoffs[job_id] = _days_ago(ctx, days or settings.retention_days)
         if settings.success_retention_days and not days:
             success_cutoffs[job_id] = _days_ago(ctx, settings.success_retention_days)
         if not deleted:
             kept_runs |= {failing_run or 0, success or 0, max(id or 0 for id in (success, *others))}
+    if success_cutoffs:
+        # A child that is still waiting will read its parent's results.
+        parent = job_parents.c.parent_id
+        for (job_id,) in _read(ctx, select(parent).where(among(parent, job_ids))):
+            success_cutoffs.pop(job_id, None)
     # A result is kept with the other shards and attempts of its fire.
     kept = {id for (id,) in _read(ctx, select(runs.c.fire_id).where(among(runs.c.id, kept_runs)))}
     ended = [row for row in rows if row.finished_at and row.fire_id not in kept]
