@@ -156,6 +156,39 @@ class Executor:
         """
         return TaskDecorator(self._add_task)
 
+    def command(
+        self,
+        name: str,
+        command: str | Sequence[str | os.PathLike[str]],
+        /,
+        *,
+        env: Mapping[str, object] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        **job: Unpack[JobOptions],
+    ) -> None:
+        """Declare a job that runs a line in /bin/sh, or a list of arguments with no shell."""
+        from jobroll_executor.handlers.command import Command
+
+        function = Command.checked(name, command, env, cwd)
+        self._add(function, name, True, False, {"name": name, **job})
+
+    def http(
+        self,
+        name: str,
+        url: str,
+        /,
+        *,
+        method: str = "GET",
+        headers: Mapping[str, object] | None = None,
+        body: object = None,
+        **job: Unpack[JobOptions],
+    ) -> None:
+        """Declare a job that calls a URL. A body is text, bytes, or a value to send as JSON."""
+        from jobroll_executor.handlers.http import DEFAULT_TIMEOUT_SECONDS, HttpRequest
+
+        function = HttpRequest.checked(name, url, method, headers, body)
+        self._add(function, name, False, False, {"timeout": DEFAULT_TIMEOUT_SECONDS, **job})
+
     def configure(self, **changes: Any) -> None:
         """Replace some of the options that it was created with, before it starts."""
         self.options = dataclasses.replace(self.options, **changes)

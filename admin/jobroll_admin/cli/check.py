@@ -1,9 +1,10 @@
-"""`jobroll check`: find the mistakes in the jobs that a module declares, with no admin running.
+"""`jobroll check`: find the mistakes in the jobs of a module or a crontab, with no admin running.
 
 It applies the admin's own rules. `JobSpec` needs pydantic from the admin extra, so a plain install
 checks types against the decorator's options instead, and leaves out the limits on length.
 """
 
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ from datetime import UTC, date, datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import find_spec
 from itertools import islice
+from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -26,7 +28,7 @@ from jobroll_admin.text import suggestion
 from jobroll_admin.times import to_datetime, to_millis
 from jobroll_executor.cli.jobs import describe_schedule
 from jobroll_executor.cli.output import counted, format_table, say
-from jobroll_executor.cli.target import Target
+from jobroll_executor.cli.target import Target, require_one_source
 from jobroll_executor.replies import Moment
 from jobroll_executor.worker.declaration import JobOptions
 
@@ -63,34 +65,60 @@ class CombinedFields(msgspec.Struct):
 
 
 @click.command()
-@click.argument("module", metavar="MODULE[:NAME]")
+@click.argument("module", metavar="[MODULE[:NAME]]", required=False)
+@click.option(
+    "--crontab",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Check this crontab in place of a module.",
+)
 @click.option(
     "--timezone",
     metavar="ZONE",
-    default="UTC",
-    envvar="JOBROLL_TIMEZONE",
-    help="The admin's zone, for jobs that name none.",
+    help="For jobs that name none. Default: JOBROLL_TIMEZONE or UTC; for a crontab, this host's.",
 )
-def check(module: str, timezone: str) -> None:
-    """List the jobs in a module and their next times. Exits with 1 if there is a mistake.
+def check(module: str | None, crontab: Path | None, timezone: str | None) -> None:
+    """List the jobs in a module or a crontab, and their next times. Exits with 1 on a mistake.
 
     It needs no admin. MODULE and NAME are as for `jobroll worker`.
     """
-    zone = find_zone(timezone).key
-    executor = Target.parse(module).load_executor()
-    executor.prepare()
-    declared = read_declared(list(executor.jobs.values()))
-    jobs = {job.name: job.fields for job in declared}
-    rows, mistakes = [], _find_cycle(jobs)
+    require_one_source(module, crontab)
+    if module:
+        zone = find_zone(timezone or os.environ.get("JOBROLL_TIMEZONE") or "UTC").key
+        executor = Target.parse(module).load_executor()
+        executor.prepare()
+        _report(executor.app, executor.jobs, zone, [], f"the app {executor.app}")
+    elif crontab:
+        _check_crontab(crontab, timezone)
+
+
+def _check_crontab(path: Path, timezone: str | None) -> None:
+    # These need Unix.
+    from jobroll_executor.crontab.executor import choose_zone, declared_jobs
+    from jobroll_executor.crontab.reader import read_crontab, read_file
+
+    zone = choose_zone(timezone)
+    crontab = read_crontab(path, read_file(path), zone)
+    for warning in crontab.warnings:
+        say(f"Warning: {warning}", err=True, colour="yellow")
+    _report("crontab", declared_jobs(crontab), zone, crontab.mistakes, str(path))
+
+
+def _report(
+    app: str, declared: Mapping[str, Fields], zone: str, found: list[str], source: str
+) -> None:
+    """`found` are the mistakes that are known already."""
+    jobs = {job.name: job.fields for job in read_declared(list(declared.values()))}
+    rows, mistakes = [], found + _find_cycle(jobs)
     for name, fields in sorted(jobs.items()):
         given = {field: value for field, value in fields.items() if value is not None}
         try:
-            rows.append(_row({"timezone": zone} | _checked(executor.app, given)))
+            rows.append(_row({"timezone": zone} | _checked(app, given)))
         except (Invalid, msgspec.ValidationError) as error:
             mistakes.append(f"Job {name!r}: {error}")
     if rows:
         click.echo(format_table(["JOB", "SCHEDULE", "NEXT"], rows))
-    own = {prefix + name for name in jobs for prefix in ("", f"{executor.app}/")}
+    own = {prefix + name for name in jobs for prefix in ("", f"{app}/")}
     for parent in sorted({parent for job in jobs.values() for parent in _parents(job)} - own):
         hint = suggestion(parent, jobs)
         say(f"The parent {parent} is not in this code, so the admin must have it.{hint}", err=True)
@@ -98,7 +126,7 @@ def check(module: str, timezone: str) -> None:
         say(f"Error: {mistake}", err=True, colour="red")
     if mistakes:
         sys.exit(1)
-    say(f"No mistakes in {counted(len(jobs), 'job')} of the app {executor.app}.")
+    say(f"No mistakes in {counted(len(jobs), 'job')} of {source}.")
 
 
 def _checked(app: str, fields: Fields) -> dict[str, Any]:

@@ -7,11 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+import click
+
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.executor import Executor
 from jobroll_executor.worker.program import Creator
 
 DEFAULT_NAME = "executor"
+
+
+def require_one_source(module: str | None, crontab: Path | None) -> None:
+    if bool(module) == bool(crontab):
+        raise click.UsageError("Give either a MODULE or --crontab FILE.")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,7 +13,7 @@ import msgspec
 from jobroll_executor.cli.common import parse_time
 from jobroll_executor.cli.output import as_text, print_json, say
 from jobroll_executor.cli.supervisor import Supervisor, supervised_by
-from jobroll_executor.cli.target import Target
+from jobroll_executor.cli.target import Target, require_one_source
 from jobroll_executor.errors import JobrollError
 from jobroll_executor.testing import run_handler
 
@@ -21,7 +22,15 @@ RELOAD_GRACE_SECONDS = 3
 
 
 @click.command()
-@click.argument("module", metavar="MODULE[:NAME]")
+@click.argument("module", metavar="[MODULE[:NAME]]", required=False)
+@click.option(
+    "--crontab",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Serve this crontab in place of a module, one job a line.",
+)
+@click.option("--app", metavar="NAME", help="The app of the crontab's jobs.")
+@click.option("--timezone", metavar="ZONE", help="The zone of the crontab. Default: this host's.")
 @click.option(
     "--concurrency", type=click.IntRange(min=1), metavar="N", help="Runs at once, in each process."
 )
@@ -36,30 +45,43 @@ RELOAD_GRACE_SECONDS = 3
 @click.option("--reload", is_flag=True, help="Restart when a Python file changes. For development.")
 @click.option("--supervisor", type=int, hidden=True)
 def worker(
-    module: str,
+    module: str | None,
+    crontab: Path | None,
+    app: str | None,
+    timezone: str | None,
     concurrency: int | None,
     pull: bool,
     processes: int,
     reload: bool,
     supervisor: int | None,
 ) -> None:
-    """Serve the executor called NAME in MODULE until SIGTERM or Ctrl-C.
+    """Serve the executor called NAME in MODULE, or a crontab, until SIGTERM or Ctrl-C.
 
     MODULE is a module such as billing.jobs, or the path of a Python file. NAME defaults to
     `executor`, and may also be a function that returns one.
     """
+    require_one_source(module, crontab)
+    changes: dict[str, Any] = {"concurrency": concurrency} if concurrency else {}
+    if pull:
+        changes |= {"pull": True, "host": None, "port": None, "address": None}
+    if reload:
+        changes["grace"] = RELOAD_GRACE_SECONDS
+    if crontab:
+        if reload or processes > 1:
+            raise click.UsageError(
+                "A crontab needs neither --reload nor --processes: its edits are always picked up, "
+                "and each command has a process of its own."
+            )
+        _serve_crontab(crontab, app, timezone, changes)
+        return
+    if app or timezone:
+        raise click.UsageError("--app and --timezone go with --crontab. A module sets its own.")
+    assert module
     target = Target.parse(module)
 
     def serve() -> None:
         executor = target.load_executor()
-        changes: dict[str, Any] = {"program": executor.options.program or target.program}
-        if concurrency:
-            changes["concurrency"] = concurrency
-        if pull:
-            changes |= {"pull": True, "host": None, "port": None, "address": None}
-        if reload:
-            changes["grace"] = RELOAD_GRACE_SECONDS
-        executor.configure(**changes)
+        executor.configure(program=executor.options.program or target.program, **changes)
         if processes > 1 and (executor.options.port or executor.options.address):
             raise JobrollError(
                 "With --processes each process needs a port of its own. "
@@ -77,6 +99,18 @@ def worker(
         sys.exit(Supervisor(arguments, processes, target.folders if reload else []).run())
     else:
         serve()
+
+
+def _serve_crontab(
+    path: Path, app: str | None, timezone: str | None, changes: dict[str, Any]
+) -> None:
+    from jobroll_executor.crontab.executor import CrontabExecutor  # It needs Unix.
+
+    if app is None:
+        raise click.UsageError("--crontab needs --app NAME, the app that its jobs belong to.")
+    executor = CrontabExecutor(app, path, timezone)
+    executor.configure(**changes)
+    executor.serve()
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""Runs in processes of their own, for `process=True` and scripts.
+"""Runs in processes of their own, for `process=True`, commands and scripts.
 
     worker ── supervisor ── fork server ── run monitor ── the run, leading its own process group
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import contextvars
+import json
 import multiprocessing
 import os
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -16,6 +18,8 @@ from pathlib import Path
 
 import msgspec
 
+from jobroll_executor.errors import Retry
+from jobroll_executor.handlers.command import Command
 from jobroll_executor.handlers.execution import NOTICE_SECONDS
 from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.processes.child import Update, call_handler, redirect_output, send_update
@@ -23,6 +27,12 @@ from jobroll_executor.processes.inherited import Inherited, flush
 from jobroll_executor.processes.scripts import write_script
 from jobroll_executor.run import Run
 from jobroll_executor.wire import Assignment
+
+# As a shell exits when it finds no such program.
+CANNOT_START = 127
+# How long to wait for more output after a run has ended. A daemon that it started may hold the pipe
+# open for ever.
+LAST_OUTPUT_SECONDS = 1
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -81,7 +91,12 @@ def _monitor_run(
 ) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     channel.setblocking(True)
-    assignment = msgspec.json.decode(channel.makefile("rb").readline(), type=Assignment)
+    with channel.makefile("rb") as lines:
+        assignment = msgspec.json.decode(lines.readline(), type=Assignment)
+        command = json.loads(lines.readline())
+    if command:
+        _monitor_command(channel, output, Command(**command), Run(assignment))
+        return
 
     def execute() -> None:
         os.setpgid(0, 0)
@@ -118,6 +133,46 @@ def _monitor_run(
     send_update(channel, Update(exit_code=process.exitcode))
 
 
+def _monitor_command(channel: socket.socket, output: int, command: Command, run: Run) -> None:
+    """As under cron, what a command leaves in the background lives on, unless it is stopped."""
+    # The command would inherit an ignored signal, but not a handled one.
+    signal.signal(signal.SIGTERM, lambda number, frame: None)
+    try:
+        process = command.start(run, own_group=True)
+    except Retry as error:
+        os.write(output, f"{error}\n".encode())
+        send_update(channel, Update(exit_code=CANNOT_START))
+        return
+
+    def copy_output() -> None:
+        with contextlib.suppress(OSError), os.fdopen(output, "wb") as log:
+            for chunk in command.read_output(process):
+                log.write(chunk)
+                log.flush()
+            output_ended.set()
+
+    def end_when_told() -> None:
+        with contextlib.suppress(OSError):
+            channel.recv(1)
+        if process.returncode is None:
+            _end_group(process.pid)
+
+    output_ended = threading.Event()
+    threading.Thread(target=copy_output).start()
+    stopper = threading.Thread(target=end_when_told)
+    stopper.start()
+    process.wait()
+    with contextlib.suppress(OSError):  # Wakes `stopper`.
+        channel.shutdown(socket.SHUT_RD)
+    stopper.join()
+    send_update(channel, Update(exit_code=process.returncode))
+    if not output_ended.wait(LAST_OUTPUT_SECONDS):
+        # With no reader, a background process would get SIGPIPE. This one cannot stay to read,
+        # since it holds the application's memory and open files.
+        discard = subprocess.DEVNULL
+        subprocess.Popen(["/bin/cat"], stdin=process.stdout, stdout=discard, stderr=discard)
+
+
 def _end_group(group: int) -> None:
     deadline = time.monotonic() + NOTICE_SECONDS
     with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -133,4 +188,4 @@ def _exec(command: list[str]) -> None:
         os.execvp(command[0], command)
     except (OSError, ValueError) as error:
         os.write(2, f"Cannot start {command[0]}: {error}\n".encode())
-        os._exit(127)
+        os._exit(CANNOT_START)

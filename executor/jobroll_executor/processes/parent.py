@@ -3,8 +3,8 @@
 import asyncio
 import codecs
 import contextlib
+import json
 import os
-import signal
 import socket
 from collections.abc import Callable, Mapping
 
@@ -12,26 +12,24 @@ import msgspec
 
 from jobroll_executor.background import wait_for
 from jobroll_executor.errors import JobrollError
+from jobroll_executor.handlers.command import Command, describe_exit
 from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.handlers.monitoring import report_failure
 from jobroll_executor.handlers.results import as_message
 from jobroll_executor.handlers.runlog import RunLog
 from jobroll_executor.processes.child import Update
-from jobroll_executor.processes.fork_server import fork, supervise
+from jobroll_executor.processes.fork_server import LAST_OUTPUT_SECONDS, fork, supervise
 from jobroll_executor.processes.inherited import buffered_files, flush
 from jobroll_executor.run import Run
 from jobroll_executor.wire import REPORT_LIMIT, Result
-
-# How long to wait for more output after a run has ended. A daemon that it started, and that left
-# its process group, may hold the pipe open for ever.
-LAST_OUTPUT_SECONDS = 1
 
 
 class Processes:
     def __init__(self, handlers: Mapping[str, Handler]) -> None:
         """Start the fork server. Call this before the executor starts threads or opens its port."""
         if not hasattr(os, "fork"):
-            raise JobrollError("process=True and scripts=True need Linux, macOS or another Unix.")
+            raise JobrollError("Commands, scripts and process=True need Linux or another Unix.")
+        self._handlers = handlers
         self._requests, theirs = socket.socketpair()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -66,11 +64,12 @@ class Processes:
             os.waitpid(self._supervisor, 0)
 
     async def _execute(self, run: Run, log: RunLog, stop: asyncio.Event) -> Result:
+        command = self._command_of(run)
         async with contextlib.AsyncExitStack() as stack:
             channel, theirs = socket.socketpair()
             with theirs:
-                updates, commands = await asyncio.open_connection(sock=channel, limit=REPORT_LIMIT)
-                stack.callback(commands.close)
+                updates, writer = await asyncio.open_connection(sock=channel, limit=REPORT_LIMIT)
+                stack.callback(writer.close)
                 reading, writing = os.pipe()
                 with os.fdopen(writing, "wb"):
                     pipe, output = await asyncio.get_running_loop().connect_read_pipe(
@@ -78,30 +77,41 @@ class Processes:
                     )
                     stack.callback(pipe.close)
                     socket.send_fds(self._requests, [b"+"], [theirs.fileno(), writing])
-            commands.write(msgspec.json.encode(run.assignment) + b"\n")
+            writer.write(msgspec.json.encode(run.assignment) + b"\n")
+            # A command may be newer than the fork server, and may hold bytes that are not UTF-8,
+            # which msgspec refuses.
+            writer.write(json.dumps(command and vars(command)).encode() + b"\n")
 
             async def close_to_stop() -> None:
                 await stop.wait()
-                commands.write_eof()
+                writer.write_eof()
 
             stack.callback(asyncio.create_task(close_to_stop()).cancel)
             last, exit_code = await _read_updates(updates, run)
             await wait_for(output.closed, LAST_OUTPUT_SECONDS)
-        return _result_of(run, last, exit_code)
+        program = "The command" if command else "The script" if run.assignment.script else None
+        return _result_of(run, last, exit_code, program)
+
+    def _command_of(self, run: Run) -> Command | None:
+        function = (
+            None if run.assignment.script else self._handlers[run.assignment.handler].function
+        )
+        return function if isinstance(function, Command) else None
 
 
-def _result_of(run: Run, last: Update, exit_code: int | None) -> Result:
+def _result_of(run: Run, last: Update, exit_code: int | None, program: str | None) -> Result:
+    """`program` says what ran in place of a Python handler, if anything did."""
     if last.result:
         run.saw_stop = last.stopped_early
         if last.stopped_early and not run.stop_requested:  # Someone else sent the signal.
             return _failure(run, f"It got SIGTERM. {last.result.message}".rstrip())
         return last.result
-    # A script that exits with 0 after SIGTERM may have left work undone.
+    # A program that exits with 0 after SIGTERM may have left work undone.
     run.saw_stop = run.stop_requested
-    if run.assignment.script and exit_code == 0:
+    if program and exit_code == 0:
         return Result(run.id, "succeeded")
-    subject = "The script" if run.assignment.script else "The handler's process"
-    return _failure(run, f"{subject} {_describe_exit(exit_code)}.")
+    subject = program or "The handler's process"
+    return _failure(run, f"{subject} {describe_exit(exit_code)}.")
 
 
 def _failure(run: Run, message: str) -> Result:
@@ -134,12 +144,3 @@ async def _read_updates(lines: asyncio.StreamReader, run: Run) -> tuple[Update, 
             if update.exit_code is not None:
                 return last, update.exit_code
     return last, None
-
-
-def _describe_exit(code: int | None) -> str:
-    if code is None:
-        return "vanished"
-    if code >= 0:
-        return f"exited with code {code}"
-    names = {int(number): number.name for number in signal.Signals}
-    return f"was ended by {names.get(-code, f'signal {-code}')}"

@@ -38,6 +38,7 @@ class Heartbeat:
         self._jobs, self._pools = jobs, pools
         self._started = time.monotonic()
         self._declared = False
+        self._declaring = asyncio.Lock()
         self._removed = False
         self.address = ""
         self.registered = asyncio.Event()
@@ -52,7 +53,21 @@ class Heartbeat:
             self.registered.set()
             self._log_start()
         if self._link.is_jobroll and not self._declared:
-            await self._declare()
+            async with self._declaring:
+                await self._declare()
+
+    async def replace_jobs(self, handlers: list[str], jobs: list[dict[str, Any]]) -> None:
+        """Raises, and changes nothing, if the admin finds a mistake. It need not be there."""
+        async with self._declaring:
+            try:
+                await self._send_declaration(jobs, age=0)
+            except AdminError as error:
+                if error.status in (400, 409):
+                    raise
+            names = [job["name"] for job in jobs]
+            self._presence = msgspec.structs.replace(self._presence, handlers=handlers, jobs=names)
+            # Declared again after the next heartbeat, which lets the admin drop the jobs that left.
+            self._jobs, self._started, self._declared = jobs, time.monotonic(), False
 
     async def probe(self) -> None:
         """Once registered, have the admin call back, and say so if it cannot."""
@@ -100,12 +115,8 @@ class Heartbeat:
 
     async def _declare(self) -> None:
         # Sent even with no jobs, so that the admin can stop those that have left the code.
-        age = time.monotonic() - self._started
-        declaration = Declaration(
-            self._app, self._jobs, age, self._presence.boot, self._program, self._pools
-        )
         try:
-            await self._link.call("/api/jobroll/declare", Reply, declaration)
+            await self._send_declaration(self._jobs, time.monotonic() - self._started)
         except AdminError as error:
             if error.status is None:
                 raise
@@ -116,3 +127,9 @@ class Heartbeat:
             self.refused_jobs = problem
         else:
             self._declared, self.refused_jobs = True, None
+
+    async def _send_declaration(self, jobs: list[dict[str, Any]], age: float) -> None:
+        declaration = Declaration(
+            self._app, jobs, age, self._presence.boot, self._program, self._pools
+        )
+        await self._link.call("/api/jobroll/declare", Reply, declaration)

@@ -8,10 +8,12 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from jobroll_executor.background import LoopThread
 from jobroll_executor.errors import JobrollError
+from jobroll_executor.handlers.handler import Handler
 from jobroll_executor.handlers.masking import ConsoleHandler
 from jobroll_executor.handlers.monitoring import remember_sentry_scope
 from jobroll_executor.processes import signals
@@ -40,7 +42,8 @@ class ServiceThread:
         remember_sentry_scope()
         with contextlib.ExitStack() as resources:
             processes = None
-            if setup.options.scripts or any(each.process for each in setup.handlers.values()):
+            forks = setup.options.scripts or setup.options.gains_commands
+            if forks or any(each.process for each in setup.handlers.values()):
                 processes = resources.enter_context(contextlib.closing(Processes(setup.handlers)))
             resources.enter_context(signals.serving())
             if setup.lifespan:
@@ -57,6 +60,13 @@ class ServiceThread:
     def raise_if_refused(self) -> None:
         if self._service.refusal:
             raise JobrollError(self._service.refusal)
+
+    def replace_jobs(self, handlers: Mapping[str, Handler], jobs: list[dict[str, Any]]) -> bool:
+        """Raises if the admin refuses them. False if the executor is stopping."""
+        with self._stopping:
+            if not self.stopped.is_set():
+                self._thread.call(self._service.replace_jobs(handlers, jobs))
+            return not self.stopped.is_set()
 
     def skip_grace(self) -> None:
         with contextlib.suppress(RuntimeError):  # It has just stopped.

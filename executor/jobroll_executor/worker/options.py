@@ -24,6 +24,8 @@ class Options:
     pull: bool
     scripts: bool
     program: str
+    gains_commands: bool = False
+    """Commands may be added while it runs, so it needs the fork server even if it has none yet."""
 
     def __post_init__(self) -> None:
         if not (type(self.concurrency) is int and self.concurrency >= 1):

@@ -54,7 +54,7 @@ class Setup:
 
     options: Options
     access: AdminAccess
-    handlers: Mapping[str, Handler]
+    handlers: dict[str, Handler]
     jobs: list[dict[str, Any]]
     pools: list[PoolLimits]
     handler_loop: HandlerLoop
@@ -66,7 +66,7 @@ class Service:
         options, access, handlers, jobs = setup.options, setup.access, setup.handlers, setup.jobs
         app, boot_id = options.app, secrets.token_hex(8)
         self._options, self._access, self._boot_id = options, access, boot_id
-        self._handler_loop = setup.handler_loop
+        self._handlers, self._handler_loop = handlers, setup.handler_loop
         self._interval = heartbeat_seconds()
         self._link = link = Link(access, {TOKEN_HEADER: access.token, APP_HEADER: app})
         self._reporter = Reporter(link)
@@ -110,6 +110,16 @@ class Service:
             )
             self._spawn(repeat("fetch work", puller.poll, logging.WARNING))
         await wait_for(self._first_contact, CONTACT_SECONDS)
+
+    async def replace_jobs(
+        self, handlers: Mapping[str, Handler], jobs: list[dict[str, Any]]
+    ) -> None:
+        """Serve these from now on, unless the admin refuses them. Runs that have started go on."""
+        await self.heartbeat.replace_jobs(sorted(handlers), jobs)
+        # A handler that is no longer offered stays, for any run that is already on its way.
+        self._handlers.update(handlers)
+        with contextlib.suppress(AdminError):  # The heartbeats try again, and say why.
+            await self.heartbeat.beat()
 
     async def stop(self, exiting: bool) -> None:
         """Deregister, finish within the grace, and leave every result delivered or on disk."""
