@@ -125,6 +125,8 @@ async def readers(admin: Jobroll, runs: int) -> dict[str, tuple[Client, list[str
     pages += [
         "/jobs?sort=name",
         "/jobs?sort=next",
+        "/runs?sort=-duration",
+        f"/runs?since={today}&until={datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         f"/runs?time=ended&state=failures&since={today}",
     ]
     details = [f"/jobs/{BUSIEST}", f"/jobs/{BUSIEST}/edit", f"/runs/{run['id']}"]

@@ -40,8 +40,8 @@ def drain(executor_id: str) -> Response:
     member = set_draining(context(), current_principal(), executor_id, True).member
     flash(
         gettext(
-            "%(address)s gets no new work until you resume it. A worker that restarts at another "
-            "address is a new executor, and gets work.",
+            "%(address)s gets no new work. The drain belongs to this address: a worker with no "
+            "fixed port restarts at a new one, and gets work again.",
             address=member.address,
         )
     )

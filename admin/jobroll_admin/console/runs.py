@@ -22,18 +22,18 @@ from jobroll_admin.services.jobs.search import jobs_named, names_of
 from jobroll_admin.services.runs import actions
 from jobroll_admin.services.runs.failures import rerun_one
 from jobroll_admin.services.runs.listing import ORDERS, browse_runs
-from jobroll_admin.services.runs.overview import last_attempts
+from jobroll_admin.services.runs.overview import attempts_of, count_shards, most_urgent_shards
 from jobroll_admin.services.runs.queries import (
     counts_as_failure,
     get_run,
     job_names,
     progress_of,
     result_of,
-    runs_of_fires,
 )
 from jobroll_admin.web import context, log_reader
 
 PAGE = 40
+SHARDS_SHOWN = 30
 # Seconds between looks at a log: while its run goes on, and while a lost one may yet report.
 LOG_POLL, LOST_LOG_POLL = 1, 5
 STATE_FILTERS: dict[str | None, tuple[State, ...]] = {
@@ -86,8 +86,8 @@ def index() -> ResponseReturnValue:
 def show(run_id: int) -> str:
     ctx, who = context(), current_principal()
     run = get_run(ctx, who, run_id)
-    fire = runs_of_fires(ctx, who, [run.fire_id])
     job = get_jobs(ctx, who, [run.job_id]).get(run.job_id)
+    result = result_of(ctx, run) if run.finished_at else None
     # The script follows the log. It also fetches one that is kept by the executor, which may hang.
     with_log = not is_poll() and (run.protocol.sends_logs or not run.started_at)
     return render_template(
@@ -97,10 +97,11 @@ def show(run_id: int) -> str:
         job=job,
         script=job and job.script_id and run.started_at and version_at(ctx, job, run.started_at),
         is_unreachable=bool(run.stopping) and is_silent(ctx, *run.executor),
-        attempts=[each for each in fire if each.shard == run.shard] or [run],
-        shards=last_attempts(fire),
+        attempts=attempts_of(ctx, who, run) or [run],
+        shards=most_urgent_shards(ctx, who, run, SHARDS_SHOWN) if run.shard_total > 1 else [],
+        shard_counts=count_shards(ctx, run),
         is_failure=counts_as_failure(ctx, run),
-        result=result_of(ctx, run),
+        result=None if result == "null" else result,
         progress=progress_of(ctx, [run]).get(run_id),
         log=_read_log(run) if with_log else None,
     )

@@ -49,9 +49,14 @@ def executors(client: Client, app: str | None, watch: bool, as_json: bool) -> No
 @json_option
 @pass_client
 def drain(client: Client, executor: str, as_json: bool) -> None:
-    """Give EXECUTOR, an id or an address, no new work."""
+    """Give EXECUTOR, an id or an address, no new work.
+
+    The drain belongs to the address. A worker with no fixed port restarts at a new one.
+    """
     record = _drain_or_resume(client, executor, "drain")
-    left = f"It has {counted(record.running, 'run')} left."
+    left = (
+        f"It has {counted(record.running, 'run')} left. Restarting at a new address ends the drain."
+    )
     print_answer(record, f"Draining {record.address} of {record.app}. {left}", as_json)
 
 
