@@ -1,39 +1,59 @@
-"""Triggering jobs from code, waiting for their outcome, and mending what failed."""
+"""Triggering jobs from code, waiting for their outcome, and managing jobs, runs and pools."""
 
-import math
 import string
-import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 from secrets import token_hex
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
 import msgspec
 
+from jobroll_executor.calls.policy import Answer
+from jobroll_executor.calls.polling import LONGEST_WAIT, poll
+from jobroll_executor.calls.rest import Rest, trace_headers
 from jobroll_executor.credentials import find_admin
-from jobroll_executor.errors import AdminError, JobrollError
+from jobroll_executor.errors import AdminError, BadArguments, JobrollError, as_seconds
 from jobroll_executor.handlers.arguments import as_params
 from jobroll_executor.replies import (
+    Applied,
     AppQueue,
+    Backfilled,
     Fired,
     Handled,
     LogPart,
     Outcome,
     Page,
+    PoolRecord,
+    Redone,
     RunRecord,
     WaitingFire,
 )
+from jobroll_executor.worker.declaration import JobOptions, Pool, declare_job
 
-T = TypeVar("T")
-
-FIRST_PAUSE = 0.02
-LONGEST_PAUSE = 1
-# How long waiting and following go on while no node answers: enough for a restart or a failover.
-OUTAGE_SECONDS = 300
 # When many fires are awaited, each poll asks about this many of the open ones, in rotation.
 OPEN_FIRES_PER_POLL = 10
+# The longest that `watch` goes without saying how the runs stand.
+WATCH_SECONDS = 1
+
+
+class TriggerOptions(TypedDict, total=False):
+    """A duration is in seconds, or a timedelta. None is as good as leaving an option out."""
+
+    scheduled_at: datetime | None
+    """The time that the handler is told it works for. It does not delay the run."""
+    address: str | None
+    delay: float | timedelta | None
+    run_at: datetime | None
+    priority: int | None
+    expires: float | timedelta | None
+    """If it has not started this long after it is due, it is missed."""
+    key: str | None
+    """While a fire with this key has not started, another trigger returns its runs."""
+
+
+class Trigger(TriggerOptions, total=False):
+    params: object
 
 
 class JobRecord(msgspec.Struct):
@@ -42,6 +62,7 @@ class JobRecord(msgspec.Struct):
     name: str
     timezone: str
     waiting: list[WaitingFire] = []
+    held: bool = False
 
 
 class Client:
@@ -52,9 +73,6 @@ class Client:
     """
 
     def __init__(self, admin: str | Sequence[str] | None = None, token: str | None = None) -> None:
-        # Imported late: requests alone takes longer to import than the rest of the package.
-        from jobroll_executor.calls.rest import Rest
-
         self.rest = Rest(find_admin("api_token", admin, token))
 
     def __enter__(self) -> Self:
@@ -71,25 +89,21 @@ class Client:
         job: int | str,
         params: object = None,
         *,
-        scheduled_at: datetime | None = None,
-        address: str | None = None,
         idempotency_key: str | None = None,
+        **options: Unpack[TriggerOptions],
     ) -> list[int]:
         """Fire the job once, however often the call has to be repeated. Returns the runs' ids.
 
         `params` other than text is sent as JSON. Give an `idempotency_key` of your own to make it
         safe to call this again, as after a crash.
         """
-        params = None if params is None else as_params(params)
-        at = scheduled_at and scheduled_at.isoformat()
-        key = quote(idempotency_key or token_hex(16), string.punctuation + " ", errors="replace")
-        return self.rest.post(
-            f"/jobs/{self._job_id(job)}/trigger",
-            Fired,
-            {"params": params, "scheduled_at": at, "address": address},
-            repeatable=True,
-            headers={"Idempotency-Key": key, **_trace_headers()},
-        ).runs
+        return self._trigger(job, _trigger_body({"params": params, **options}), idempotency_key)
+
+    def trigger_many(
+        self, job: int | str, triggers: Iterable[Trigger], *, idempotency_key: str | None = None
+    ) -> list[int]:
+        """Up to 1,000 triggers, each with its `params` and options. All are stored, or none."""
+        return self._trigger(job, list(map(_trigger_body, triggers)), idempotency_key)
 
     def wait(self, runs: Sequence[int], timeout: float | None = None) -> Outcome:
         """The final outcome of what `trigger` or `rerun` returned, after all shards and retries.
@@ -98,22 +112,12 @@ class Client:
         succeed decides the state. Raises TimeoutError after `timeout` seconds, and leaves the
         runs going.
         """
-        return next(outcome for outcome in self.watch(runs, timeout) if outcome.done)
+        watched = self._watch(runs, timeout, LONGEST_WAIT)
+        return next(outcome for outcome in watched if outcome.done)
 
     def watch(self, runs: Sequence[int], timeout: float | None = None) -> Iterator[Outcome]:
-        """As `wait`, but also yields the outcome so far after each poll."""
-
-        def fetch(run_id: int, seconds: float) -> Outcome:
-            return self.rest.poll(f"/runs/{run_id}/outcome", Outcome, seconds).body
-
-        awaited = _Awaited(runs, fetch)
-        for outcome in _poll(awaited.refresh, timeout):
-            yield outcome
-            if outcome.done:
-                return
-        raise TimeoutError(
-            f"Run {awaited.first_open} has no outcome after {timeout:g} s. It goes on."
-        )
+        """As `wait`, but also yields the outcome so far, about every second."""
+        return self._watch(runs, timeout, WATCH_SECONDS)
 
     def get_run(self, run_id: int) -> RunRecord:
         return self.rest.get(f"/runs/{run_id}", RunRecord)
@@ -125,12 +129,16 @@ class Client:
         app: str | None = None,
         states: Sequence[str] = (),
         address: str | None = None,
+        key: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         time: Literal["recorded", "due", "ended"] = "recorded",
         limit: int | None = None,
     ) -> Iterator[RunRecord]:
-        """Newest first. `address` is an executor's; `time` is what `since` and `until` bound."""
+        """Newest first. `address` is an executor's; `time` is what `since` and `until` bound.
+
+        `key` is a trigger's. It needs `job`, and goes with no other filter.
+        """
         return self.rest.items(
             "/runs",
             RunRecord,
@@ -139,6 +147,7 @@ class Client:
             app=app,
             state=states if isinstance(states, str) else ",".join(states),
             address=address,
+            key=key,
             since=since and since.isoformat(),
             until=until and until.isoformat(),
             time=None if time == "recorded" else time,
@@ -151,10 +160,10 @@ class Client:
         """The log from its start, piece by piece, until the run ends."""
         offset = 0
 
-        def read_more(seconds: float) -> LogPart:
-            return self.rest.poll(f"/runs/{run_id}/log", LogPart, seconds, offset=offset).body
+        def read_more(seconds: float) -> Answer[LogPart]:
+            return self.rest.poll(f"/runs/{run_id}/log", LogPart, seconds, offset=offset)
 
-        for part in _poll(read_more, timeout=None):
+        for part in poll(read_more, timeout=None):
             yield part
             if part.done:
                 return
@@ -164,9 +173,43 @@ class Client:
         """Ask for a run to be stopped. It is `stopping` until its executor confirms."""
         return self.rest.post(f"/runs/{run_id}/kill", RunRecord, repeatable=True)
 
-    def rerun(self, run_id: int) -> list[int]:
-        """Start the next attempt, with the same scheduled time, params and shard."""
-        return self.rest.post(f"/runs/{run_id}/rerun", Fired, repeatable=False).runs
+    def cancel(self, job: int | str, *, key: str | None = None, waiting: bool = False) -> int:
+        """Kill the open runs that have a key, or all that have not started. Returns how many."""
+        return self.rest.cancel(
+            f"/jobs/{self._job_id(job)}/cancel", {"key": key, "waiting": waiting}
+        )
+
+    def rerun(self, run_id: int, *, downstream: bool = False) -> list[int]:
+        """Start the next attempt, with the same scheduled time, params and shard.
+
+        With `downstream`, all that follows it is done again too.
+        """
+        body = {"downstream": downstream}
+        return self.rest.post(f"/runs/{run_id}/rerun", Redone, body, repeatable=False).runs
+
+    def preview_rerun(self, run_id: int, *, downstream: bool = False) -> list[str]:
+        """The names of the jobs that `rerun` would run."""
+        body = {"downstream": downstream, "dry_run": True}
+        return self.rest.post(f"/runs/{run_id}/rerun", Redone, body, repeatable=True).jobs
+
+    def backfill(
+        self,
+        job: int | str,
+        start: datetime,
+        end: datetime,
+        *,
+        parallel: int | None = None,
+        only_failed: bool = False,
+        dry_run: bool = False,
+    ) -> Backfilled:
+        """Fire the job, and what follows it, for each past due time from `start` to `end`.
+
+        `parallel` is how many due times run at once. With `dry_run` it only says what would run.
+        """
+        times = {"start": start.isoformat(), "end": end.isoformat()}
+        body = {**times, "parallel": parallel, "only_failed": only_failed, "dry_run": dry_run}
+        path = f"/jobs/{self._job_id(job)}/backfill"
+        return self.rest.post(path, Backfilled, body, repeatable=dry_run)
 
     def dismiss(self, run_id: int) -> RunRecord:
         """Stop counting this run's fire as a failure of its job."""
@@ -205,6 +248,39 @@ class Client:
         path, at = f"/jobs/{self._job_id(job)}/waiting/dismiss", scheduled_at.isoformat()
         self.rest.post(path, type(None), {"scheduled_at": at}, repeatable=False)
 
+    def list_pools(self, app: str | None = None) -> list[PoolRecord]:
+        return self.rest.get("/pools", Page[PoolRecord], app=app).items
+
+    def save_pool(
+        self, app: str, name: str, *, concurrency: int | None = None, rate: str | None = None
+    ) -> PoolRecord:
+        """Create a pool, or replace its limits. One that is left out is removed."""
+        data = msgspec.json.encode({"concurrency": concurrency, "rate": rate})
+        return self.rest.send("PUT", _pool_path(app, name), PoolRecord, data, repeatable=True)
+
+    def delete_pool(self, app: str, name: str) -> None:
+        self.rest.send("DELETE", _pool_path(app, name), type(None), repeatable=False)
+
+    def save_job(
+        self, app: str, job: str, /, handler: str | None = None, **fields: Unpack[JobOptions]
+    ) -> JobRecord:
+        """Create the job of this name, or make it be as given. The handler defaults to the name.
+
+        A field that is left out goes back to its default, and a paused job stays paused.
+        """
+        entry = {**declare_job(handler or job, fields | {"name": job}), "app": app}
+        pools = [pool.limits()] if isinstance(pool := fields.get("pool"), Pool) else []
+        file = {"jobs": [entry], "pools": [{"app": app, **msgspec.to_builtins(p)} for p in pools]}
+        self.rest.post("/apply", Applied, file, repeatable=True)
+        return self.find_job(f"{app.strip()}/{entry['name']}")
+
+    def hold_job(self, job: int | str) -> JobRecord:
+        """Start nothing of the job until it is released. Its accepted work waits."""
+        return self.rest.post(f"/jobs/{self._job_id(job)}/hold", JobRecord, repeatable=True)
+
+    def release_job(self, job: int | str) -> JobRecord:
+        return self.rest.post(f"/jobs/{self._job_id(job)}/release", JobRecord, repeatable=True)
+
     def adopt_job(self, job: int | str) -> JobRecord:
         """Keep a job that has left its worker's code, and fire it again."""
         return self.rest.post(f"/jobs/{self._job_id(job)}/adopt", JobRecord, repeatable=False)
@@ -228,6 +304,27 @@ class Client:
                 names = ", ".join(f"{each.app}/{each.name} (id {each.id})" for each in several)
                 raise JobrollError(f"{job} could be any of these jobs: {names}. Say which.")
 
+    def _trigger(self, job: int | str, body: object, idempotency_key: str | None) -> list[int]:
+        key = quote(idempotency_key or token_hex(16), string.punctuation + " ", errors="replace")
+        path, headers = f"/jobs/{self._job_id(job)}/trigger", trace_headers()
+        headers["Idempotency-Key"] = key
+        return self.rest.post(path, Fired, body, repeatable=True, headers=headers).runs
+
+    def _watch(
+        self, runs: Sequence[int], timeout: float | None, longest_wait: float
+    ) -> Iterator[Outcome]:
+        def fetch(run_id: int, wait: float) -> Answer[Outcome]:
+            return self.rest.long_poll(f"/runs/{run_id}/outcome", Outcome, min(wait, longest_wait))
+
+        awaited = _Awaited(runs, fetch)
+        for outcome in poll(awaited.refresh, timeout):
+            yield outcome
+            if outcome.done:
+                return
+        raise TimeoutError(
+            f"Run {awaited.first_open} has no outcome after {timeout:g} s. It goes on."
+        )
+
     def _job_id(self, job: int | str) -> int:
         return job if isinstance(job, int) else self.find_job(job).id
 
@@ -239,7 +336,7 @@ class Client:
 class _Awaited:
     """The fires of some runs. A reply about one run covers the other shards of its fire."""
 
-    def __init__(self, runs: Sequence[int], fetch: Callable[[int, float], Outcome]) -> None:
+    def __init__(self, runs: Sequence[int], fetch: Callable[[int, float], Answer[Outcome]]) -> None:
         if not runs:
             raise JobrollError("There are no runs to wait for.")
         self._fetch = fetch
@@ -251,53 +348,43 @@ class _Awaited:
     def first_open(self) -> int:
         return min(self._pending)
 
-    def refresh(self, seconds: float) -> Outcome:
-        still_open = 0
+    def refresh(self, wait: float) -> Answer[Outcome]:
+        """Every fire must end, so waiting for any one that is known to be open loses no time."""
+        still_open, retry_after = 0, 0.0
         for run_id in list(self._pending):
             if run_id in self._pending and still_open < OPEN_FIRES_PER_POLL:
-                still_open += not self._refresh_fire(run_id, seconds).done
+                answer = self._fetch(run_id, wait if run_id in self._outcomes else 0)
+                self._record(run_id, answer.body)
+                still_open += not answer.body.done
+                wait, retry_after = 0, max(retry_after, answer.retry_after)
         outcomes = [outcome for _, outcome in sorted(self._outcomes.items())]
         worst = min(outcomes, key=lambda outcome: (outcome.done, outcome.succeeded))
         runs = {run.id: run for outcome in outcomes for run in outcome.runs}
         superseded = [run_id for outcome in outcomes for run_id in outcome.superseded]
-        return Outcome(worst.done, worst.state, worst.message, list(runs.values()), superseded)
+        combined = Outcome(worst.done, worst.state, worst.message, list(runs.values()), superseded)
+        return Answer(combined, True, retry_after)
 
-    def _refresh_fire(self, run_id: int, seconds: float) -> Outcome:
-        outcome = self._fetch(run_id, seconds)
+    def _record(self, run_id: int, outcome: Outcome) -> None:
         for covered in (run_id, *outcome.superseded, *(run.id for run in outcome.runs)):
             self._pending.pop(covered, None)
             self._outcomes.pop(covered, None)
         self._outcomes[run_id] = outcome
         if not outcome.done:
             self._pending[run_id] = None
-        return outcome
 
 
-def _trace_headers() -> dict[str, str]:
-    """The W3C trace context of the active span, if the program uses OpenTelemetry."""
-    headers: dict[str, str] = {}
-    if "opentelemetry.trace" in sys.modules:
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+def _trigger_body(trigger: Trigger) -> dict[str, Any]:
+    body: dict[str, Any] = {name: value for name, value in trigger.items() if value is not None}
+    for name, value in body.items():
+        if name == "params":
+            body[name] = as_params(value)
+        elif name in ("delay", "expires"):
+            body[name] = as_seconds(name, value, BadArguments)
+        elif isinstance(value, datetime):
+            body[name] = value.isoformat()
+    return body
 
-        TraceContextTextMapPropagator().inject(headers)
-    return headers
 
-
-def _poll(ask: Callable[[float], T], timeout: float | None) -> Iterator[T]:
-    """Yield `ask`'s answers at growing intervals, until the timeout. It is given a time limit."""
-    answered_at = time.monotonic()
-    deadline = answered_at + (math.inf if timeout is None else timeout)
-    pause = FIRST_PAUSE
-    while True:
-        try:
-            answer = ask(max(deadline - time.monotonic(), LONGEST_PAUSE))
-        except AdminError as error:
-            if error.status or time.monotonic() > answered_at + OUTAGE_SECONDS:
-                raise
-        else:
-            yield answer
-            answered_at = time.monotonic()
-        if (left := deadline - time.monotonic()) <= 0:
-            return
-        time.sleep(min(pause, left))
-        pause = min(pause * 1.5, LONGEST_PAUSE)
+def _pool_path(app: str, name: str) -> str:
+    app, name = (quote(each, safe="", errors="replace") for each in (app, name))
+    return f"/apps/{app}/pools/{name}"

@@ -32,7 +32,7 @@ def version():
     return VERSION
 """
 REPORT = """
-from jobroll_executor import Executor, Run
+from jobroll_executor import Executor, Pool, Run, Snooze
 
 executor = Executor("shop")
 
@@ -41,6 +41,11 @@ executor = Executor("shop")
 async def report(run: Run, region: str):
     print("Working")
     return {region: run.scheduled_at}
+
+def step(run: Run):
+    if not run.item:
+        raise Snooze(60)
+    return [run.item, run.results["a"], run.root_params, run.previous_scheduled_at.day]
 """
 
 
@@ -115,6 +120,9 @@ def test_call_runs_a_handler_as_its_job_declares_it(tmp_path):
     assert call("report:report-us")[1].startswith('Working { "us"')
     code, output = call("report:report", "--params", '{"regoin": "eu"}')
     assert (code, "regoin" in output) == (1, True)
+    inputs = '--results={"a": 2}', "--root-params=3", "--previous-scheduled-at=2027-01-04"
+    assert call("report:step", "--item=1", *inputs) == (0, '[ 1, 2, "3", 4 ]')
+    assert call("report:step") == (1, "Snoozed for 60 s.")
     assert call("report:nope") == (1, "Error: report has no handler nope. Its handlers: report.")
 
 
@@ -140,12 +148,16 @@ def test_check_lists_next_times_and_names_each_mistake(tmp_path, missing):
         "cron='61 * * * *'": "61",
         "every=5, timezone='Berlin'": "Europe/Berlin",
         "every=5, cron='@daily'": "at most one of cron, every, at and",
+        "rate='5/day'": "like 100/s",
+        "concurrency=0": "concurrency must be",
+        "map_over='report', shards=2": "map_over cannot go with",
         "retries=-1": "retries must be",
         "timeout=0.5": "timeout",
         "route='broadcast', shards=2": "cannot go with the broadcast route",
         "after='report', after_any='report'": "not both",
+        "pool=Pool('mail', rate='fast')": "Pool 'mail': rate must be",
     }
-    lines = [f"executor.handler('{n}', {job})(lambda: 0)\n" for n, job in enumerate(mistakes)]
+    lines = [f"executor.handler('{n:02}', {job})(lambda: 0)\n" for n, job in enumerate(mistakes)]
     done = check(REPORT + "".join(lines) + "executor.handler('loop', after='loop')(lambda: 0)")
     errors = [line for line in done.stderr.splitlines() if line.startswith("Error")]
     assert done.returncode == 1

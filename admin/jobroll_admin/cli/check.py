@@ -21,12 +21,12 @@ import msgspec
 
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.declared import read_declared
-from jobroll_admin.model.limits import RANGES, check_combination
+from jobroll_admin.model.limits import RANGES, check_combination, parse_rate
 from jobroll_admin.model.schedule import build_schedule
 from jobroll_admin.model.zones import find_zone
 from jobroll_admin.text import suggestion
 from jobroll_admin.times import to_datetime, to_millis
-from jobroll_executor.cli.jobs import describe_schedule
+from jobroll_executor.cli.jobs import describe_schedule, parents_of
 from jobroll_executor.cli.output import counted, format_table, say
 from jobroll_executor.cli.target import Target, require_one_source
 from jobroll_executor.replies import Moment
@@ -116,12 +116,22 @@ def _report(
             rows.append(_row({"timezone": zone} | _checked(app, given)))
         except (Invalid, msgspec.ValidationError) as error:
             mistakes.append(f"Job {name!r}: {error}")
+    for pool in executor.pools.values():
+        limits = {"concurrency": pool.concurrency, "rate": pool.rate}
+        try:
+            _check_fields({field: value for field, value in limits.items() if value is not None})
+        except Invalid as error:
+            mistakes.append(f"Pool {pool.name!r}: {error}")
     if rows:
         click.echo(format_table(["JOB", "SCHEDULE", "NEXT"], rows))
     own = {prefix + name for name in jobs for prefix in ("", f"{app}/")}
     for parent in sorted({parent for job in jobs.values() for parent in _parents(job)} - own):
         hint = suggestion(parent, jobs)
         say(f"The parent {parent} is not in this code, so the admin must have it.{hint}", err=True)
+    for name in sorted({str(job["pool"]) for job in jobs.values() if job.get("pool")}):
+        if name not in executor.pools:
+            hint = suggestion(name, executor.pools)
+            say(f"The pool {name} is not in this code, so the admin must have it.{hint}", err=True)
     for mistake in mistakes:
         say(f"Error: {mistake}", err=True, colour="red")
     if mistakes:
@@ -134,6 +144,15 @@ def _checked(app: str, fields: Fields) -> dict[str, Any]:
         from jobroll_admin.model.spec import parse_spec
 
         return parse_spec({**fields, "app": app}).model_dump(mode="json", exclude_none=True)
+    _check_fields(fields)
+    # msgspec alone would refuse a time without seconds, which the admin takes.
+    times = {name: _read_time(name, fields[name]) for name in TIME_FIELDS if name in fields}
+    job = {**fields, **times}
+    check_combination(msgspec.convert(job, CombinedFields, strict=False))
+    return job
+
+
+def _check_fields(fields: Fields) -> None:
     types = JobOptions.__annotations__ | {"handler": str}
     for field, value in fields.items():
         if field not in types:
@@ -142,11 +161,8 @@ def _checked(app: str, fields: Fields) -> dict[str, Any]:
             raise Invalid(f"{field} cannot be {value!r}.")
         if field in RANGES:
             _check_range(field, value)
-    # msgspec alone would refuse a time without seconds, which the admin takes.
-    times = {name: _read_time(name, fields[name]) for name in TIME_FIELDS if name in fields}
-    job = {**fields, **times}
-    check_combination(msgspec.convert(job, CombinedFields, strict=False))
-    return job
+        if field == "rate":
+            parse_rate(value)
 
 
 def _check_range(field: str, value: Any) -> None:
@@ -190,8 +206,7 @@ def _row(job: Fields) -> list[str]:
 
 
 def _parents(job: Fields) -> list[str]:
-    parents = job.get("after") or job.get("after_any")
-    return [str(parent) for parent in parents] if isinstance(parents, list) else []
+    return list(map(str, parents_of(job)))
 
 
 def _find_cycle(jobs: Mapping[str, Fields]) -> list[str]:

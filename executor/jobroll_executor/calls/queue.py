@@ -4,13 +4,11 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-import msgspec
-
 from jobroll_executor.calls.connections import Connections
 from jobroll_executor.calls.polling import poll, poll_async
 from jobroll_executor.calls.rest import Rest, trace_headers
 from jobroll_executor.credentials import AdminAccess, without_login
-from jobroll_executor.replies import API_PREFIX, Call, Cancelled, Fired
+from jobroll_executor.replies import API_PREFIX, Call, Fired
 from jobroll_executor.wire import Enqueue
 
 # A web request may be waiting, so a node gets this long for its reply. It is then asked again, as
@@ -31,10 +29,10 @@ class AdminQueue:
         return self._rest.post("/tasks/enqueue", Fired, body, repeatable=True, headers=headers).runs
 
     def cancel(self, call_id: int) -> int:
-        return self._cancel(f"/tasks/calls/{call_id}/cancel", {})
+        return self._rest.cancel(f"/tasks/calls/{call_id}/cancel", {})
 
     def cancel_key(self, app: str, name: str, key: str) -> int:
-        return self._cancel("/tasks/cancel", {"app": app, "name": name, "key": key})
+        return self._rest.cancel("/tasks/cancel", {"app": app, "name": name, "key": key})
 
     def get(self, call_id: int) -> Call:
         return self._rest.get(f"/tasks/calls/{call_id}", Call)
@@ -56,11 +54,3 @@ class AdminQueue:
                 if call.done:
                     return call
         return None
-
-    def _cancel(self, path: str, body: object) -> int:
-        count, data = 0, msgspec.json.encode(body)
-        while True:
-            cancelled = self._rest.post(path, Cancelled, data, repeatable=True)
-            count += cancelled.count
-            if not cancelled.more:
-                return count

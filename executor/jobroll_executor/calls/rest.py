@@ -20,7 +20,7 @@ from jobroll_executor.calls.policy import (
 )
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.errors import AdminError, JobrollError
-from jobroll_executor.replies import API_PREFIX, Page
+from jobroll_executor.replies import API_PREFIX, Cancelled, Page
 
 T = TypeVar("T")
 
@@ -108,6 +108,14 @@ class Rest:
         return self.send(
             "POST", path, reply, data, repeatable=repeatable, headers=headers, seconds=seconds
         )
+
+    def cancel(self, path: str, body: object) -> int:
+        """Post a cancellation until there is no more to cancel. Returns the count of runs."""
+        count, more = 0, True
+        while more:
+            cancelled = self.post(path, Cancelled, body, repeatable=True)
+            count, more = count + cancelled.count, cancelled.more
+        return count
 
     def send(
         self,

@@ -17,6 +17,7 @@ RUN_ID = click.IntRange(min=1)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 app_option = click.option("--app", help="Only those of this app.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 limit_option = click.option(
     "--limit", "-n", type=click.IntRange(min=1), default=20, show_default=True
 )
@@ -44,6 +45,17 @@ def job_reference(text: str) -> int | str:
 job_argument = click.argument("job", type=job_reference)
 
 
+def span(text: str) -> timedelta:
+    """Seconds, or a number with a unit, such as `90m`."""
+    text = text.strip().lower()
+    try:
+        if unit := UNITS.get(text[-1:]):
+            return timedelta(**{unit: float(text[:-1])})
+        return timedelta(seconds=float(text))
+    except (ValueError, OverflowError):
+        raise ValueError(f"it must be seconds, or like 90m, 2h or 7d; got {text!r}.") from None
+
+
 def parse_time(text: str, zone: str | None = None, *, day_ends: bool = False) -> datetime:
     """A date or a time in ISO 8601, read in `zone` (or the local one) unless it has an offset.
 
@@ -51,8 +63,8 @@ def parse_time(text: str, zone: str | None = None, *, day_ends: bool = False) ->
     """
     text = text.strip().upper()
     try:
-        if unit := UNITS.get(text[-1:].lower()):
-            return datetime.now(UTC) - timedelta(**{unit: float(text[:-1])})
+        if text[-1:].lower() in UNITS:
+            return datetime.now(UTC) - span(text)
         if len(text) <= len("2027-01-31"):
             moment = datetime.combine(date.fromisoformat(text), time.max if day_ends else time.min)
         else:

@@ -17,6 +17,7 @@ from jobroll_executor.wire import BODY_LIMIT
 APPLY_SECONDS = 300
 # A top-level key with this prefix is ignored, so a file can keep its anchors there.
 IGNORED_PREFIX = "x-"
+TOP_KEYS = ("jobs", "pools")
 UNLIMITED_WIDTH = 2**30
 
 
@@ -25,7 +26,7 @@ UNLIMITED_WIDTH = 2**30
 @json_option
 @pass_client
 def export(client: Client, app: str | None, as_json: bool) -> None:
-    """Print the definitions of all jobs, for `jobroll apply`."""
+    """Print the definitions of all jobs and pools, for `jobroll apply`."""
     with working("Reading jobs"):
         document = client.rest.get("/export", dict[str, Any], app=app)
     if as_json:
@@ -87,41 +88,44 @@ def _read(file: BinaryIO, is_json: bool) -> object:
     documents = [document for document in read_documents(data) if document is not None]
     if not documents:
         raise JobrollError("it is empty. It should have a list under `jobs:`.")
-    return [job for document in documents for job in _jobs_in(document)]
+    return {key: [each for one in documents for each in _listed(one, key)] for key in TOP_KEYS}
 
 
-def _jobs_in(document: Any) -> list[Any]:
-    if isinstance(document, dict):
-        if unknown := [
-            key for key in document if key != "jobs" and not key.startswith(IGNORED_PREFIX)
-        ]:
-            raise JobrollError(f"{unknown[0]} is not known at the top. List jobs under `jobs:`.")
-        document = document.get("jobs") or []
-    if not isinstance(document, list):
-        raise JobrollError("it should have a list under `jobs:`, each starting with a dash.")
-    return document
+def _listed(document: Any, key: str) -> list[Any]:
+    if not isinstance(document, dict):
+        document = {"jobs": document}
+    for name in document:
+        if name not in TOP_KEYS and not name.startswith(IGNORED_PREFIX):
+            raise JobrollError(f"{name} is not known at the top. List jobs under `jobs:`.")
+    if not isinstance(listed := document.get(key) or [], list):
+        raise JobrollError(f"it should have a list under `{key}:`, each starting with a dash.")
+    return listed
 
 
 def _print_difference(applied: Applied, dry_run: bool) -> None:
-    if applied.jobs:
-        click.echo("\n".join(map(_difference, applied.jobs)))
+    differences = [_difference(pool, "pool ") for pool in applied.pools]
+    if differences := differences + [_difference(job) for job in applied.jobs]:
+        click.echo("\n".join(differences))
     for name in applied.still_paused:
         say(f"{name} stays paused, until `jobroll resume`.")
     for name in applied.left_code:
         say(f"{name} has left its worker's code, and does not fire until `jobroll adopt`.")
     created = sum(job.action == "create" for job in applied.jobs)
     new, changed = counted(created, "job"), f"{len(applied.jobs) - created:,}"
+    if applied.pools:
+        say(f"{'Would save' if dry_run else 'Saved'} {counted(len(applied.pools), 'pool')}.")
     if not applied.jobs:
-        say(f"No changes: {counted(applied.unchanged, 'job')} already as given.")
+        which = " to jobs" if applied.pools else ""
+        say(f"No changes{which}: {counted(applied.unchanged, 'job')} already as given.")
     elif dry_run:
         say(f"Would create {new} and update {changed}; {applied.unchanged:,} unchanged.")
     else:
         say(f"Created {new} and updated {changed}; {applied.unchanged:,} unchanged.")
 
 
-def _difference(job: JobChange) -> str:
+def _difference(job: JobChange, kind: str = "") -> str:
     is_new = job.action == "create"
-    title = as_line(f"{'+' if is_new else '~'} {job.app}/{job.name}")
+    title = as_line(f"{'+' if is_new else '~'} {kind}{job.app}/{job.name}")
     lines = [click.style(title, fg="green" if is_new else "yellow")]
     for field, (old, new) in job.changes.items():
         values = [new] if is_new else [old, new]

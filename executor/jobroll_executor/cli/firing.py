@@ -1,14 +1,23 @@
 """`jobroll trigger`, `rerun` and `backfill`."""
 
 import sys
-from typing import Any
+from typing import Any, TextIO, cast
 
 import click
 
-from jobroll_executor.cli.common import RUN_ID, job_argument, json_option, parse_time, pass_client
+from jobroll_executor.cli.common import (
+    RUN_ID,
+    UNITS,
+    job_argument,
+    json_option,
+    parse_time,
+    pass_client,
+    span,
+    yes_option,
+)
 from jobroll_executor.cli.output import COLOURS, counted, print_answer, print_json, say, working
-from jobroll_executor.client import Client
-from jobroll_executor.replies import Fired, Outcome, RunRecord
+from jobroll_executor.client import Client, Trigger
+from jobroll_executor.replies import Backfilled, Fired, Outcome, Redone, RunRecord
 
 # 2 is for a mistake on the command line, and 124 is what timeout(1) exits with.
 EXIT_CODES = {
@@ -38,6 +47,17 @@ timeout_option = click.option(
 @click.option("--params", metavar="TEXT", help="In place of the job's own.")
 @click.option("--scheduled-at", metavar="TIME", help="The time to work for, in the job's zone.")
 @click.option("--address", metavar="URL", help="The executor to run it on.")
+@click.option("--delay", type=span, metavar="SPAN", help="Due after this: seconds, or 90m, 2h, 7d.")
+@click.option("--run-at", metavar="TIME", help="Due at this time, in the job's zone.")
+@click.option("--priority", type=int, metavar="N", help="From -100 to 100, in place of the job's.")
+@click.option("--expires", type=span, metavar="SPAN", help="Missed if not started by this late.")
+@click.option("--key", metavar="KEY", help="While one with this key waits, fire no other.")
+@click.option(
+    "--each",
+    type=click.File(encoding="utf-8-sig", errors="surrogateescape"),
+    metavar="FILE",
+    help="Fire once for each of up to 1,000 lines, with the line as the params.",
+)
 @click.option("--idempotency-key", metavar="KEY", help="A repeat with this key fires nothing new.")
 @wait_option
 @timeout_option
@@ -46,69 +66,111 @@ timeout_option = click.option(
 def trigger(
     client: Client,
     job: int | str,
-    scheduled_at: str | None,
+    each: TextIO | None,
+    idempotency_key: str | None,
     wait: bool,
     timeout: float | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Fire a job now.
+    """Fire a job, now or later.
 
     JOB is an id, APP/NAME, or a name that only one app has.
     """
     found = client.find_job(job)
-    at = None if scheduled_at is None else parse_time(scheduled_at, found.timezone)
-    _report(client, client.trigger(found.id, scheduled_at=at, **options), wait, timeout, as_json)
+    if (options["run_at"] or "").strip()[-1:].lower() in UNITS:
+        raise click.UsageError("--run-at takes a time. For a span from now, use --delay.")
+    for name in "scheduled_at", "run_at":
+        if options[name] is not None:
+            options[name] = parse_time(options[name], found.timezone)
+    if each is None:
+        runs = client.trigger(found.id, idempotency_key=idempotency_key, **options)
+    elif options["params"] is None and options["key"] is None:
+        lines = filter(None, map(str.strip, each))
+        triggers = [cast(Trigger, options | {"params": line}) for line in lines]
+        runs = client.trigger_many(found.id, triggers, idempotency_key=idempotency_key)
+    else:
+        raise click.UsageError("--each cannot go with --params or --key.")
+    _report(client, runs, wait, timeout, as_json)
 
 
 @click.command()
 @click.argument("run", type=RUN_ID)
+@click.option("--downstream", is_flag=True, help="Also redo all that follows it.")
+@click.option("--dry-run", is_flag=True, help="Only say which jobs would run.")
 @wait_option
 @timeout_option
 @json_option
 @pass_client
-def rerun(client: Client, run: int, wait: bool, timeout: float | None, as_json: bool) -> None:
+def rerun(
+    client: Client,
+    run: int,
+    downstream: bool,
+    dry_run: bool,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
     """Repeat a run with the same time, params and shard."""
-    _report(client, client.rerun(run), wait, timeout, as_json)
+    if downstream or dry_run:
+        jobs = client.preview_rerun(run, downstream=downstream)
+        if dry_run:
+            print_answer(Redone([], jobs), f"Would run {', '.join(jobs)}.", as_json)
+            return
+        say(f"This runs {', '.join(jobs)}.", err=True)
+    _report(client, client.rerun(run, downstream=downstream), wait, timeout, as_json)
 
 
 @click.command()
 @job_argument
 @click.argument("start")
 @click.argument("end")
-@click.option("--dry-run", is_flag=True, help="Only count the due times.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@click.option("--parallel", type=click.IntRange(min=1), metavar="N", help="Due times at once.")
+@click.option("--only-failed", is_flag=True, help="Only the due times that failed or were missed.")
+@click.option("--dry-run", is_flag=True, help="Only say what would run.")
+@yes_option
 @json_option
 @pass_client
 def backfill(
-    client: Client, job: int | str, start: str, end: str, dry_run: bool, yes: bool, as_json: bool
+    client: Client,
+    job: int | str,
+    start: str,
+    end: str,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
-    """Fire a job for its past due times, oldest first.
+    """Fire a job, and what follows it, for its past due times, oldest first.
 
     START and END are dates or times in the job's zone, and both are included.
     """
     found = client.find_job(job)
-    path = f"/jobs/{found.id}/backfill"
-    times = {
-        "start": parse_time(start, found.timezone).isoformat(),
-        "end": parse_time(end, found.timezone, day_ends=True).isoformat(),
-    }
-    reply = client.rest.post(path, dict[str, Any], {**times, "dry_run": True}, repeatable=True)
-    count = counted(reply["count"], "due time")
-    say(f"{found.app}/{found.name} has {count} in that range.", err=as_json)
-    if reply["count"] and not dry_run:
+    times = parse_time(start, found.timezone), parse_time(end, found.timezone, day_ends=True)
+    reply = client.backfill(found.id, *times, dry_run=True, **options)
+    say(f"{found.app}/{found.name} {_describe_backfill(reply)}", err=as_json)
+    if reply.count and not dry_run:
         if not yes:
             click.confirm("Fire it for each?", abort=True, err=True)
-        reply = client.rest.post(path, dict[str, Any], times, repeatable=False)
-        say(describe_queued(reply["runs"]), err=as_json)
+        reply = client.backfill(found.id, *times, **options)
+        say(describe_queued(reply.runs), err=as_json)
     if as_json:
         print_json(reply)
+
+
+def _describe_backfill(planned: Backfilled) -> str:
+    text = f"has {counted(planned.count, 'due time')} to run in that range."
+    if planned.count and len(planned.jobs) > 1:
+        text += f" Each runs {', '.join(planned.jobs)}."
+    if planned.not_ready:
+        text += f" For {planned.not_ready:,} more, its parents have not succeeded."
+    return text
 
 
 def _report(
     client: Client, runs: list[int], wait: bool, timeout: float | None, as_json: bool
 ) -> None:
-    if not wait and timeout is None:
+    if not (runs and (wait or timeout is not None)):
         print_answer(Fired(runs), describe_queued(runs), as_json)
         return
     say(describe_queued(runs), err=True)

@@ -1,4 +1,4 @@
-"""`jobroll list`, `pause`, `resume`, `adopt` and `delete`."""
+"""`jobroll list`, `pause`, `resume`, `hold`, `release`, `adopt` and `delete`."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -14,7 +14,13 @@ from jobroll_executor.client import Client
 Job = dict[str, Any]
 
 HEADINGS = ["ID", "JOB", "STATE", "NEXT", "SCHEDULE"]
-DONE = {"pause": "Paused", "resume": "Resumed", "adopt": "Adopted"}
+DONE = {
+    "pause": "Paused",
+    "resume": "Resumed",
+    "hold": "Held",
+    "release": "Released",
+    "adopt": "Adopted",
+}
 
 jobs_argument = click.argument(
     "jobs", metavar="JOB...", nargs=-1, required=True, type=job_reference
@@ -66,6 +72,30 @@ def resume(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
 @jobs_argument
 @json_option
 @pass_client
+def hold(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
+    """Start nothing of these jobs. Their calls and triggers wait until they are released.
+
+    A JOB is an id, APP/NAME, or a name that only one app has.
+    """
+    _act_on(client, jobs, "hold", as_json)
+
+
+@click.command()
+@jobs_argument
+@json_option
+@pass_client
+def release(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
+    """Let held jobs start their runs again.
+
+    A JOB is an id, APP/NAME, or a name that only one app has.
+    """
+    _act_on(client, jobs, "release", as_json)
+
+
+@click.command()
+@jobs_argument
+@json_option
+@pass_client
 def adopt(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
     """Keep jobs that have left their worker's code, and fire them again.
 
@@ -86,7 +116,7 @@ def delete(client: Client, jobs: tuple[int | str, ...], as_json: bool) -> None:
     # All are found first, so that a mistyped name deletes nothing.
     ids = [client.find_job(job).id for job in jobs]
     found = {id: client.rest.get(f"/jobs/{id}", Job) for id in ids}
-    parents = {id: job["after"] or job["after_any"] for id, job in found.items()}
+    parents = {id: parents_of(job) for id, job in found.items()}
     # The admin refuses to delete a job that another still runs after.
     children_first = reversed(list(TopologicalSorter(parents).static_order()))
     for job in (found[id] for id in children_first if id in found):
@@ -106,7 +136,7 @@ def _act_on(client: Client, jobs: tuple[int | str, ...], action: str, as_json: b
         job = client.rest.post(f"/jobs/{id}/{action}", Job, repeatable=action != "adopt")
         changed.append(job)
         if not as_json:
-            due = f" It is next due at {_next(job)}." if job["next_at"] else ""
+            due = f" It is next due at {_next(job)}." if job["next_at"] and not job["held"] else ""
             if action == "resume" and job["left_code"]:
                 due = " It has left its worker's code, and does not fire until `jobroll adopt`."
             say(f"{DONE[action]} {job['app']}/{job['name']}.{due}")
@@ -115,7 +145,7 @@ def _act_on(client: Client, jobs: tuple[int | str, ...], action: str, as_json: b
 
 
 def _row(job: Job, names: dict[int, str]) -> list[object]:
-    parents = [names.get(id, f"job {id}") for id in job["after"] or job["after_any"]]
+    parents = [names.get(id, f"job {id}") for id in parents_of(job)]
     title = f"{job['app']}/{job['name']}"
     return [job["id"], title, _state(job), _next(job), describe_schedule(job, parents)]
 
@@ -125,6 +155,8 @@ def _next(job: Job) -> str | None:
 
 
 def _state(job: Job) -> str:
+    if job["held"]:
+        return "held"
     if not job["enabled"]:
         return "paused"
     if job["left_code"]:
@@ -132,11 +164,19 @@ def _state(job: Job) -> str:
     return "starved" if job["starved_at"] else "failing" if job["failing_run"] else "active"
 
 
+def parents_of(job: Mapping[str, Any]) -> list[Any]:
+    parents = [job["map_over"]] if job.get("map_over") else job.get("after") or job.get("after_any")
+    return parents if isinstance(parents, list) else []
+
+
 def describe_schedule(job: Mapping[str, Any], parents: list[str]) -> str:
+    relation = "for each item of " if job.get("map_over") else "after "
     parts = [
+        job.get("task") and "task",
         job.get("cron") and f"{job['cron']} ({job['timezone']})",
         job.get("every") and f"every {job['every']} s",
         job.get("at") and f"at {local_time(datetime.fromisoformat(job['at']))}",
-        "after " + (" and " if job.get("after") else " or ").join(parents) if parents else None,
+        job.get("fixed_delay") and f"{job['fixed_delay']} s after each run",
+        relation + (" and " if job.get("after") else " or ").join(parents) if parents else None,
     ]
     return ", ".join(filter(None, parts))

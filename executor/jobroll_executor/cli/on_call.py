@@ -15,6 +15,7 @@ from jobroll_executor.cli.common import (
     limit_option,
     parse_time,
     pass_client,
+    yes_option,
 )
 from jobroll_executor.cli.firing import describe_queued
 from jobroll_executor.cli.output import (
@@ -36,7 +37,6 @@ BATCH = 1000
 
 job_option = click.option("--job", type=job_reference, help="Only those of this job.")
 runs_argument = click.argument("runs", metavar="[RUN]...", nargs=-1, type=RUN_ID)
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 time_argument = click.argument("time", required=False)
 
 

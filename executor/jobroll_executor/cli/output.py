@@ -22,7 +22,7 @@ COLOURS = {
     **dict.fromkeys(["succeeded", "active"], "green"),
     **dict.fromkeys(["failed", "timed_out", "lost", "missed", "failing", "starved"], "red"),
     **dict.fromkeys(["killed", "skipped", "stopping", "paused", "draining", "unlisted"], "yellow"),
-    "left code": "yellow",
+    **dict.fromkeys(["left code", "held"], "yellow"),
 }
 GAP = "  "
 NARROWEST_LAST_COLUMN = 30

@@ -1,4 +1,4 @@
-"""`jobroll runs`, `logs`, `kill`, `abandon` and `dismiss`."""
+"""`jobroll runs`, `logs`, `kill`, `cancel`, `abandon` and `dismiss`."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -8,14 +8,17 @@ import click
 from jobroll_executor.cli.common import (
     RUN_ID,
     app_option,
+    job_argument,
     job_reference,
     json_option,
     limit_option,
     parse_time,
     pass_client,
+    yes_option,
 )
 from jobroll_executor.cli.output import (
     as_text,
+    counted,
     duration,
     local_time,
     print_answer,
@@ -24,7 +27,7 @@ from jobroll_executor.cli.output import (
 )
 from jobroll_executor.client import Client
 from jobroll_executor.errors import JobrollError
-from jobroll_executor.replies import RunRecord
+from jobroll_executor.replies import Cancelled, RunRecord
 
 RUN_HEADINGS = ["ID", "JOB", "STATE", "SCHEDULED", "TOOK", "TRY", "SHARD", "MESSAGE"]
 
@@ -34,6 +37,7 @@ RUN_HEADINGS = ["ID", "JOB", "STATE", "SCHEDULED", "TOOK", "TRY", "SHARD", "MESS
 @app_option
 @click.option("--state", multiple=True, help="Only those in this state. May be repeated.")
 @click.option("--executor", metavar="ADDRESS", help="Only those sent to this executor.")
+@click.option("--key", metavar="KEY", help="Only those of JOB's triggers with this key.")
 @click.option("--since", metavar="TIME", help="Only those since this time, or span such as 2h.")
 @click.option("--until", metavar="TIME", help="Only those before this time.")
 @click.option(
@@ -96,6 +100,27 @@ def kill(client: Client, run: int, as_json: bool) -> None:
     else:
         sentence = f"Run {run} had already ended: {record.state}."
     print_answer(record, sentence, as_json)
+
+
+@click.command()
+@job_argument
+@click.option("--key", metavar="KEY", help="The open runs of the triggers with this key.")
+@click.option("--waiting", is_flag=True, help="Every run that has not started, due or not.")
+@yes_option
+@json_option
+@pass_client
+def cancel(
+    client: Client, job: int | str, key: str | None, waiting: bool, yes: bool, as_json: bool
+) -> None:
+    """Kill a job's runs by their key, or all that are waiting."""
+    if waiting == (key is not None):
+        raise click.UsageError("Give either --key or --waiting.")
+    found = client.find_job(job)
+    if waiting and not yes:
+        question = f"Cancel every waiting run of {found.app}/{found.name}?"
+        click.confirm(as_text(question), abort=True, err=True)
+    count = client.cancel(found.id, key=key, waiting=waiting)
+    print_answer(Cancelled(count), f"Cancelled {counted(count, 'run')}.", as_json)
 
 
 @click.command()
