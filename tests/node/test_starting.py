@@ -132,10 +132,13 @@ def test_a_token_from_a_new_database_comes_with_a_warning(tmp_path):
 
 
 def test_the_demo_runs_real_jobs_and_ctrl_c_leaves_nothing_behind(make_admin):
+    def succeeded(**filters):
+        return admin.get("/runs", state="succeeded", **filters)["items"]
+
     admin = make_admin(admin_password=None).start("--demo")
-    wait_for(
-        lambda: len({r["address"] for r in admin.get("/runs", state="succeeded")["items"]}) == 2
-    )
+    wait_for(lambda: len({r["address"] for r in succeeded(app="billing")}) == 2)
+    wait_for(lambda: {"send-receipt", "total"} <= {r["job_name"] for r in succeeded(limit=1000)})
+    wait_for(lambda: admin.get("/failures", app="sales")["items"], "the pipeline's bad day")
     assert Credentials.read(admin.settings["data_dir"]).demo_password in admin.log
     processes = admin.processes()
     admin.signal_all(signal.SIGINT)

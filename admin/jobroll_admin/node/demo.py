@@ -5,14 +5,19 @@ import logging
 import multiprocessing
 import os
 import random
+import threading
 import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from multiprocessing.process import BaseProcess
 
 from jobroll_admin.config import Settings
 from jobroll_admin.node.links import STOP_SECONDS, Links, terminate_self
+from jobroll_executor import Executor, JobrollError, Pool, Run
 from jobroll_executor.credentials import Credentials
 
 WORKERS = 2
+PIPELINE_DAYS = 30
 
 log = logging.getLogger("demo")
 
@@ -44,22 +49,57 @@ class Demo:
 
 def _work(links: Links, number: int) -> None:
     links.attach(terminate_self)
-    os.environ["JOBROLL_STATE_DIR"] = str(links.settings.data_dir / "workers")
-    from jobroll_executor import Executor, Run
-
-    credentials = Credentials.read(links.settings.data_dir)
+    folder = links.settings.data_dir
+    credentials = Credentials.read(folder)
     assert credentials
-    executor = Executor(
-        "billing",
-        admin=credentials.admin_url,
-        token=credentials.access_token,
-        metadata={"name": f"billing-{number}"},
-        grace=1,
-    )
+    os.environ |= {
+        "JOBROLL_ADMIN_URL": credentials.admin_url,
+        "JOBROLL_ACCESS_TOKEN": credentials.access_token,
+        "JOBROLL_STATE_DIR": str(folder / "workers"),
+        "SALES_FOLDER": str(folder / "sales"),
+    }
+    logging.getLogger("jobroll").addFilter(_without_traceback)
+    from jobroll_admin.node.demo_pipeline import executor as sales
 
-    @executor.handler("send-receipts", every=2, description="A quick job, every two seconds.")
-    def send_receipts() -> str:
-        return f"Sent {random.randint(1, 40)} receipts."
+    sales.configure(grace=1, metadata={"name": f"sales-{number}"})
+    with sales:
+        if number == 1:
+            threading.Thread(target=_backfill, args=[credentials], daemon=True).start()
+        _billing(number).serve()
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """Some jobs are meant to fail. Their tracebacks would bury the URL and the password."""
+    if record.exc_info and record.msg.startswith("Run "):
+        record.msg += " Its traceback is in the console."
+        record.exc_info = record.exc_text = None
+    return True
+
+
+def _backfill(credentials: Credentials) -> None:
+    """Give a new demo's pipeline a month of history."""
+    from jobroll_executor.client import Client
+
+    job, now = "sales/list_files", datetime.now(UTC)
+    # An error means that the demo is stopping, or that someone has deleted the job.
+    with suppress(JobrollError), Client(token=credentials.api_token) as client:
+        if not any(client.list_runs(job, limit=1)):
+            client.backfill(job, now - timedelta(days=PIPELINE_DAYS), now, parallel=4)
+
+
+def _billing(number: int) -> Executor:
+    executor = Executor("billing", metadata={"name": f"billing-{number}"}, grace=1)
+    mail = Pool("mail", concurrency=4, rate="5/s")
+
+    @executor.task("send-receipt", pool=mail, description="A task: take-orders enqueues it.")
+    def send_receipt(order: int) -> str:
+        return f"Sent the receipt for order {order}."
+
+    @executor.handler("take-orders", every=2, description="A quick job, every two seconds.")
+    def take_orders() -> str:
+        order = random.randint(1000, 9999)
+        send_receipt.using(key=f"order-{order}").enqueue(order)
+        return f"Took order {order}."
 
     @executor.handler("fetch-rates", every=15, retries=1, description="Fails now and then.")
     async def fetch_rates() -> str:
@@ -84,4 +124,4 @@ def _work(links: Links, number: int) -> None:
     def mail_invoices(run: Run) -> str:
         return f"Mailed the invoices for {run.scheduled_at:%H:%M}."
 
-    executor.serve()
+    return executor
