@@ -124,7 +124,8 @@ class JobrollBackend(_backends.BaseTaskBackend):  # type: ignore[misc]
         started = [attempt for attempt in call.attempts if attempt.started_at]
         ends = [attempt.finished_at for attempt in call.attempts if attempt.finished_at]
         task = self._as_enqueued(declared, params).using(priority=call.priority)
-        result = self._result(task, call.id, params, _status(call), _for_django(call.enqueued_at))
+        first_id = min(attempt.id for attempt in call.attempts)
+        result = self._result(task, first_id, params, _status(call), _for_django(call.enqueued_at))
         return _update(
             result,
             started_at=_for_django(started[0].started_at) if started else None,
@@ -246,7 +247,8 @@ def _status(call: Call) -> Any:
 
 
 def _has_failed(attempt: Attempt) -> bool:
-    return bool(attempt.finished_at) and attempt.state not in ("succeeded", "snoozed")
+    # An attempt that snoozed ends as skipped.
+    return bool(attempt.finished_at) and attempt.state not in ("succeeded", "skipped")
 
 
 def _error(attempt: Attempt) -> Any:

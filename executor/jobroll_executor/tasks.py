@@ -117,6 +117,7 @@ class Task(Generic[P, R]):
         functools.update_wrapper(self, handler.function, updated=())
         self.handler = handler
         self.job = job
+        self.app = producer.app
         self.name: str = job["name"]
         self._producer = producer
         self._options: dict[str, Any] = {}
@@ -159,6 +160,8 @@ class Task(Generic[P, R]):
             options["priority"] = int(priority)
         if expires is not None:
             options["expires"] = as_seconds("expires", expires, BadArguments)
+            if not options["expires"]:
+                raise BadArguments("expires must be more than 0 seconds.")
         if key is not None:
             options["key"] = _checked_key(key)
         changed = object.__new__(type(self))
@@ -200,18 +203,18 @@ class Task(Generic[P, R]):
 
     def handle(self, call_id: int) -> "Handle[R]":
         """The handle with this `id`, as for a call that another process enqueued."""
-        return Handle(self, int(call_id))
+        return Handle(self, int(call_id), check_task=True)
 
     def cancel(self, *, key: str) -> int:
         """Cancel this key's calls, and kill any that is running. Returns how many runs that was."""
-        return self.queue.cancel_key(self._producer.app, self.name, _checked_key(key))
+        return self.queue.cancel_key(self.app, self.name, _checked_key(key))
 
     @property
     def queue(self) -> Queue:
         return self._producer.queue
 
     def __repr__(self) -> str:
-        return f"<Task {self._producer.app}/{self.name}>"
+        return f"<Task {self.app}/{self.name}>"
 
     def __reduce__(self) -> str:
         """Pickled by name, as a function is."""
@@ -228,7 +231,7 @@ class Task(Generic[P, R]):
 
     def _store(self, calls: list[NewCall]) -> Iterator["Handle[Any]"]:
         pool = self._producer.pools.get(self.job.get("pool", ""))
-        batch = Enqueue(self._producer.app, self.job, calls, [pool] if pool else [])
+        batch = Enqueue(self.app, self.job, calls, [pool] if pool else [])
         body = msgspec.json.encode(batch)
         if len(body) > BODY_LIMIT and len(calls) > 1:
             yield from self._store(calls[: len(calls) // 2])
@@ -240,10 +243,11 @@ class Task(Generic[P, R]):
 class Handle(Generic[R]):
     """One call of a task, through all its retries. `id` is that of its first run."""
 
-    __slots__ = ("_task", "id")
+    __slots__ = ("_check_task", "_task", "id")
 
-    def __init__(self, task: Task[..., Any], call_id: int) -> None:
+    def __init__(self, task: Task[..., Any], call_id: int, check_task: bool = False) -> None:
         self._task = task
+        self._check_task = check_task
         self.id = call_id
 
     def result(self, timeout: float | timedelta | None = None) -> R:
@@ -266,6 +270,8 @@ class Handle(Generic[R]):
 
     def cancel(self) -> bool:
         """Cancel the call, or kill it if it is running. False if it had already ended."""
+        if self._check_task:
+            self.status()
         return self._task.queue.cancel(self.id) > 0
 
     def __eq__(self, other: object) -> bool:
@@ -278,9 +284,10 @@ class Handle(Generic[R]):
         return f"<Handle of call {self.id} of {self._task.name}>"
 
     def _checked(self, call: Call) -> Call:
-        job = self._task.job
-        if call.job_name not in (job["name"], *job.get("renamed_from", ())):
-            raise JobrollError(f"Call {self.id} is of {call.job_name!r}, not of {job['name']!r}.")
+        """An id from outside, as from a URL, must not give away the result of another task."""
+        names = self._task.name, *self._task.job.get("renamed_from", ())
+        if self._check_task and (call.app != self._task.app or call.job_name not in names):
+            raise JobrollError(f"Call {self.id} is not a call of {self._task.name}.")
         return call
 
     def _value_of(self, call: Call | None, timeout: float | None) -> R:
@@ -364,4 +371,4 @@ class TaskDecorator:
 def _checked_key(key: object) -> str:
     if not (isinstance(key, str) and key.strip() and len(key) <= KEY_LIMIT and key.isprintable()):
         raise BadArguments(f"key must be 1 to {KEY_LIMIT} printable characters; got {key!r}.")
-    return str.__str__(key)
+    return key.strip()

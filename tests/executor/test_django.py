@@ -17,6 +17,9 @@ EXAMPLE = Path(__file__).parents[2] / "examples/django_site"
 
 SETTINGS = """
 INSTALLED_APPS += ["probe"]
+TASKS = {"default": {"BACKEND": "jobroll_executor.django_tasks.JobrollBackend",
+                     "QUEUES": ["default", "mail"],
+                     "OPTIONS": {"executor": "mysite.jobs.executor"}}}
 DATABASES["default"]["CONN_MAX_AGE"] = None
 LOGGING = {"version": 1, "root": {"level": "INFO", "handlers": ["console"]},
            "handlers": {"console": {"class": "logging.StreamHandler"}}}
@@ -50,6 +53,63 @@ async def in_lasting_thread():
 
 executor.management_command("greet Ada", cron="0 0 1 1 *")
 """
+TASKS = """
+from django.dispatch import receiver
+from shop.models import Cart
+try:
+    from django.tasks import exceptions, signals, task
+except ImportError:
+    from django_tasks import exceptions, signals, task
+
+@receiver(signals.task_finished)
+def on_finished(task_result, **_):
+    print("Finished", task_result.id, task_result.status, Cart.objects.count())
+
+@task(priority=3)
+def add(a, b=0):
+    return {"sum": (a + b,)}
+
+@task
+async def count(exists):
+    return await Cart.objects.filter(pk=-1).aexists() == exists
+
+@task(takes_context=True, job={"retries": 1, "retry_delay": 0})
+def flaky(context, failures):
+    if context.attempt <= failures:
+        raise exceptions.TaskResultMismatch("Not yet") if context.attempt > 1 else KeyError(1)
+    return context.task_result.id
+"""
+ENQUEUER = """
+import asyncio, datetime, time, pytest
+from django.utils import timezone
+from probe.tasks import add, count, exceptions, flaky
+
+def finished(result):
+    while not result.is_finished:
+        time.sleep(0.02)
+        result.refresh()
+    return result
+
+done = finished(add.using(queue_name="mail").enqueue(1, b=2))
+assert (done.status, done.return_value, done.attempts) == ("SUCCESSFUL", {"sum": [3]}, 1)
+assert done.enqueued_at <= done.started_at <= done.finished_at
+again = add.get_result(done.id)
+assert (again.args, again.kwargs, again.task) == ([1], {"b": 2}, add.using(queue_name="mail"))
+assert finished(asyncio.run(count.aenqueue(False))).return_value is True
+
+mended, failed = finished(flaky.enqueue(1)), finished(flaky.enqueue(2))
+assert (mended.return_value, mended.attempts, failed.status) == (mended.id, 2, "FAILED")
+assert [e.exception_class for e in failed.errors] == [KeyError, exceptions.TaskResultMismatch]
+
+later = add.using(run_after=timezone.now() + datetime.timedelta(days=3), priority=-7)
+waiting = add.get_result(later.enqueue(1).id)
+assert (waiting.status, waiting.task) == ("READY", later)
+pytest.raises(TypeError, add.enqueue)
+pytest.raises(exceptions.TaskResultMismatch, count.get_result, done.id)
+for unknown in "999999", "../jobs":
+    pytest.raises(exceptions.TaskResultDoesNotExist, add.get_result, unknown)
+print(done.id, waiting.id)
+"""
 COMMAND = """
 from django.core.management import BaseCommand, CommandError
 
@@ -65,7 +125,9 @@ class Command(BaseCommand):
 """
 TESTS = """
 from django.test import TestCase
-from jobroll_executor.testing import run_handler
+from jobroll_executor import JobrollError
+from jobroll_executor.testing import capture_tasks, run_handler
+from probe.tasks import add
 from shop.jobs import expire_carts
 from shop.models import Cart
 import mysite.wsgi
@@ -75,6 +137,11 @@ class Carts(TestCase):
         Cart.objects.create()
         assert run_handler(expire_carts, {"days": -1}).message == "Deleted 1 carts"
         assert Cart.objects.count() == 0
+
+    def test_tasks_are_captured_or_refused(self):
+        self.assertRaisesRegex(JobrollError, "in a test run", add.enqueue, 1)
+        with capture_tasks(run=True):
+            assert add.get_result(add.enqueue(1, 2).id).return_value == {"sum": [3]}
 """
 
 
@@ -93,6 +160,7 @@ class Project:
         (folder / "probe/management/commands").mkdir(parents=True)
         (folder / "probe/management/commands/greet.py").write_text(COMMAND)
         (folder / "probe/jobs.py").write_text(JOBS)
+        (folder / "probe/tasks.py").write_text(TASKS)
         (folder / "shop/tests.py").write_text(TESTS)
         self.manage("migrate")
 
@@ -129,7 +197,7 @@ def site(admin):
 
 def test_the_projects_own_tests_run_handlers_and_reach_no_admin(project, site):
     jobs_before = site.jobs()
-    assert "Ran 1 test" in project.manage("test", "shop").stderr
+    assert "Ran 2 tests" in project.manage("test", "shop").stderr
     assert site.jobs() == jobs_before
 
 
@@ -157,6 +225,12 @@ class TestUnderJobrollWorker:
     def test_a_run_leaves_no_connection_to_go_stale(self, project, site, job):
         assert site.ending(site.trigger(job))[0] == "succeeded"
         wait_for(lambda: not project.on_other_connections("pid"), "the connection to close")
+
+    def test_djangos_own_tasks_are_deferred_retried_and_read_back(self, project, site):
+        done, waiting = project.manage("shell", "-c", ENQUEUER).stdout.split()[-2:]
+        assert site.log(done).count(f"Finished {done} SUCCESSFUL") == 1
+        assert (site.run(waiting)["state"], site.run(waiting)["priority"]) == ("queued", -7)
+        assert site.jobs()["probe.tasks.add"]["priority"] == 3
 
     def test_async_runs_do_not_queue_for_one_orm_thread(self, site):
         runs = [site.trigger("side_by_side") for _ in range(2)]

@@ -21,7 +21,6 @@ AnyTask = Task[..., Any]
 @dataclasses.dataclass(eq=False)
 class CapturedCall:
     id: int
-    app: str
     task: AnyTask
     params: str
     enqueued_at: datetime
@@ -113,7 +112,7 @@ class CapturedTasks:
             with running.as_one_run(then_notify=False):
                 self._run_due()
 
-    def add(self, app: str, task: AnyTask, new: NewCall) -> CapturedCall:
+    def add(self, task: AnyTask, new: NewCall) -> CapturedCall:
         now = datetime.now(UTC)
         due_at = now + timedelta(seconds=new.delay or 0)
         if new.run_at:
@@ -124,7 +123,6 @@ class CapturedTasks:
                 return same[0]
             call = CapturedCall(
                 len(self.calls) + 1,
-                app,
                 task,
                 new.params,
                 enqueued_at=now,
@@ -175,7 +173,7 @@ class _Queue:
 
     def enqueue(self, batch: Enqueue, body: bytes) -> Sequence[int]:
         task = self._tasks[batch.job["name"]]
-        ids = [self._captured.add(batch.app, task, new).id for new in batch.calls]
+        ids = [self._captured.add(task, new).id for new in batch.calls]
         self._captured.run_due_if_asked()
         return ids
 
@@ -195,7 +193,7 @@ class _Queue:
         attempt = Attempt(call.id, call.state, message, "test", started_at, at if done else None)
         return Call(
             id=call.id,
-            app=call.app,
+            app=call.task.app,
             job_name=call.task.name,
             params=call.params,
             key=call.key,
