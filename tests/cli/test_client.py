@@ -12,6 +12,7 @@ from opentelemetry import trace
 
 from harness.admin import API_TOKEN
 from harness.waiting import free_port
+from jobroll_executor import Executor
 from jobroll_executor.client import Client
 from jobroll_executor.errors import AdminError
 
@@ -147,7 +148,10 @@ def test_waiting_gives_up_on_a_node_that_never_answers(connect):
         connect(f"http://127.0.0.1:{silent.getsockname()[1]}").wait([1], timeout=0)
 
 
-def test_an_unknown_certificate_is_refused_with_the_fix(relay, connect, tmp_path, monkeypatch):
+def test_an_unknown_certificate_is_refused_with_the_fix(app, relay, connect, tmp_path, monkeypatch):
+    def enqueue(url):
+        return Executor(app, admin=url, token=API_TOKEN).task("secure")(lambda: None).enqueue()
+
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     accept = relay.get_request
@@ -155,9 +159,12 @@ def test_an_unknown_certificate_is_refused_with_the_fix(relay, connect, tmp_path
     url = relay.url.replace("http", "https")
     with pytest.raises(AdminError, match="SSL_CERT_FILE"):
         connect(url).get_run(1)
+    with pytest.raises(AdminError, match="SSL_CERT_FILE"):
+        enqueue(url)
     authority.cert_pem.write_to_path(tmp_path / "authority.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
     assert connect(url).rest.get("/nodes", dict)["items"][0]["problem"] is None
+    assert enqueue(url).id
 
 
 def test_a_long_list_is_read_page_by_page(admin, app, make_job, connect, monkeypatch):

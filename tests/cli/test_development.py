@@ -155,13 +155,15 @@ def test_check_lists_next_times_and_names_each_mistake(tmp_path, missing):
         "timeout=0.5": "timeout",
         "route='broadcast', shards=2": "cannot go with the broadcast route",
         "after='report', after_any='report'": "not both",
-        "pool=Pool('mail', rate='fast')": "Pool 'mail': rate must be",
     }
     lines = [f"executor.handler('{n:02}', {job})(lambda: 0)\n" for n, job in enumerate(mistakes)]
+    lines.append("executor.task('mail', pool=Pool('mail', rate='fast'))(lambda: 0)\n")
     done = check(REPORT + "".join(lines) + "executor.handler('loop', after='loop')(lambda: 0)")
     errors = [line for line in done.stderr.splitlines() if line.startswith("Error")]
     assert done.returncode == 1
-    for cause, error in zip(["cycle", *mistakes.values()], errors, strict=True):
+    for cause, error in zip(
+        ["Pool 'mail': rate must be", "cycle", *mistakes.values()], errors, strict=True
+    ):
         assert cause in error
 
 

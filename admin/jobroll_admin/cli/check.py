@@ -30,6 +30,7 @@ from jobroll_executor.cli.jobs import describe_schedule, parents_of
 from jobroll_executor.cli.output import counted, format_table, say
 from jobroll_executor.cli.target import Target, require_one_source
 from jobroll_executor.replies import Moment
+from jobroll_executor.wire import PoolLimits
 from jobroll_executor.worker.declaration import JobOptions
 
 TIMES_SHOWN = 3
@@ -87,7 +88,8 @@ def check(module: str | None, crontab: Path | None, timezone: str | None) -> Non
         zone = find_zone(timezone or os.environ.get("JOBROLL_TIMEZONE") or "UTC").key
         executor = Target.parse(module).load_executor()
         executor.prepare()
-        _report(executor.app, executor.jobs, zone, [], f"the app {executor.app}")
+        mistakes = _check_pools(executor.pools, executor.jobs)
+        _report(executor.app, executor.jobs, zone, mistakes, f"the app {executor.app}")
     elif crontab:
         _check_crontab(crontab, timezone)
 
@@ -104,6 +106,19 @@ def _check_crontab(path: Path, timezone: str | None) -> None:
     _report("crontab", declared_jobs(crontab), zone, crontab.mistakes, str(path))
 
 
+def _check_pools(pools: Mapping[str, PoolLimits], jobs: Mapping[str, Fields]) -> list[str]:
+    for name in sorted({str(job["pool"]) for job in jobs.values() if job.get("pool")} - {*pools}):
+        hint = suggestion(name, pools)
+        say(f"The pool {name} is not in this code, so the admin must have it.{hint}", err=True)
+    mistakes = []
+    for pool in pools.values():
+        try:
+            _check_fields(msgspec.to_builtins(pool))
+        except Invalid as error:
+            mistakes.append(f"Pool {pool.name!r}: {error}")
+    return mistakes
+
+
 def _report(
     app: str, declared: Mapping[str, Fields], zone: str, found: list[str], source: str
 ) -> None:
@@ -116,22 +131,12 @@ def _report(
             rows.append(_row({"timezone": zone} | _checked(app, given)))
         except (Invalid, msgspec.ValidationError) as error:
             mistakes.append(f"Job {name!r}: {error}")
-    for pool in executor.pools.values():
-        limits = {"concurrency": pool.concurrency, "rate": pool.rate}
-        try:
-            _check_fields({field: value for field, value in limits.items() if value is not None})
-        except Invalid as error:
-            mistakes.append(f"Pool {pool.name!r}: {error}")
     if rows:
         click.echo(format_table(["JOB", "SCHEDULE", "NEXT"], rows))
     own = {prefix + name for name in jobs for prefix in ("", f"{app}/")}
     for parent in sorted({parent for job in jobs.values() for parent in _parents(job)} - own):
         hint = suggestion(parent, jobs)
         say(f"The parent {parent} is not in this code, so the admin must have it.{hint}", err=True)
-    for name in sorted({str(job["pool"]) for job in jobs.values() if job.get("pool")}):
-        if name not in executor.pools:
-            hint = suggestion(name, executor.pools)
-            say(f"The pool {name} is not in this code, so the admin must have it.{hint}", err=True)
     for mistake in mistakes:
         say(f"Error: {mistake}", err=True, colour="red")
     if mistakes:

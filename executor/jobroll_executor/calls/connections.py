@@ -35,6 +35,8 @@ class Connections:
             connection, sent = _connect(node, min(seconds, CONNECT_SECONDS)), True
             return _exchange(connection, request, seconds, idle)
         except (OSError, HTTPException) as error:
+            # A firewall may have dropped the others too, and each would cost the next try its time.
+            _close_all({node.url: idle})
             raise node.no_answer(error, sent=sent) from None
 
     def close(self) -> None:
@@ -70,5 +72,6 @@ def _exchange(
 
 def _close_all(idle: dict[str, list[_Connection]]) -> None:
     for connections in list(idle.values()):
-        while connections:
-            connections.pop()[0].close()
+        with contextlib.suppress(IndexError):  # Another thread may take the last one.
+            while connections:
+                connections.pop()[0].close()
