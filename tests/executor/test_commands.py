@@ -202,6 +202,7 @@ def test_an_http_job_times_out(on, make_executor, start_server):
         ("http", f"example.com/{SECRET}", {}, "must look like https://"),
         ("http", "http://a", {"headers": {"Key": f"{SECRET}\nB: 1"}}, "one line"),
         ("http", "http://a", {"headers": {f"Key: {SECRET}": ""}}, "header's name"),
+        ("http", f"http://u:{SECRET}@a", {"headers": {"Authorization": "x"}}, "not both"),
         ("http", "http://a", {"body": object()}, "text or JSON"),
     ],
 )

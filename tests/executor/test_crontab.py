@@ -113,6 +113,7 @@ def test_the_admin_takes_any_schedule_that_the_worker_does(position, items):
         ("0 0 * * * root true", "user column"),
         ("@daily\twww-data\tunheard-of", "user column"),
         ("@daily unheard-of cd /srv && true", "user column"),
+        ("@daily unheard-of /opt/job; rm old", "user column"),
         ("@daily sync /opt/job", "user column"),
         ("0 22-6 * * * true", "22-23,0-6"),
         ("60 * * * * true", "minute must be"),
@@ -136,6 +137,11 @@ def test_a_user_column_is_told_from_a_program():
     crontab = read("@daily sync -f /\n@daily nice true\n@daily cd /\n@daily unheard-of now")
     assert crontab.mistakes == []
     assert [each[:30] for each in crontab.warnings] == ["tab, line 4: unheard-of is not"]
+
+
+def test_another_users_crontab_is_refused():
+    [mistake] = read("@daily true", "/var/spool/cron/crontabs/someone-else").mistakes
+    assert "Serve a copy of it as someone-else" in mistake
 
 
 @pytest.mark.parametrize(

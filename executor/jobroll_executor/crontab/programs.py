@@ -61,10 +61,12 @@ def user_column(command: str, env: Mapping[str, str]) -> str | None:
         or second.startswith(("(", "{"))
         or bool(_ASSIGNMENT.match(second) or shutil.which(second, path=env["PATH"]))
     )
-    if _is_user(first):
+    if _can_run(first, env):
         is_path = second.startswith("/") and not Path(second).is_dir()
-        return first if second_starts_command or is_path or not _can_run(first, env) else None
-    return first if second_starts_command and not _can_run(first, env) else None
+        return first if _is_user(first) and (second_starts_command or is_path) else None
+    # It may be a program that is not installed. That only fails, unless more follows it.
+    goes_on = ";" in command or "||" in command
+    return first if _is_user(first) or second_starts_command or goes_on else None
 
 
 def unknown_program(command: str, env: Mapping[str, str]) -> str | None:

@@ -21,6 +21,9 @@ LINE_LIMIT = 10_000
 MOST_JOBS = 1000
 LONGEST_RANDOM_DELAY_MINUTES = 24 * 60
 CRON_PATH = "/usr/bin:/bin"
+SYSTEM_CRONTAB, SYSTEM_FOLDER = Path("/etc/crontab"), Path("/etc/cron.d")
+# Each file in or under it is named after the user that cron runs it as.
+USERS_FOLDER = Path("/var/spool/cron")
 # Cron gives these files' variables, such as LANG, to every command, by way of PAM.
 HOST_VARIABLES = (Path("/etc/environment"), Path("/etc/default/locale"))
 
@@ -84,9 +87,14 @@ class _Reader:
     def __init__(self, path: Path, timezone: str) -> None:
         self.crontab = Crontab()
         self._path, self._timezone = path, timezone
-        absolute = path.absolute()
-        self._has_users = absolute == Path("/etc/crontab") or absolute.parent == Path("/etc/cron.d")
+        real = path.resolve()
+        self._has_users = real == SYSTEM_CRONTAB or real.parent == SYSTEM_FOLDER
         self._env = _default_variables()
+        if real.is_relative_to(USERS_FOLDER) and real.name != self._env["LOGNAME"]:
+            self.crontab.mistakes.append(
+                f"{path} is the crontab of {real.name}, but its commands would run as "
+                f"{self._env['LOGNAME']}. Serve a copy of it as {real.name}."
+            )
         self._job: JobOptions = {"timezone": timezone, "misfire": "skip"}
         self._comments: list[str] = []
         self._place = ""
@@ -160,7 +168,7 @@ class _Reader:
             raise JobrollError(
                 f"{first} looks like a user column, as in /etc/crontab, but every command runs as "
                 "the worker's user. Put each user's lines in a file without that column, and serve "
-                f"it as that user. If {first} is a program, write its full path."
+                f"it as that user. If {first} is a program, set PATH= or write its full path."
             )
         if unknown_program(text, self._env):
             self._warn(

@@ -58,6 +58,8 @@ class HttpRequest:
             if not isinstance(value, str | int) or _CONTROL.search(text := str(value).strip()):
                 raise JobrollError(f"The header {key} of {name!r} must be one line of text.")
             fields[key] = text
+        if "@" in urlsplit(url).netloc and "authorization" in map(str.lower, fields):
+            raise JobrollError(f"Give {name!r} a user in its URL or an Authorization, not both.")
         if body is None or isinstance(body, bytes):
             return HttpRequest(method, url, fields, body)
         content, content_type = _encode(name, body)
