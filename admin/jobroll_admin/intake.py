@@ -44,7 +44,8 @@ class Intake:
         self.reports.close()
 
     def _store_reports(self, submissions: Sequence[Submission]) -> None:
-        store_reports(self.ctx.runs, submissions)
+        fair_queue = self.ctx.fair_queue
+        store_reports(self.ctx.runs, submissions, fair_queue.refill if fair_queue else None)
         self.endings.notice({result.id for each in submissions for result in each.report.results})
 
     def _store_beats(self, calls: Sequence[Beat | None]) -> None:

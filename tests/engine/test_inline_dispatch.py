@@ -78,3 +78,24 @@ def test_a_broadcast_is_not_sent_whole_to_an_executor_that_joins_mid_trigger(wor
         patch.setattr(mirror, "current", lambda conn: next(views))
         trigger(world, job)
     assert [(run.shard, run.shard_total) for run in world.runs(job)] == [(0, 2), (1, 2)]
+
+
+def test_a_result_refills_its_slot_in_the_order_of_the_line(world):
+    world.join(boot="boot", slots=1)
+    flood, other = world.job("flood", overlap="allow"), world.job("other", overlap="allow")
+    world.enqueue(flood, 20), world.enqueue(other, 20)
+    world.step()
+    with world.inline_dispatch():
+        for _ in range(4):
+            world.finish(world.sender.requests[-1].run)
+    assert [each.run.job_id for each in world.sender.requests] == [flood, other] * 2 + [flood]
+
+
+def test_a_result_is_stored_although_its_refill_fails(world, monkeypatch):
+    world.join(boot="boot", slots=1)
+    job = world.job()
+    first, _ = world.start(job), world.start(job)
+    with world.inline_dispatch():
+        monkeypatch.setattr(world.ctx.fair_queue, "refill", lambda work: 1 / 0)
+        world.finish(first)
+    assert world.states(job) == ["succeeded", "queued"]

@@ -17,10 +17,10 @@ from jobroll_admin.db.tables import runs as tables
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.model.records import ACTIVE, OPEN
-from jobroll_admin.runs import queue
+from jobroll_admin.runs import maps, queue
 from jobroll_admin.runs.fan_in import match_of
 from jobroll_admin.services.jobs.editor import patch_job
-from jobroll_admin.services.runs import actions, redo
+from jobroll_admin.services.runs import actions
 from tests.support.world import address
 
 EVERY = 10
@@ -37,6 +37,9 @@ EDITS = {
     "retry_lost": [0, 1],
     "priority": [0, 0, 5],
     "jitter": [0, 25],
+    "concurrency": [None, None, 1, 2],
+    "rate": [None, None, "5/m"],
+    "pool": [None, "pool"],
     "timezone": ["UTC", "Asia/Tokyo"],
 }
 
@@ -51,7 +54,9 @@ class History:
         self.root = world.job("root", every=EVERY, overlap=self.overlap)
         self.side = world.job("side", every=2 * EVERY)
         self.child = world.job("child", after=[self.root, self.side])
-        self.jobs = [self.root, self.side, self.child]
+        self.map = world.job("map", map_over=self.side, pool=world.pool(concurrency=2))
+        self.total = world.job("total", after=[self.map])
+        self.jobs = [self.root, self.side, self.child, self.map, self.total]
         self.runs = []
         # With no XXL-JOB executor, whose window is large, the slots run out.
         self.only_workers = seed % 3 == 0
@@ -61,7 +66,7 @@ class History:
     def act(self):
         moves = [self.tick] * 5 + [self.finish] * 4 + [self.deliver] * 2 + [self.edit] * 3
         moves += [self.trigger, self.backfill, self.kill, self.rerun, self.churn, self.lose]
-        moves += [self.dismiss]
+        moves += [self.dismiss, self.hold, self.finish_and_refill, self.finish_and_refill]
         moves += [self.trigger_inline] * 2
         with suppress(Conflict, Invalid):
             self.random.choice(moves)()
@@ -82,7 +87,16 @@ class History:
 
     def finish(self):
         outcome = self.random.choice(["succeeded", "succeeded", "failed"])
-        self.world.finish(*self.some(*ACTIVE, "lost"), outcome=outcome)
+        value = str([0] * self.random.choice([0, 1, 3]))
+        self.world.finish(*self.some(*ACTIVE, "lost"), outcome=outcome, value=value)
+
+    def finish_and_refill(self):
+        with self.world.inline_dispatch():
+            self.finish()
+
+    def hold(self):
+        job = self.random.choice(self.jobs)
+        actions.set_held(self.world.ctx, SYSTEM, job, self.random.random() < 0.3)
 
     def deliver(self):
         kind = self.random.choice(["accepted", "not_sent", "declined", "stopped"])
@@ -98,7 +112,10 @@ class History:
     def trigger(self):
         at = self.random.choice([None, self.first_due])
         target = self.random.choice([None, None, None, address(1), address(2)])
-        self.world.trigger(self.random.choice(self.jobs), scheduled_at=at, address=target)
+        choices = {"delay": [0, 7000], "priority": [-1, 9], "key": ["k"], "params": ["[1, 2, 3]"]}
+        options = {name: self.random.choice([None, *some]) for name, some in choices.items()}
+        job = self.random.choice(self.jobs)
+        self.world.trigger(job, scheduled_at=at, address=target, **options)
 
     def trigger_inline(self):
         with self.world.inline_dispatch():
@@ -106,7 +123,9 @@ class History:
 
     def backfill(self):
         now = self.world.time
-        redo.backfill(self.world.ctx, SYSTEM, self.random.choice(self.jobs), now - 40_000, now)
+        job, only_failed = self.random.choice(self.jobs), self.random.random() < 0.3
+        parallel = None if job == self.root else self.random.choice([None, 2])
+        self.world.backfill(job, now - 40_000, now, parallel=parallel, only_failed=only_failed)
 
     def kill(self):
         for run in self.some(*OPEN)[:1]:
@@ -114,7 +133,7 @@ class History:
 
     def rerun(self):
         for run in self.some():
-            redo.rerun(self.world.ctx, SYSTEM, run.id)
+            self.world.rerun(run, downstream=self.random.random() < 0.3)
 
     def dismiss(self):
         for run in self.some("failed")[:1]:
@@ -156,7 +175,7 @@ class History:
                 assert job.failing_run == max(failed, default=None)
                 is_busy = any(run.job_id == job.id for run in active)
                 will_wake = job.wake_at or job.ready_app or job.starved_at or is_busy
-                assert will_wake or not job.queued
+                assert will_wake or job.held or not job.queued
 
     def check(self):
         self.check_derived_tables()
@@ -178,13 +197,14 @@ class History:
         world = self.world
         self.join(1, 2, 3)
         for job in self.jobs:
-            patch_job(world.ctx, SYSTEM, job, {"enabled": False})
+            patch_job(world.ctx, SYSTEM, job, {"enabled": False, "rate": None})
+            actions.set_held(world.ctx, SYSTEM, job, False)
         for _ in range(200):
             world.step(31)
             self.runs = world.runs()
             if not any(run.state in OPEN for run in self.runs):
                 return
-            world.finish(*(run for run in self.runs if run.state in ACTIVE))
+            world.finish(*(run for run in self.runs if run.state in ACTIVE), value="[0]")
         pytest.fail(f"Still open: {[run for run in self.runs if run.state in OPEN]}")
 
     def due_times_on_record(self):
@@ -204,7 +224,7 @@ class History:
                 shards[run.fire_id].add(run.shard)
         found = defaultdict(dict)
         for run in (run for run in self.runs if run.job_id == job):
-            succeeded = 0 < run.shard_total <= len(shards[run.fire_id])
+            succeeded = 0 < run.shard_total <= len(shards[run.fire_id]) or run.fire.item_count == 0
             fires = found[match_of(run.fire)]
             fires[run.fire_id] = fires.get(run.fire_id) or succeeded
         return {match: [fires[id] for id in sorted(fires)] for match, fires in found.items()}
@@ -214,6 +234,7 @@ class History:
 def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(queue, "SHORT", 1)
+        monkeypatch.setattr(maps, "PART_ITEMS", 2)
     history = History(world, seed)
     for _ in range(STEPS):
         history.act()
@@ -223,8 +244,13 @@ def test_the_promises_hold_through_a_random_history(world, seed, caplog, monkeyp
     assert "cannot be dispatched" not in caplog.text
     assert history.due_times_on_record() == due
     of_root, of_side = map(history.fires_of, (history.root, history.side))
-    children = {run.fire_id: run.fire for run in history.runs if run.triggered_by == "parents"}
+    followers = [run for run in history.runs if run.triggered_by == "parents"]
+    children = {run.fire_id: run.fire for run in followers if run.job_id == history.child}
     fired = Counter(map(match_of, children.values()))
+    totals = {run.fire_id: run.fire for run in followers if run.job_id == history.total}
+    whole_maps = sum(map(sum, history.fires_of(history.map).values()))
+    assert len(totals) == len({fire.parent_fires for fire in totals.values()}) == whole_maps
+    assert all(run.item for run in history.runs if run.job_id == history.map and run.started_at)
     for match in of_root.keys() & of_side.keys():
         assert fired[match] or not (of_root[match][-1] and of_side[match][-1])
     # A parent that is fired again for a time may meet the other's earlier success, once.

@@ -77,7 +77,7 @@ class World:
 
     @contextmanager
     def inline_dispatch(self):
-        """Triggers are made as in the web process, which sends what it can by itself."""
+        """As in the web process, triggers and results send what they can by themselves."""
         self.ctx.fair_queue = FairQueue(self.ctx.mirror, self.sender)
         try:
             yield
@@ -184,7 +184,8 @@ class World:
             self.ctx.db.write(deletion)
 
     def report(self, report, token=ACCESS_TOKEN):
-        store_reports(self.ctx.runs, [Submission(self.ctx.tokens.scope(token), report)])
+        refill = self.ctx.fair_queue and self.ctx.fair_queue.refill
+        store_reports(self.ctx.runs, [Submission(self.ctx.tokens.scope(token), report)], refill)
 
     def run(self, run_id):
         return get_run(self.ctx, SYSTEM, getattr(run_id, "id", run_id))

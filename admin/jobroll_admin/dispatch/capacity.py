@@ -1,7 +1,7 @@
 """How much more each executor can take, kept up to date as one transaction claims runs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from sqlalchemy import Connection, select
 
@@ -11,6 +11,7 @@ from jobroll_admin.db.tables.runs import runs, slot_counts
 from jobroll_admin.delivery.health import Availability
 from jobroll_admin.model.records import ACTIVE
 from jobroll_admin.registry.members import Member
+from jobroll_admin.runs.unit_of_work import Demand
 
 SLOTS = select(
     slot_counts.c.boot, slot_counts.c.taken, slot_counts.c.ahead, slot_counts.c.full_until
@@ -65,6 +66,12 @@ class Capacity:
             found = conn.execute(RUNNING_HANDLERS, {"apps": apps, "addresses": addresses})
             for address, handler in found:
                 self.handlers[address].add(handler)
+
+    def adjust(self, taken: Mapping[tuple[str, str], int], demand: Mapping[str, Demand]) -> None:
+        """Add what this transaction has changed."""
+        for (_, boot), count in taken.items():
+            stored, *wanted = self._slots.get(boot, (0, 0, 0))
+            self._slots[boot] = (stored + count, *demand.get(boot, wanted))
 
     def room(self, member: Member) -> Room:
         key = member.app, member.address

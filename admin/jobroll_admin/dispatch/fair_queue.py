@@ -8,7 +8,7 @@ from the front as there are free slots, so its cost does not depend on how much 
 import random
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ FIRST_TURN, LAST_TURN = 0, 2**63
 
 READY_APPS = select(jobs.c.ready_app).where(jobs.c.ready_app.is_not(None)).distinct()
 LINE = (
-    select(jobs.c.id, jobs.c.ready_rank, jobs.c.ready_turn)
+    select(jobs.c.id, jobs.c.ready_rank, jobs.c.ready_turn, jobs.c.pool)
     .where(jobs.c.ready_app == bindparam("app"))
     .order_by(jobs.c.ready_rank, jobs.c.ready_turn)
     .limit(bindparam("count"))
@@ -86,9 +86,37 @@ class FairQueue:
     def serve(self, work: UnitOfWork, locked: list[LockedJob], *, lines: bool) -> Served:
         """Plan and admit these jobs and, with `lines`, the front of each line that has room."""
         ready_apps = list(work.conn.scalars(READY_APPS)) if lines else []
+        for app in self._blocked_state.keys() - ready_apps:
+            del self._blocked_state[app]
+            self._stuck.pop(app, None)
         router = self._router(work, {*ready_apps, *(job.rules.app for job in locked)})
+        return self._serve(work, router, locked, ready_apps)
+
+    def refill(self, work: UnitOfWork) -> None:
+        """Give out the slots that a transaction's results have freed, if their jobs have a queue.
+
+        Left to the dispatcher, each slot would stay empty through a second process and commit.
+        """
+        waiting = [job for job in work.jobs.values() if job.queued]
+        # Only the engine process keeps usage counts, and the windows of XXL-JOB's executors.
+        known = self._mirror.latest
+        apps = {job.rules.app for job in waiting if known.of(job.rules.app).all_name_slots}
+        if not (apps := apps - {j.rules.app for j in waiting if j.rules.route in BY_USAGE}):
+            return
+        work.flush()
+        router = self._router(work, apps)
+        woken = [job for job in waiting if job.rules.app in apps and job.is_woken(work.now)]
+        served = self._serve(work, router, woken, list(apps))
+        if not served.skipped_locked:
+            work.full_apps = {app for app in apps if not router.room(app)}
+        _leave_starved_to_engine(work, work.jobs.values())
+
+    def _serve(
+        self, work: UnitOfWork, router: Router, locked: list[LockedJob], ready_apps: list[str]
+    ) -> Served:
         fronts, barriers, states = self._read_lines(work, router, ready_apps)
-        taken = work.try_lock([id for id in fronts if id not in work.jobs])
+        taken = [work.jobs[id] for id in fronts.keys() & work.jobs.keys() - {j.id for j in locked}]
+        taken += work.try_lock([id for id in fronts if id not in work.jobs])
         # A job that another transaction holds still goes ahead of those with a lower priority.
         skipped = [each for id, each in fronts.items() if id not in work.jobs]
         for app, place in skipped:
@@ -112,15 +140,14 @@ class FairQueue:
         first = work.conn.execute(LINE, {"app": app, "count": 1}).first()
         barriers = {app: Place(first.ready_rank, FIRST_TURN)} if first else {}
         self._admit(work, self._router(work, [app]), {job.id: new}, barriers)
-        if job.starved_at:
-            # The engine may be able to reach an executor that this process cannot.
-            job.wake(work.now)
+        _leave_starved_to_engine(work, [job])
 
     def _router(self, work: UnitOfWork, apps: Collection[str]) -> Router:
         # `work.now` is fixed before this read, so no claim is dated after its executor's removal.
         membership = self._mirror.current(work.conn)
         capacity = Capacity(self.sender.availability(), self.sender.room_in_window, work.now)
         capacity.load(work.conn, apps, [app for app in apps if membership.of(app).has_native])
+        capacity.adjust(work.slots_taken, work.demand)
         return Router(membership, capacity, self._usage)
 
     def _read_lines(
@@ -133,10 +160,6 @@ class FairQueue:
         fronts: dict[int, tuple[str, Place]] = {}
         barriers: dict[str, Place] = {}
         states: dict[str, object] = {}
-        for app in self._blocked_state.keys() - apps:
-            del self._blocked_state[app]
-            self._stuck.pop(app, None)
-        closed = full_pools(work.conn, apps, work.now)
         # In a new order each time, so that no app is always past the limit.
         for app in random.sample(apps, len(apps)):
             # With no executor at all, the jobs are taken in order to be marked as starved.
@@ -148,14 +171,16 @@ class FairQueue:
             query = LINE
             if full := router.full_handlers(app):
                 query = query.where(~among(jobs.c.handler, full))
-            if pools := [name for its_app, name in closed if its_app == app]:
-                query = query.where(jobs.c.pool.is_(None) | ~among(jobs.c.pool, pools))
-            rows = list(work.conn.execute(query, {"app": app, "count": count + 1}))
+            asked = {"app": app, "count": count + 1}
+            rows = list(work.conn.execute(query, asked))
+            if any(row.pool for row in rows) and (full := full_pools(work.conn, app, work.now)):
+                query = query.where(jobs.c.pool.is_(None) | ~among(jobs.c.pool, full))
+                rows = list(work.conn.execute(query, asked))
             if len(rows) > count:
-                barriers[app] = Place(*rows.pop()[1:])
+                barriers[app] = Place(*rows.pop()[1:3])
             state = router.state_of(app), rows, time.monotonic() // RETRY_SECONDS
             if state != self._blocked_state.get(app):
-                fronts |= {id: (app, Place(*place)) for id, *place in rows}
+                fronts |= {id: (app, Place(rank, turn)) for id, rank, turn, _ in rows}
                 states[app] = state
         return fronts, barriers, states
 
@@ -179,6 +204,10 @@ class FairQueue:
         """`new_runs` has an entry for each job to admit. No job starts a run past its barrier."""
         limits = Limits(work, [work.jobs[id] for id in new_runs])
         admissions = _load_admissions(work, router, limits, new_runs)
+        # Another process may have given out later turns in the same millisecond.
+        known = [each.job.ready_turn or 0 for each in admissions]
+        known += [place.turn for place in barriers.values() if place.turn != LAST_TURN]
+        self._last_turn = max([self._last_turn, *known])
         places = {each.job.id: self._place_of(work, each) for each in admissions}
         turns = sorted((places[each.job.id], each.job.id, each) for each in admissions)
         while turns:
@@ -220,6 +249,13 @@ class FairQueue:
         work.after_commit_in_doubt = lambda: self.sender.return_unsent(
             ready, because("database_failed")
         )
+
+
+def _leave_starved_to_engine(work: UnitOfWork, admitted: Iterable[LockedJob]) -> None:
+    """The engine process may be able to reach an executor that this one cannot."""
+    for job in admitted:
+        if job.starved_at:
+            job.wake(work.now)
 
 
 def _hold_back(barriers: dict[str, Place], app: str, place: Place) -> None:

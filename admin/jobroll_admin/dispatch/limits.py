@@ -142,10 +142,10 @@ class Limits:
         update_rows(self._work.conn, pools, ["recent_starts"], rows)
 
 
-def full_pools(conn: Connection, apps: Collection[str], now: int) -> set[PoolKey]:
+def full_pools(conn: Connection, app: str, now: int) -> set[str]:
     """It takes no lock, so it serves only to pass over jobs that could start nothing."""
-    found = _measure(conn, conn.execute(POOLS, {"apps": apps}).all(), now) if apps else {}
-    return {key for key, (_, limit) in found.items() if not limit.left}
+    found = _measure(conn, conn.execute(POOLS, {"apps": [app]}).all(), now)
+    return {limit.pool for _, limit in found.values() if not limit.left}
 
 
 def count_running(conn: Connection, job_ids: Collection[int]) -> Counter[int]:

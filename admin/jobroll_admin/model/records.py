@@ -232,6 +232,9 @@ class LockedJob(Struct, gc=False):
     """What its `rate` is checked against. It is described in dispatch.limits."""
     rules: Rules
 
+    def is_woken(self, now: int) -> bool:
+        return self.wake_at is not None and self.wake_at <= now
+
     def wake(self, at: int) -> None:
         if self.wake_at is None or at < self.wake_at:
             self.wake_at = at

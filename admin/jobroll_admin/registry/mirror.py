@@ -39,6 +39,10 @@ class AppMembers:
         """Whether any is one of Jobroll's own executors, whose runs are counted."""
         return any(member.details.boot for member in self.by_address.values())
 
+    @cached_property
+    def all_name_slots(self) -> bool:
+        return self.has_native and all(member.details.slots for member in self.by_address.values())
+
     def able_to_run(self, handler: str | None) -> tuple[Member, ...]:
         """None stands for a script."""
         if handler not in self._able:

@@ -20,6 +20,11 @@ from jobroll_admin.runs.unit_of_work import Finished, UnitOfWork
 
 def complete(work: UnitOfWork) -> None:
     """The last step of every transaction that changes runs."""
+    apply_outcomes(work)
+    work.close()
+
+
+def apply_outcomes(work: UnitOfWork) -> None:
     failures = FailureChanges(work)
     # Cancelling a retry or skipping a child ends more runs, hence the loop.
     while work.finished:
@@ -31,8 +36,8 @@ def complete(work: UnitOfWork) -> None:
     for run in work.failing:
         if run.finished_at is None:
             failures.add(run)
+    work.failing = []
     failures.write()
-    work.close()
 
 
 class _Outcomes:

@@ -4,7 +4,7 @@ The first result wins. A repeat, an unknown id or another app's run is dropped w
 since an executor would resend a refused batch for ever.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from sqlalchemy import select
@@ -13,10 +13,12 @@ from jobroll_admin.access.executor_tokens import Scope
 from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among, fetch_short_rows
 from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.errors import Unavailable
 from jobroll_admin.model.records import Run, State
 from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.job_graph import load_children
 from jobroll_admin.runs.logs import store_logs, store_progress
+from jobroll_admin.runs.outcomes import apply_outcomes
 from jobroll_admin.runs.store import RunStore
 from jobroll_admin.runs.unit_of_work import Demand, Finished, UnitOfWork
 from jobroll_admin.runs.values import NOT_KEPT, is_storable, store_value
@@ -50,8 +52,28 @@ class Submission(NamedTuple):
     """False if its executor calls every return a success, even one that a kill forced."""
 
 
-def store_reports(store: RunStore, submissions: Sequence[Submission]) -> None:
-    store.transact(lambda work: _store(work, submissions))
+def store_reports(
+    store: RunStore,
+    submissions: Sequence[Submission],
+    refill: Callable[[UnitOfWork], None] | None = None,
+) -> None:
+    """`refill` gives out the slots that the results free, in the same transaction."""
+
+    def change(work: UnitOfWork) -> None:
+        _store(work, submissions)
+        if refill:
+            apply_outcomes(work)
+            refill(work)
+
+    try:
+        store.transact(change)
+    except Unavailable:
+        raise
+    except Exception:
+        if not refill:
+            raise
+        # A job that cannot be dispatched must not keep results out. The dispatcher will find it.
+        store_reports(store, submissions)
 
 
 def _store(work: UnitOfWork, submissions: Sequence[Submission]) -> None:

@@ -129,6 +129,8 @@ class UnitOfWork:
         self.demand: dict[str, Demand] = {}
         """By boot, for the executors that have reported here."""
         self.needs_dispatcher = False
+        self.full_apps: set[str] = set()
+        """Apps whose lines are known to have nothing to do but wait."""
         self.after_commit: Callable[[], None] = lambda: None
         self.after_commit_in_doubt: Callable[[], None] = lambda: None
         self._db = db
@@ -139,7 +141,8 @@ class UnitOfWork:
         self._queue = QueueChanges()
         self._new_params = 0
         self._ended: Counter[tuple[int, str, str]] = Counter()
-        self._slots_taken: Counter[tuple[str, str]] = Counter()
+        self.slots_taken: Counter[tuple[str, str]] = Counter()
+        """By app and boot: what has been flushed here, and is not yet in `slot_counts`."""
         self.jobs = self._jobs.records
 
     @property
@@ -221,7 +224,9 @@ class UnitOfWork:
         """Write everything. The counters go last, since all transactions share their rows."""
         self.flush()
         for before, job in self._jobs.update(self.conn):
-            self.needs_dispatcher |= before[WAKE_AT] != job.wake_at or job.ready_app is not None
+            self.needs_dispatcher |= before[WAKE_AT] != job.wake_at or self._has_room_in(
+                job.ready_app
+            )
         ended = [
             {"hour": hour, "app": app, "state": state, "count": count}
             for (hour, app, state), count in self._ended.items()
@@ -230,12 +235,17 @@ class UnitOfWork:
         upsert(self.conn, run_counts, ended, add=["count"])
         taken = [
             {"app": app, "boot": boot, "taken": count, **self.demand.get(boot, Demand())._asdict()}
-            for (app, boot), count in self._slots_taken.items()
-            if count
+            for (app, boot), count in self.slots_taken.items()
+            if count or boot in self.demand
         ]
         replaced = Demand._fields if self.demand else ()
         upsert(self.conn, slot_counts, taken, add=["taken"], replace=replaced)
-        self.needs_dispatcher |= any(count < 0 for count in self._slots_taken.values())
+        self.needs_dispatcher |= any(
+            n < 0 and self._has_room_in(app) for (app, _), n in self.slots_taken.items()
+        )
+
+    def _has_room_in(self, app: str | None) -> bool:
+        return app is not None and app not in self.full_apps
 
     def _lock(self, query: Select[*Values], ids: Collection[int], **values: Any) -> list[LockedJob]:
         if not ids:
@@ -251,7 +261,7 @@ class UnitOfWork:
             hour = (run.finished_at or 0) // HOUR * HOUR
             self._ended[hour, run.app, run.state] += sign * run.count
         elif run.boot and run.state in ACTIVE:
-            self._slots_taken[run.app, run.boot] += sign
+            self.slots_taken[run.app, run.boot] += sign
 
 
 class _Tracked(Generic[Record]):

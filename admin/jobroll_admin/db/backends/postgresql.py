@@ -1,6 +1,6 @@
-"""PostgreSQL, through psycopg. Many rows travel as one JSON document that the statement unpacks."""
+"""PostgreSQL, through psycopg. Many rows travel as a JSON list for each column that varies."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Table
 from jobroll_admin.db.backends import Rows
 
 T = TypeVar("T")
+Names = tuple[str, ...]
 # A cast to VARCHAR(n) would cut a long value short, where storing it is an error.
 TYPES = {int: "bigint", bool: "boolean", str: "text"}
 BEGIN = {None: b"BEGIN"} | {
@@ -53,19 +54,19 @@ class TransactionalConnection(psycopg.Connection):
 
 
 def insert(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> list[int]:
-    names = ", ".join(f'"{name}"' for name in columns)
-    statement = f"INSERT INTO {table.name} ({names}) {_unpacked(table, *columns)} RETURNING id"
-    return sorted(conn.exec_driver_sql(statement, (json.encode(rows).decode(),)).scalars())
+    shared, varying = _split(columns, rows)
+    statement = _insert(table, tuple(shared), tuple(varying))
+    source = _documents(varying) if varying else (len(rows),)
+    values = *shared.values(), *source
+    return sorted(conn.exec_driver_sql(statement, values).scalars().all())
 
 
 def update(conn: Connection, table: Table, columns: Sequence[str], rows: Rows) -> None:
-    changes = ", ".join(f'"{name}" = new."{name}"' for name in columns)
-    # The second condition tells the planner to use the primary key.
-    conn.exec_driver_sql(
-        f"UPDATE {table.name} old SET {changes} FROM ({_unpacked(table, 'id', *columns)}) new "
-        "WHERE old.id = new.id AND old.id = ANY(%s)",
-        (json.encode(rows).decode(), array([row[0] for row in rows])),
-    )
+    shared, varying = _split(("id", *columns), rows)
+    ids = varying.pop("id", None) or [shared.pop("id")]
+    statement = _update(table, tuple(shared), tuple(varying))
+    documents = _documents({"id": ids, **varying}) if varying else []
+    conn.exec_driver_sql(statement, (*shared.values(), *documents, array(ids)))
 
 
 def array(values: Sequence[Any]) -> str | list[Any]:
@@ -75,11 +76,50 @@ def array(values: Sequence[Any]) -> str | list[Any]:
     return list(values)
 
 
-@lru_cache(maxsize=256)
-def _unpacked(table: Table, *columns: str) -> str:
-    """A SELECT that yields the document's rows in order."""
-    fields = ", ".join(
-        f'CAST(row ->> {index} AS {TYPES[table.c[name].type.python_type]}) AS "{name}"'
-        for index, name in enumerate(columns)
+def _split(columns: Sequence[str], rows: Rows) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+    """The one value of each column in which all rows agree, and the values of each other one."""
+    shared = {}
+    varying: dict[str, Sequence[Any]] = {}
+    for name, values in zip(columns, zip(*rows, strict=True), strict=True):
+        if values.count(values[0]) == len(values):
+            shared[name] = values[0]
+        else:
+            varying[name] = values
+    return shared, varying
+
+
+def _documents(varying: Mapping[str, Sequence[Any]]) -> list[str]:
+    return [json.encode(values).decode() for values in varying.values()]
+
+
+@lru_cache(maxsize=1024)
+def _insert(table: Table, shared: Names, varying: Names) -> str:
+    names = ", ".join(f'"{name}"' for name in (*shared, *varying))
+    values = ", ".join(_values(table, shared, varying))
+    source = _unpacked(varying) if varying else "generate_series(1, %s)"
+    return f"INSERT INTO {table.name} ({names}) SELECT {values} FROM {source} RETURNING id"
+
+
+@lru_cache(maxsize=1024)
+def _update(table: Table, shared: Names, varying: Names) -> str:
+    pairs = zip((*shared, *varying), _values(table, shared, varying), strict=True)
+    statement = f"UPDATE {table.name} old SET " + ", ".join(f'"{n}" = {v}' for n, v in pairs)
+    if not varying:
+        return f"{statement} WHERE old.id = ANY(%s)"
+    # The second condition tells the planner to use the primary key.
+    return (
+        f"{statement} FROM {_unpacked(('id', *varying))} "
+        "WHERE old.id = CAST(new.id AS bigint) AND old.id = ANY(%s)"
     )
-    return f"SELECT {fields} FROM jsonb_array_elements(CAST(%s AS jsonb)) AS rows (row)"
+
+
+def _values(table: Table, shared: Names, varying: Names) -> list[str]:
+    sources = dict.fromkeys(shared, "%s") | {name: f'new."{name}"' for name in varying}
+    return [f"CAST({s} AS {TYPES[table.c[name].type.python_type]})" for name, s in sources.items()]
+
+
+def _unpacked(columns: Names) -> str:
+    """Rows from one JSON list for each column, in order."""
+    lists = ", ".join(["json_array_elements_text(CAST(%s AS json))"] * len(columns))
+    names = ", ".join(f'"{name}"' for name in columns)
+    return f"ROWS FROM ({lists}) AS new ({names})"

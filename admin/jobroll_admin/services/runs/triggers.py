@@ -95,7 +95,7 @@ def trigger_many(
         if digest and (found := work.conn.scalar(EARLIER_ANSWER, asked)):
             return _read_answer(found)
         # The dispatcher is about to come for these, and can take the new runs with them.
-        has_unseen_runs = job.queued and job.wake_at is not None and job.wake_at <= work.now
+        has_unseen_runs = job.queued and job.is_woken(work.now)
         groups, new = _add_fires(ctx, work, job, wanted, trace)
         if ctx.fair_queue and new and not has_unseen_runs:
             ctx.fair_queue.serve_new(work, job, new)
@@ -168,16 +168,24 @@ def _add_fires(
         if len(new) > RUNS_LIMIT:
             raise TooMany(f"One list of triggers can make at most {RUNS_LIMIT:,} runs.")
         groups.append(group)
-    if all(_changes_nothing_for_dispatcher(job, run, work.now) for run in new):
+    if _is_stopped_at_front(ctx, job) and all(_joins_the_back(run, work.now) for run in new):
         job.wake_at = was_waking
+        work.full_apps.add(job.rules.app)
     return groups, [run for run in new if run.state == "queued"]
 
 
-def _changes_nothing_for_dispatcher(job: LockedJob, run: Run, now: int) -> bool:
-    """Whether it only joins the back of a queue that is already waiting for slots."""
-    is_plain = run.due_at <= now and not (run.boost or run.target) and run.state == "queued"
-    is_in_line = job.ready_app is not None and job.ready_rank == -job.rules.priority
-    return is_plain and is_in_line and job.rules.overlap == "allow"
+def _is_stopped_at_front(ctx: Context, job: LockedJob) -> bool:
+    """Whether its queue is waiting for something that will bring the dispatcher back anyway."""
+    rules = job.rules
+    is_in_line = job.ready_app is not None and job.ready_rank == -rules.priority
+    has_nobody = job.starved_at and not ctx.mirror.latest.of(rules.app).able_to_run(rules.needs)
+    return rules.overlap == "allow" and bool(
+        job.waiting_for and (is_in_line or has_nobody or job.held)
+    )
+
+
+def _joins_the_back(run: Run, now: int) -> bool:
+    return run.state == "queued" and run.due_at <= now and not (run.boost or run.target)
 
 
 def _add_fire(
