@@ -14,6 +14,7 @@ import psutil
 
 from bench.output import print_table, say
 from harness.databases import SERVERS
+from harness.faults.caller import Caller
 from harness.faults.chaos import Chaos
 from harness.faults.checker import check
 from harness.faults.cluster import Cluster
@@ -39,7 +40,8 @@ def main(database: str, fires: int, faults: int, rate: int, seed: int | None) ->
         _load(cluster.start(), rate)
         # A node that kept being restarted would hide a leak.
         chaos = Chaos(cluster, seed, spared=cluster.nodes[0])
-        memory = _inflict_faults(cluster, chaos, fires, faults, pause=fires / rate / faults / 2)
+        with Caller(cluster) as caller:
+            memory = _inflict_faults(cluster, chaos, fires, faults, pause=fires / rate / faults / 2)
         say("Repairing, and waiting for every run to end.")
         chaos.end()
         cluster.wait_for_progress(300)
@@ -51,6 +53,7 @@ def main(database: str, fires: int, faults: int, rate: int, seed: int | None) ->
     rows = {
         "Fires due": f"{verdict.fires:,}",
         "Runs executed": f"{verdict.executed:,}",
+        "Calls of tasks acknowledged": f"{caller.acknowledged:,}",
         "Faults": f"{chaos.inflicted.total()}",
         **{f"- {name}": f"{count}" for name, count in chaos.inflicted.most_common()},
         "Violations": f"{sum(map(len, verdict.violations.values()))}",

@@ -16,6 +16,15 @@ class Plan(NamedTuple):
     shards: int
     parent: int | None
     priority: int
+    limits: tuple["Limit", ...] = ()
+
+
+class Limit(NamedTuple):
+    """Of a job or a pool, which `name` tells apart."""
+
+    name: str
+    concurrency: int | None
+    starts_a_second: int | None
 
 
 class Write(NamedTuple):
@@ -41,7 +50,7 @@ class History:
 @dataclass
 class Verdict:
     violations: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """By kind: fires, twice, overlap, result, open, accepted, order, writes or turns."""
+    """By kind: fires, twice, overlap, result, open, accepted, order, writes, turns or limit."""
     fires: int = 0
     executed: int = 0
     lost_in_sending: int = 0
@@ -66,6 +75,7 @@ def check(history, *, passes_allowed=None):
     for rule in (
         *(_one_fire_each, _none_twice, _no_overlap, _results_stored, _all_ended, _count_lost),
         *(_accepted_work_runs, _earliest_starts_first, _waiting_is_free, _count_passes),
+        *(_concurrency_holds, _rates_hold),
     ):
         rule(history, verdict)
     if passes_allowed is not None and verdict.most_passes > passes_allowed:
@@ -79,8 +89,9 @@ def _one_fire_each(history, verdict):
         by_job[run.job_id].append(run)
     for job, plan in history.plans.items():
         owed = Counter(plan.due)
-        owed.update({r.scheduled_at for r in by_job[plan.parent] if r.state == "succeeded"})
-        firsts = [r for r in by_job[job] if r.attempt == 1 and r.triggered_by != "trigger"]
+        owed.update(_times_of_successful_fires(by_job[plan.parent]))
+        asked_for = ("trigger", "rerun")
+        firsts = [r for r in by_job[job] if r.attempt == 1 and r.triggered_by not in asked_for]
         for shard in range(plan.shards):
             # One record may stand for many due times, and for all of their shards.
             recorded = Counter(
@@ -93,6 +104,14 @@ def _one_fire_each(history, verdict):
                 what = f"job {job} shard {shard} has {recorded[due]} fires at {due}"
                 verdict.violations["fires"].append(f"{what}, not {owed[due]}")
         verdict.fires += len(owed)
+
+
+def _times_of_successful_fires(runs):
+    shards = defaultdict(set)
+    for run in runs:
+        if run.state == "succeeded":
+            shards[run.fire_id, run.scheduled_at, run.shard_total].add(run.shard)
+    return [at for (_, at, total), done in shards.items() if len(done) == total]
 
 
 def _none_twice(history, verdict):
@@ -139,7 +158,7 @@ def _results_stored(history, verdict):
         end = ends.get(run.id)
         if run.state in ("succeeded", "failed"):
             true = end and run.state == end.outcome
-            if not (true and run.message.endswith(message_of(end.executor, run.id))):
+            if not (true and run.message.rstrip('"]').endswith(message_of(end.executor, run.id))):
                 verdict.violations["result"].append(f"{run} is stored, but {end} happened")
         elif end and (run.id in acked or end.executor in stopped):
             verdict.violations["result"].append(f"{end} was delivered, but {run} is stored")
@@ -193,6 +212,33 @@ def _waiting_is_free(history, verdict):
     for run, count in rewrites.items():
         if count > 2:
             verdict.violations["writes"].append(f"run {run} was written {count} times as it waited")
+
+
+def _concurrency_holds(history, verdict):
+    """By what executors did. A run that was called lost has given its place back."""
+    running = defaultdict(set)
+    for entry in history.journal:
+        run = history.runs.get(entry.run)
+        if not run or run.id in history.ever_lost or entry.kind not in ("start", "end"):
+            continue
+        for limit in history.plans[run.job_id].limits:
+            _include(running[limit], run.id, entry.kind == "start")
+            if limit.concurrency and len(running[limit]) > limit.concurrency:
+                verdict.violations["limit"].append(f"{limit} had {running[limit]} at once")
+
+
+def _rates_hold(history, verdict):
+    """By the times of the claims, since a frozen executor starts at once all that it was sent."""
+    starts = defaultdict(list)
+    for run in history.runs.values():
+        for limit in history.plans[run.job_id].limits:
+            if limit.starts_a_second and run.started_at:
+                starts[limit].append(run.started_at)
+    for limit, times in starts.items():
+        times.sort()
+        for first, last in zip(times, times[limit.starts_a_second :], strict=False):
+            if last - first < 1000:
+                verdict.violations["limit"].append(f"{limit} was passed at {last}")
 
 
 def _count_passes(history, verdict):

@@ -17,8 +17,8 @@ from sqlalchemy import (
 )
 
 from harness.admin import ACCESS_TOKEN
-from harness.faults.checker import History, Plan, Write, check
-from harness.faults.journal import HOLD, Journal
+from harness.faults.checker import History, Limit, Plan, Write, check
+from harness.faults.journal import HOLD, ITEMS, LIST, Journal
 from harness.faults.processes import Executor, Node
 from harness.faults.relay import Relay
 from harness.waiting import wait_for
@@ -30,9 +30,10 @@ from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.records import OPEN, Run
-from jobroll_admin.model.spec import parse_spec
+from jobroll_admin.model.spec import parse_pool, parse_spec
 from jobroll_admin.runs.unit_of_work import RUNS
 from jobroll_admin.services.jobs.editor import create_jobs, set_enabled
+from jobroll_admin.services.jobs.pools import put_pool
 from jobroll_admin.services.runs import triggers
 
 # A run's row shows only how it ended, so the database is told to keep each write to it.
@@ -55,6 +56,7 @@ TRIGGERS = {
         *(f"{on_write} EXECUTE FUNCTION note()" for on_write in ON_WRITES),
     ],
 }
+POOL = {"concurrency": 4, "rate": "40/s"}
 
 
 class Cluster(ExitStack):
@@ -153,6 +155,22 @@ class Cluster(ExitStack):
         """Accepted work that waits through the faults, and that no grace may end."""
         [job] = self.add_jobs(app, params="0.2", grace=0, misfire="skip")
         self.enqueue(job, count)
+
+    def add_limited_jobs(self, app):
+        """Tasks and a scheduled job, with limits of their own and a pool. Returns the tasks."""
+        put_pool(self.ctx, SYSTEM, parse_pool({"app": app, "name": "pool"} | POOL))
+        task = {"task": True, "overlap": "allow", "retry_lost": 3}
+        self.add_jobs(app, every=1, params="0.1", pool="pool", shards=2)
+        ids = self.add_jobs(app, **task, pool="pool", concurrency=2)
+        ids += self.add_jobs(app, **task, pool="pool") + self.add_jobs(app, **task, rate="20/s")
+        return [self._jobs[id] for id in ids]
+
+    def add_map(self):
+        """A list, a map over it and a child of that, due every second. Returns the map's id."""
+        [listed] = self.add_jobs("ours", every=1, params=LIST, retry_lost=3)
+        [mapped] = self.add_jobs("ours", map_over=listed, params="flaky", retries=3, retry_delay=0)
+        self.add_jobs("ours", after=[mapped], overlap="allow")
+        return mapped
 
     def trigger(self, app, **fields):
         """Fire a new job once, and return its run's id."""
@@ -278,8 +296,16 @@ def _plan(spec, created_at, paused_at):
         due = range(first, paused_at + 1, step)
     elif spec.at:
         due = range(_millis(spec.at), _millis(spec.at) + 1)
-    parent = spec.after[0] if spec.after else None
-    return Plan(due, spec.overlap, spec.shards, parent, spec.priority)
+    shards, parent = ITEMS if spec.map_over else spec.shards, next(iter(spec.parents), None)
+    limits = (
+        [_limit(spec.name, spec.concurrency, spec.rate)] if spec.concurrency or spec.rate else []
+    )
+    limits += [_limit(f"the pool of {spec.app}", **POOL)] if spec.pool else []
+    return Plan(due, spec.overlap, shards, parent, spec.priority, tuple(limits))
+
+
+def _limit(name, concurrency, rate):
+    return Limit(name, concurrency, rate and int(rate.removesuffix("/s")))
 
 
 def _millis(moment):

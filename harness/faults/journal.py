@@ -15,6 +15,9 @@ HOLD = "hold"
 """As a job's params: run until the journal is released. Otherwise params are seconds to take."""
 FLAKY = "flaky"
 """As a job's params: a third of its runs fail."""
+LIST = "list"
+"""As a job's params: a Jobroll executor returns a list of ITEMS."""
+ITEMS = 3
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -56,7 +59,7 @@ class Journal:
         if params == HOLD:
             while not self.is_released:
                 await asyncio.sleep(0.05)
-        elif params and params != FLAKY:
+        elif params and params not in (FLAKY, LIST):
             await asyncio.sleep(float(params))
         outcome = "failed" if params == FLAKY and run_id % 3 == 0 else "succeeded"
         self.note("end", run_id, outcome)

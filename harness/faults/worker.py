@@ -2,7 +2,7 @@
 
 import sys
 
-from harness.faults.journal import Journal
+from harness.faults.journal import ITEMS, LIST, Journal
 from jobroll_executor import Executor, Run
 
 
@@ -16,7 +16,7 @@ def main(path, name, app, port, *habits):
         outcome, message = await journal.perform(run.id, run.params)
         if outcome == "failed":
             raise RuntimeError(message)
-        return message
+        return [message] * ITEMS if run.params == LIST else message
 
     executor.serve()
 
