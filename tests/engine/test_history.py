@@ -4,7 +4,7 @@ from sqlalchemy import func, select
 
 from jobroll_admin.access.principal import SYSTEM, Principal
 from jobroll_admin.db.tables.jobs import jobs
-from jobroll_admin.db.tables.runs import fires, run_logs
+from jobroll_admin.db.tables.runs import fire_keys, fires, run_counts, run_logs
 from jobroll_admin.maintenance import pruner
 from jobroll_admin.services.jobs.editor import delete_jobs, patch_job
 from jobroll_admin.services.runs import listing
@@ -102,6 +102,17 @@ def test_successes_can_go_sooner_but_not_from_a_fire_that_also_failed(make_ctx):
     world.prune()
     assert world.runs(usual) == [*before[:2], before[-1]]
     assert len(world.runs(lasting)) == len(world.runs(parent)) == 3
+
+
+def test_keys_and_hourly_counts_go_with_the_history_that_they_describe(world):
+    world.join()
+    first, second = world.job("first"), world.job("second")
+    for days in (31, 0):
+        for job in first, second:
+            world.finish(world.start(job, key="same"))
+        world.time += days * DAY * 1000
+    world.prune()
+    assert (count(world, fires), count(world, fire_keys), count(world, run_counts)) == (2, 2, 1)
 
 
 def test_a_deleted_job_keeps_its_history_until_that_expires(world):

@@ -5,16 +5,17 @@ that it is known by.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from sqlalchemy import (
+    Column,
     ColumnElement,
     Connection,
     Row,
     Table,
-    bindparam,
     delete,
     exists,
     func,
@@ -24,7 +25,7 @@ from sqlalchemy import (
 )
 
 from jobroll_admin.context import Context
-from jobroll_admin.db.planning import hidden_from_planner
+from jobroll_admin.db.planning import hidden_from_planner, unindexed
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.cluster import audit, nodes
 from jobroll_admin.db.tables.jobs import job_parents, job_waits, jobs, scripts
@@ -60,7 +61,7 @@ ROUND_SECONDS = 600
 # It rests this many times as long as it works, so a backlog takes a bounded share of the database.
 REST = 2
 # But it does not rest until it has deleted this many runs for each one recorded meanwhile.
-PACE = 1.5
+PACE = 1.25
 # A jump in run ids, as after a restore, would otherwise count as that many new runs.
 MOST_OWED = 100_000
 AUDIT_DAYS = 366
@@ -106,16 +107,28 @@ class Pruner:
 def find_expired(ctx: Context) -> Iterator[Deletion]:
     """One round. The looking takes no lock, because it may read a whole table."""
     for table, expired in _expiries(ctx):
-        key = list(table.primary_key)
-        # Row by row, because a list of composite keys makes the planners scan the table.
-        one = delete(table).where(*(column == bindparam(column.name) for column in key), expired)
+        key = list(table.primary_key)[:2]
         while found := _read(ctx, select(*key).where(expired).limit(BATCH)):
-            yield partial(
-                Connection.execute, statement=one, parameters=[r._asdict() for r in found]
-            )
+            yield partial(_delete_by_key, key, found, expired)
             if len(found) < BATCH:
                 break
     yield from _expired_runs(ctx)
+
+
+def _delete_by_key(
+    key: Sequence[Column[Any]], rows: Rows, condition: ColumnElement[bool], conn: Connection
+) -> None:
+    """`key` is the first one or two columns of a primary key.
+
+    A list of pairs would make the planners scan the table, and a statement for each row is slow.
+    """
+    *leading, last = key
+    groups = defaultdict(list)
+    for *start, value in rows:
+        groups[tuple(start)].append(value)
+    for start, values in groups.items():
+        matches = [column == value for column, value in zip(leading, start, strict=True)]
+        conn.execute(delete(last.table).where(*matches, among(last, values), condition))
 
 
 def _read(ctx: Context, query: Any) -> Rows:
@@ -243,9 +256,9 @@ def _delete_runs(expired: Rows, conn: Connection) -> int:
 
 
 def _delete_fires(conn: Connection, ids: set[int]) -> None:
-    keyed = select(fires.c.job_id, fires.c.key, fires.c.id.label("fire_id"))
-    if keys := conn.execute(keyed.where(among(fires.c.id, ids), fires.c.key.is_not(None))).all():
-        one = delete(fire_keys).where(*(column == bindparam(column.name) for column in fire_keys.c))
-        conn.execute(one, [key._asdict() for key in keys])
+    keyed = select(fires.c.job_id, fires.c.key).where(fires.c.key.is_not(None))
+    if keys := conn.execute(keyed.where(among(fires.c.id, ids))).all():
+        of_fires = among(unindexed(fire_keys.c.fire_id), ids)
+        _delete_by_key([fire_keys.c.job_id, fire_keys.c.key], keys, of_fires, conn)
     for column in (map_items.c.fire_id, fires.c.id):
         conn.execute(delete(column.table).where(among(column, ids)))
