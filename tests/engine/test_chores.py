@@ -98,3 +98,8 @@ def test_the_pruner_rests_only_while_it_deletes_faster_than_runs_are_recorded(
     for _ in range(4):
         world.trigger(job)
     assert [paced.run_once() > 0 for _ in range(3)] == [False, False, True]
+
+    world.time += 600  # Just after a whole second.
+    for _ in range(4):
+        world.trigger(job)
+    assert paced.run_once() == (pruner.FIRING_MS - 100) / 1000

@@ -64,6 +64,9 @@ REST = 2
 PACE = 1.25
 # A jump in run ids, as after a restore, would otherwise count as that many new runs.
 MOST_OWED = 100_000
+# Fires are due on whole seconds. It leaves them this much of each, and starts no batch just before,
+# unless it has fallen far behind.
+FIRING_MS, BATCH_MS, URGENTLY_OWED = 450, 50, 20_000
 AUDIT_DAYS = 366
 DEPARTURE_DAYS = 7
 RESULTS: tuple[State, ...] = ("succeeded", *RETRIED, "killed")
@@ -95,7 +98,13 @@ class Pruner:
         deleted = self._ctx.db.write(self._next)
         self._next = None
         is_behind = self._is_behind(deleted if isinstance(deleted, int) else 0)
-        return 0 if is_behind else REST * (time.monotonic() - started)
+        pause = 0 if is_behind else REST * (time.monotonic() - started)
+        return pause if self._owed >= URGENTLY_OWED else self._after_fires(pause)
+
+    def _after_fires(self, pause: float) -> float:
+        """Lengthen a pause that would end while a second's fires are being sent."""
+        into_second = (self._ctx.db.now() + pause * 1000 + BATCH_MS) % 1000
+        return pause + max(BATCH_MS + FIRING_MS - into_second, 0) / 1000
 
     def _is_behind(self, deleted_runs: int) -> bool:
         newest = _read(self._ctx, NEWEST_RUN)[0][0] or 0
