@@ -133,8 +133,8 @@ def _delete_by_key(
     """
     *leading, last = key
     groups = defaultdict(list)
-    for *start, value in rows:
-        groups[tuple(start)].append(value)
+    for row in rows:
+        groups[row[:-1]].append(row[-1])
     for start, values in groups.items():
         matches = [column == value for column, value in zip(leading, start, strict=True)]
         conn.execute(delete(last.table).where(*matches, among(last, values), condition))
