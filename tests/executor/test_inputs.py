@@ -63,7 +63,7 @@ def run(server):
 def test_a_list_is_fetched_as_it_is_read_and_through_an_outage(server, run):
     results = run.results["parse"]
     assert (len(results), "large" in run.results, server.starts) == (25, True, [])
-    server.failures += [503, 502]
+    server.failures += [503, 429]
     assert (list(results), server.starts) == (VALUES, [0, 10, 20])
     assert results == VALUES
     assert (results[-1], results[3:20:7], results[::-1]) == (124, VALUES[3:20:7], VALUES[::-1])

@@ -24,6 +24,11 @@ from tests.executor.harness import App, Worker
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture(scope="module")
+def admin(make_module_admin):
+    return make_module_admin(waiting_limit=1100).start()
+
+
 @pytest.fixture(scope="module", autouse=True)
 def worker(admin, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
@@ -184,6 +189,13 @@ def test_a_call_whose_reply_is_lost_is_stored_once_by_the_next_node(admin, on):
         handle = Executor(on.name, admin=urls).task("once")(lambda: None).enqueue()
         proxy.result()
     assert [run["id"] for run in admin.get("/runs", app=on.name)["items"]] == [handle.id]
+
+
+def test_past_the_waiting_limit_the_error_has_the_status_and_what_was_stored(app):
+    task = Executor(app).task("flood")(lambda: None)
+    with pytest.raises(AdminError, match="At most 1,100 fires") as caught:
+        task.enqueue_many([{}] * 1101)
+    assert (caught.value.status, len(caught.value.handles)) == (429, 1000)
 
 
 def test_with_no_node_or_a_silent_one_an_enqueue_gives_up(app, monkeypatch):

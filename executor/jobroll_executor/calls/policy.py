@@ -38,6 +38,10 @@ class NotCarriedOut(AdminError):
     """The node has certainly not acted on the call, so any call may go to another node."""
 
 
+class TooMany(NotCarriedOut):
+    """HTTP 429: too many runs are waiting, or too many requests at this one node."""
+
+
 class Headers(Protocol):
     """A reply's headers as any HTTP library has them. The case of a name does not matter."""
 
@@ -79,12 +83,12 @@ class Node:
         from_jobroll = headers.get(PROTOCOL_HEADER) is not None
         asked = headers.get("Retry-After") or ""
         retry_after = min(int(asked), LONGEST_RETRY_AFTER) if asked.isdecimal() else 0
-        if status == 429 and from_jobroll:  # Too much is waiting, as every node would find.
-            raise AdminError(_reason(status, content), status, retry_after)
         if status >= 500 or status == 429:
-            kind = NotCarriedOut if status == 429 else AdminError
+            kind, problem = (
+                (TooMany, "refused") if status == 429 else (AdminError, "is unavailable")
+            )
             reason = _reason(status, content)
-            raise kind(f"The admin at {self} is unavailable: {reason}", retry_after=retry_after)
+            raise kind(f"The admin at {self} {problem}: {reason}", retry_after=retry_after)
         if status in REFUSALS_FROM_ANYONE or (from_jobroll and status >= 400):
             raise self.refusal(status, _reason(status, content), from_jobroll)
         if status < 300:
@@ -172,8 +176,9 @@ class Failover:
 
     def _summary(self) -> AdminError:
         failures = self._failures
-        certain = all(isinstance(error, NotCarriedOut) for error in failures)
-        return (NotCarriedOut if certain else AdminError)(
+        kinds = TooMany, NotCarriedOut, AdminError
+        shared = next(kind for kind in kinds if all(isinstance(each, kind) for each in failures))
+        return shared(
             # Sorted, so that the same outage always has the same text and is logged once.
             " ".join(sorted(map(str, failures))),
             200 if any(error.status for error in failures) else None,

@@ -17,6 +17,7 @@ from jobroll_executor.calls.policy import (
     NotCarriedOut,
     Request,
     Response,
+    TooMany,
 )
 from jobroll_executor.credentials import AdminAccess
 from jobroll_executor.errors import AdminError, JobrollError
@@ -137,6 +138,9 @@ class Rest:
                 return self._try_nodes(request, reply, seconds, repeatable).body
             except AdminError as error:
                 in_doubt |= not isinstance(error, NotCarriedOut)
+                # A poll rides this out, but whoever makes one call should know to slow down.
+                if isinstance(error, TooMany) and not in_doubt:
+                    error.status = 429
                 if error.status or not in_doubt:
                     raise
                 if not pauses or time.monotonic() > give_up_at:
