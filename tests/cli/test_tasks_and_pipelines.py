@@ -78,7 +78,10 @@ def test_the_example_pipelines_bad_day_is_mended_and_redone(
     monkeypatch.setenv("JOBROLL_CONNECT_IN_TESTS", "1")
     monkeypatch.setenv("SALES_FOLDER", str(tmp_path))
     days = "2020-01-06", "2020-01-08"
-    with runpy.run_path(PIPELINE)["executor"]:
+    executor = runpy.run_path(PIPELINE)["executor"]
+    # Its schedule must not add a day of its own if the test runs at two in the morning.
+    executor.jobs["list_files"]["ends_at"] = "2021-01-01T00:00:00Z"
+    with executor:
         wait_for(lambda: admin.get("/jobs", app="sales")["items"])
         assert "for each item of list_files" in jobroll("list", "--app=sales").stdout
         said = jobroll("backfill", "sales/list_files", *days, "--parallel=2", "--yes").stdout

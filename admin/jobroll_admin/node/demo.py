@@ -18,6 +18,7 @@ from jobroll_executor.credentials import Credentials
 
 WORKERS = 2
 PIPELINE_DAYS = 30
+BACKFILL_TRIES = 120
 
 log = logging.getLogger("demo")
 
@@ -81,10 +82,14 @@ def _backfill(credentials: Credentials) -> None:
     from jobroll_executor.client import Client
 
     job, now = "sales/list_files", datetime.now(UTC)
-    # An error means that the demo is stopping, or that someone has deleted the job.
-    with suppress(JobrollError), Client(token=credentials.api_token) as client:
-        if not any(client.list_runs(job, limit=1)):
-            client.backfill(job, now - timedelta(days=PIPELINE_DAYS), now, parallel=4)
+    with Client(token=credentials.api_token) as client:
+        for _ in range(BACKFILL_TRIES):
+            # On a busy machine, the worker may not have declared the job yet.
+            with suppress(JobrollError):
+                if not any(client.list_runs(job, limit=1)):
+                    client.backfill(job, now - timedelta(days=PIPELINE_DAYS), now, parallel=4)
+                return
+            time.sleep(1)
 
 
 def _billing(number: int) -> Executor:
