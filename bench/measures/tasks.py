@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -85,19 +86,27 @@ async def _measure(
 
 async def maps(admin: Jobroll, options: Options) -> Figures:
     """From the trigger to the sum, at two sizes, to show how time and memory grow."""
-    app, figures = new_app(), {}
+    sizes = options.size, 10 * options.size
+    return await _maps(admin, "with retry_lost", 1, sizes) | await _maps(
+        admin, "by default", 0, sizes[:1]
+    )
+
+
+async def _maps(admin: Jobroll, name: str, retry_lost: int, sizes: Sequence[int]) -> Figures:
+    app = new_app()
+    figures: Figures = {}
 
     async def declared() -> dict[str, int]:
         found = (await admin.api.call("GET", f"/jobs?app={app}"))["items"]
         return {job["name"]: job["id"] for job in found}
 
-    async with joined(admin, _MAP_WORKER, app) as worker:
+    async with joined(admin, [*_MAP_WORKER, str(retry_lost)], app) as worker:
         await worker.wait_for("the jobs were declared", declared)
         jobs = await declared()
-        for count in (options.size, 10 * options.size):
+        for count in sizes:
             seconds, memory = await _time_map(admin, jobs, count, Usage([*admin.pids, worker.pid]))
-            figures[f"a map over {count:,} items, and its reduce: seconds"] = seconds
-            figures[f"a map over {count:,} items: admin and worker PSS at most, MB"] = memory
+            label = f"a map over {count:,} items and its reduce, {name}"
+            figures |= {f"{label}: seconds": seconds, f"{label}: most PSS in all, MB": memory}
     return figures
 
 

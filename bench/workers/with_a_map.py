@@ -1,6 +1,7 @@
-"""An executor with a pipeline that lists, maps over empty items, and adds up their results."""
+"""A pipeline that lists, maps over empty items and adds up. Argument: the map's `retry_lost`."""
 
 import os
+import sys
 
 from jobroll_executor import Executor, Run
 
@@ -12,7 +13,7 @@ def numbers(count: int) -> list[int]:
     return list(range(count))
 
 
-@executor.handler(map_over="numbers")
+@executor.handler(map_over="numbers", retry_lost=int(sys.argv[1]))
 def same(run: Run) -> object:
     return run.item
 

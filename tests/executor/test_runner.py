@@ -119,7 +119,7 @@ def test_only_a_run_sent_ahead_waits_for_a_slot(run_scenario):
     run_scenario(scenario)
 
 
-@pytest.mark.parametrize(("seconds", "wanted"), [(0, 1000), (2**-7, 41), (0.125, 3), (0.25, 0)])
+@pytest.mark.parametrize(("seconds", "wanted"), [(0, 2000), (2**-7, 62), (0.125, 4), (0.25, 0)])
 def test_it_wants_as_many_runs_ahead_as_it_finishes_during_a_refill(
     run_scenario, monkeypatch, seconds, wanted
 ):

@@ -39,6 +39,16 @@ class StartRequest(Struct, gc=False):
     def rules(self) -> Rules:
         return self.job.rules
 
+    @property
+    def size(self) -> int:
+        """In characters, of the parts that may be large."""
+        run = self.run
+        return (
+            len(run.fire.params)
+            + len(run.item or "")
+            + (len(self.script.source) if self.script else 0)
+        )
+
     def assignment(self) -> Assignment:
         run, rules, fire = self.run, self.rules, self.run.fire
         return Assignment(
@@ -67,6 +77,10 @@ class StartRequest(Struct, gc=False):
 class StopRequest(NamedTuple):
     member: Member
     run: Run
+
+    @property
+    def size(self) -> int:
+        return 0
 
 
 Request = StartRequest | StopRequest
@@ -107,8 +121,7 @@ def with_scripts(conn: Connection, requests: Collection[StartRequest]) -> list[S
 
 
 class NativeClient:
-    # With the largest params and item, a call is still within the executor's limit on a body.
-    runs_per_call = 32
+    runs_per_call = 500
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport

@@ -39,6 +39,8 @@ from jobroll_admin.runs.totals import Totals
 T = TypeVar("T")
 
 CONNECTIONS = 8
+# A call ends with the run that passes this, which keeps it under the executor's limit on a body.
+CALL_CHARACTERS = 1_000_000
 # A request that has waited this long goes back, since another executor or node may do better. This
 # also keeps a node that was frozen from sending runs that have since been called lost.
 STALE_SECONDS = 3
@@ -67,6 +69,14 @@ class _Queue:
     connections: int = 0
     answered_at: float = field(default_factory=time.monotonic)
     filled_window: bool = False
+
+    def take_call(self) -> list[tuple[float, Request]]:
+        taken: list[tuple[float, Request]] = []
+        size = 0
+        while self.waiting and len(taken) < self.client.runs_per_call and size < CALL_CHARACTERS:
+            taken.append(self.waiting.popleft())
+            size += taken[-1][1].size
+        return taken
 
     def is_stalled(self, now: float) -> bool:
         return self.connections >= CONNECTIONS and now - self.answered_at > STALLED_SECONDS
@@ -184,10 +194,9 @@ class Sender:
     async def _drain(self, key: QueueKey, queue: _Queue) -> None:
         address = key[1]
         while queue.waiting:
-            count = min(queue.client.runs_per_call, len(queue.waiting))
-            taken = [queue.waiting.popleft() for _ in range(count)]
+            taken = queue.take_call()
             requests, now = [each for _, each in taken], time.monotonic()
-            self._note_taken(queue, count)
+            self._note_taken(queue, len(taken))
             if why := self._health.down.get(address):
                 self.return_unsent(requests, why)
             elif now - taken[0][0] > STALE_SECONDS:

@@ -35,7 +35,7 @@ from jobroll_executor.wire import (
 
 Item = TypeVar("Item", Result, LogChunk, Progress)
 
-MOST_AHEAD = 1000
+MOST_AHEAD = 2000
 # An executor that hands a run back gets no more for this long, unless it finishes one first.
 FULL_MS = 500
 OWNERS = (

@@ -2,7 +2,7 @@
 
 A run changes only while its job's row is locked, and is read only after that lock is held. So the
 records here are current, the rules can be plain Python on plain records, and two nodes cannot both
-start or end the same run. `flush` writes whatever differs, a statement for each set of columns.
+start or end the same run. `flush` writes whatever differs, in a few statements.
 """
 
 from collections import Counter, defaultdict
@@ -296,17 +296,23 @@ class _Tracked(Generic[Record]):
         return new
 
     def update(self, conn: Connection) -> list[tuple[Values, Record]]:
-        """Returns each record that had changed, after its old values."""
-        by_columns: defaultdict[tuple[bool, ...], list[Values]] = defaultdict(list)
-        changed, width = [], len(self._columns)
+        """Returns each record that had changed, after its old values.
+
+        Records in the same state change in much the same way, so each such group is compared a
+        column at a time, and written in one statement.
+        """
+        groups: defaultdict[object, list[tuple[Values, Values]]] = defaultdict(list)
+        changed, stored, width = [], self._stored, len(self._columns)
         for id, record in self.records.items():
-            old = self._stored[id]
+            old = stored[id]
             new: Values = astuple(record)[:width]
             if old != new:
-                differs: tuple[bool, ...] = tuple(map(ne, old, new))
-                by_columns[differs].append((id, *compress(new, differs)))
+                groups[getattr(record, "state", None)].append((old, new))
                 changed.append((old, record))
-                self._stored[id] = new
-        for differs, rows in by_columns.items():
+                stored[id] = new
+        for pairs in groups.values():
+            olds, news = (list(zip(*rows, strict=True)) for rows in zip(*pairs, strict=True))
+            differs = list(map(ne, olds, news))
+            rows = list(zip(news[0], *compress(news, differs), strict=True))
             update_rows(conn, self._table, list(compress(self._columns, differs)), rows)
         return changed

@@ -22,7 +22,7 @@ from jobroll_executor.worker.spool import FinishedRun, Spool
 
 MAX_RESULTS = 10_000
 MAX_CHARACTERS = 50_000_000
-BATCH_RESULTS = 500
+BATCH_RESULTS = 1000
 # A batch ends with the run that passes this, which keeps it under the admin's body limit.
 BATCH_CHARACTERS = 500_000
 LIVE_SECONDS = 0.25

@@ -30,10 +30,10 @@ WAIT_SECONDS = 0.25
 MAX_WAITING = 2000
 
 # The admin refills a slot only once it has the result, which takes about this long under load.
-REFILL_SECONDS = 0.08
+REFILL_SECONDS = 0.12
 # Runs that take longer than this lose little to a refill, and would wait too long for a slot.
 SHORT_RUN_SECONDS = 0.2
-MAX_AHEAD = 1000
+MAX_AHEAD = MAX_WAITING
 # The weight of the latest run in the moving average of run lengths.
 SMOOTHING = 0.05
 # A run counts as no longer than this, so that one run of an hour is soon forgotten.
