@@ -14,6 +14,7 @@ from jobroll_admin.intake import Intake
 from jobroll_admin.runs.totals import Totals
 from jobroll_admin.services.accounts.tokens import create_token
 from jobroll_admin.services.alerts.collector import collect
+from jobroll_admin.services.runs.task_load import all_tasks
 from tests.support.world import World
 
 
@@ -74,6 +75,33 @@ def test_gauges_tell_the_state_of_each_app(world, scrape):
         ("executors", "empty", "ready"): 0,
         ("alerts_stuck", "billing", "nowhere"): 1,
     }.items() <= scrape().items()
+
+
+def test_tasks_and_pools_tell_their_load(world, scrape):
+    task = world.job("mail", task=True, overlap="allow", pool=world.pool(concurrency=2))
+    world.enqueue(task, 5)
+    world.trigger(task, delay=60_000)
+    world.finish(world.step()[0], outcome="failed")
+    world.step(10)
+    world.start(world.job("no task"))
+
+    found = {key: value for key, value in scrape().items() if key[0].startswith(("task", "pool"))}
+    assert found == {
+        ("task_queued", "billing", "mail"): 3,
+        ("task_oldest_due_seconds", "billing", "mail"): 10,
+        ("task_running", "billing", "mail"): 2,
+        ("task_failures", "billing", "mail"): 1,
+        ("task_held", "billing", "mail"): 0,
+        ("task_starts_total", "billing", "mail"): 3,
+        ("pool_running", "billing", "pool"): 2,
+        ("pool_queued", "billing", "pool"): 3,
+        ("pool_concurrency", "billing", "pool"): 2,
+    }
+    for seconds, recent in ((10, 3), (50, 1), (15, 0)):
+        world.time += seconds * 1000
+        assert [each.starts_in_minute for each in all_tasks(world.ctx, SYSTEM)] == [recent]
+    world.start(world.job("later"))
+    assert scrape()["task_starts_total", "billing", "mail"] == 3
 
 
 def test_lateness_adds_up_across_passes(world, scrape):

@@ -81,10 +81,10 @@ class PopulatedSite:
         failed = world.start(job)
         report = Report([Result(failed, "failed", text)], [LogChunk(failed, 0, text)])
         world.report(report, OWN_TOKENS[app])
-        running = world.start(job)
+        fire, running = world.run(failed).fire_id, world.start(job)
         world.start(job)
         Totals(self.ctx.db).run_once()
-        return {"job": job, "failed": failed, "running": running}
+        return {"job": job, "failed": failed, "running": running, "fire": fire}
 
     def close(self):
         self._live.close()

@@ -37,7 +37,7 @@ def populated(tmp_path_factory):
 
 def verdict(route, reply):
     """XXL-JOB's calls answer HTTP 200, and put a refusal in their code."""
-    in_body = reply.json.get("code") if reply.is_json else None
+    in_body = reply.json.get("code") if reply.is_json and isinstance(reply.json, dict) else None
     to_sign_in = (reply.location or "").startswith("/sign-in") and "/sign-out" not in route.call
     if reply.status_code in (401, 403, 404) or to_sign_in:
         return "refused"

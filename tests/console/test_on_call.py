@@ -180,7 +180,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(
     admin.wait_for_run(run)
 
     page = make_page(viewport=PHONE)
-    of_job = [f"jobs/{job}{rest}" for rest in ("", "/edit", "/trigger", "/backfill")]
+    of_job = [f"jobs/{job}{rest}" for rest in ("", "/edit", "/trigger", "/backfill", "/calls")]
     for path in [
         ".",
         "jobs",

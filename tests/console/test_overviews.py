@@ -7,11 +7,9 @@ from jobroll_admin.services.jobs.search import sorted_jobs
 from jobroll_admin.services.runs import backlog, failures, listing
 from jobroll_admin.services.runs.overview import (
     count_open,
-    count_shards,
     counts_by_hour,
     latest_fires,
     latest_marks,
-    most_urgent_shards,
 )
 from jobroll_admin.services.runs.queries import open_attempts
 from jobroll_admin.times import HOUR, to_datetime
@@ -103,17 +101,6 @@ def test_a_failed_shard_speaks_for_its_fire_until_a_later_attempt_mends_it(world
     world.finish(*world.step(2))
     assert latest_fires(ctx, MEMBER, [job])[job].state == "succeeded"
     assert overview.latest_waits(ctx, [job, child]) == {}
-
-
-def test_shards_are_counted_and_ranked_by_their_last_attempts(world, ctx):
-    world.join()
-    world.trigger(world.job(shards=4))
-    mended, fine, failed, running = sorted(world.step(), key=lambda run: run.shard)
-    world.finish(mended, failed, outcome="failed")
-    world.rerun(mended)
-    world.finish(fine, *world.step())
-    assert count_shards(ctx, fine) == {"succeeded": 2, "failed": 1, "running": 1}
-    assert [run.id for run in most_urgent_shards(ctx, MEMBER, fine, 2)] == [failed.id, running.id]
 
 
 def test_executors_are_paged_app_by_app_and_searched_by_their_labels(world, ctx):

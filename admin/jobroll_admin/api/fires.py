@@ -25,7 +25,6 @@ TRIGGER_HEADERS = {
     IDEMPOTENCY_KEY: "A repeat with the same key returns the same runs.",
     TRACEPARENT: "The W3C trace context in which the runs become spans.",
 }
-MOST_PARALLEL = 1000
 
 Seconds = Annotated[float, Field(ge=0, le=LONGEST_DELAY_MS // 1000), NUMBER]
 Key = Annotated[str, Field(min_length=1), AfterValidator(lambda key: clean_name(key, "key"))]
@@ -78,7 +77,7 @@ class Range(Body):
     start: Time
     end: Time
     """Included, as is `start`."""
-    parallel: Annotated[int, Field(ge=1, le=MOST_PARALLEL), NUMBER] | None = None
+    parallel: Annotated[int, Field(ge=1, le=redo.MOST_PARALLEL), NUMBER] | None = None
     """How many due times run at once, in each step. By default the job's overlap rule decides."""
     only_failed: StrictBool = False
     """Only the due times that were missed, or at which the job or one that follows it failed."""

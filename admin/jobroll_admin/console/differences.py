@@ -19,7 +19,7 @@ from jobroll_admin.web import context
 # Characters that are kept on each side of the part that differs, and of that part itself.
 AROUND = 24
 LONGEST = 160
-EDITS = ("job.edit", "user.edit")
+EDITS = ("job.edit", "user.edit", "pool.create", "pool.edit")
 # The rest of what these record is said by their label or their link.
 UNSHOWN = ("run", "runs")
 

@@ -1,12 +1,12 @@
 """Every failure that is neither mended nor dismissed, with rerun and dismiss for many at once."""
 
 from flask import Blueprint, flash, render_template, url_for
-from flask_babel import gettext, ngettext
+from flask_babel import ngettext
 from werkzeug import Response
 
+from jobroll_admin.console.batches import flash_refusals, queued_reruns
 from jobroll_admin.console.links import chosen_ids, go_back, id_arg, text_arg
 from jobroll_admin.console.signin import current_principal
-from jobroll_admin.console.words import word_refusal
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.jobs.search import names_of
 from jobroll_admin.services.runs import failures
@@ -14,8 +14,6 @@ from jobroll_admin.services.runs.queries import job_names, open_attempts
 from jobroll_admin.web import context
 
 PAGE = 100
-# Messages travel in the session's cookie, which is small.
-REFUSALS_SHOWN = 3
 
 blueprint = Blueprint("failures", __name__, url_prefix="/failures")
 
@@ -40,7 +38,7 @@ def index() -> str:
 @blueprint.post("/rerun")
 def rerun() -> Response:
     handled = failures.rerun_many(context(), current_principal(), chosen_ids())
-    flash(ngettext("Queued %(num)d rerun.", "Queued %(num)d reruns.", len(handled.runs)))
+    flash(queued_reruns(len(handled.runs)))
     return _report_refusals(handled)
 
 
@@ -52,8 +50,5 @@ def dismiss() -> Response:
 
 
 def _report_refusals(handled: failures.Handled) -> Response:
-    for refusal in list(handled.refused.values())[:REFUSALS_SHOWN]:
-        flash(word_refusal(refusal), "error")
-    if (more := len(handled.refused) - REFUSALS_SHOWN) > 0:
-        flash(gettext("%(n)s more were refused.", n=more), "error")
+    flash_refusals(handled.refused)
     return go_back(url_for(".index"))

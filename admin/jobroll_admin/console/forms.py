@@ -6,15 +6,19 @@ typed gives this person's changes, and comparing them with what is now stored gi
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from flask import request
 from msgspec import DecodeError, json
+from pydantic import BaseModel, ValidationError
 
 from jobroll_admin.errors import Conflict, Invalid
 from jobroll_admin.phrases import _
+from jobroll_admin.validation import explain
 
+Model = TypeVar("Model", bound=BaseModel)
 Inputs = dict[str, str]
 """The text of each input, by name. One that is absent counts as blank."""
 
@@ -77,6 +81,15 @@ def posted_edit(stored: Inputs) -> Edit:
     shown = shown_inputs(stored)
     sent = {name: same_text(request.form[name]) for name in stored if name in request.form}
     return Edit(stored, shown, shown | sent)
+
+
+def read_inputs(model: type[Model], sent: Mapping[str, str]) -> Model:
+    """The inputs that the model names. A blank one takes its default."""
+    typed = {name: text for name in model.model_fields if (text := sent.get(name, "").strip())}
+    try:
+        return model.model_validate(typed)
+    except ValidationError as error:
+        raise Invalid(explain(error)) from None
 
 
 def same_text(text: str) -> str:

@@ -35,7 +35,7 @@ blueprint = Blueprint("job_form", __name__, url_prefix="/jobs")
 @blueprint.route("/new", methods=["GET", "POST"])
 def new() -> ResponseReturnValue:
     ctx, who = context(), current_principal()
-    _require_editor()
+    require_editor()
     if request.method != "POST":
         return _form(None, Edit.untouched(_starting_inputs()))
     typed = typed_inputs(request.form, _blank())
@@ -70,7 +70,7 @@ def edit(job_id: int) -> ResponseReturnValue:
 @blueprint.post("/preview")
 def preview() -> str:
     """The parts of the form that follow what is typed."""
-    _require_editor()
+    require_editor()
     shown = _blank() | shown_inputs({})
     typed = typed_inputs(request.form, shown)
     is_new_time = "job" not in request.args or typed["at"] != shown["at"]
@@ -82,7 +82,7 @@ def may_create() -> bool:
     return who.is_admin or "editor" in (who.everywhere, *who.grants.values())
 
 
-def _require_editor() -> None:
+def require_editor() -> None:
     if not may_create():
         raise Forbidden(_("This needs the editor role in an app."))
 

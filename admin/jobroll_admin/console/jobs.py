@@ -13,13 +13,20 @@ from jobroll_admin.console.differences import differences_by_entry
 from jobroll_admin.console.graph import draw
 from jobroll_admin.console.links import chosen_ids, go_back, id_arg, sort_args, text_arg
 from jobroll_admin.console.signin import current_principal
+from jobroll_admin.console.times import moment_args
 from jobroll_admin.errors import NotFound
 from jobroll_admin.model.records import Run
 from jobroll_admin.phrases import _
 from jobroll_admin.services.alerts.channels import channel_names
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.jobs.editor import adopt_jobs, delete_jobs, set_enabled
-from jobroll_admin.services.jobs.overview import children_of, family_of, is_overdue, latest_waits
+from jobroll_admin.services.jobs.overview import (
+    Family,
+    children_of,
+    family_of,
+    is_overdue,
+    latest_waits,
+)
 from jobroll_admin.services.jobs.queries import (
     STATUSES,
     Job,
@@ -32,15 +39,18 @@ from jobroll_admin.services.jobs.queries import (
 from jobroll_admin.services.jobs.search import ORDERS, sorted_jobs
 from jobroll_admin.services.runs.failures import count_failures
 from jobroll_admin.services.runs.listing import list_runs
-from jobroll_admin.services.runs.overview import last_attempts, latest_fires, latest_marks
-from jobroll_admin.services.runs.queries import get_runs, runs_awaited
+from jobroll_admin.services.runs.overview import latest_fires, latest_marks, shards_awaited
+from jobroll_admin.services.runs.pipelines import Column, read_grid
+from jobroll_admin.services.runs.queries import get_runs
 from jobroll_admin.web import context
 
 PAGE = 25
 STRIP = 14
 CHARTED = 60
 FAMILY = 24
+GRID = 31
 WAITS = 5
+SHARDS_AWAITED = 5
 CHANGES = 8
 CHILDREN_NAMED = 5
 LAST_OFFSET = 10**9
@@ -99,6 +109,8 @@ def show(job_id: int) -> str:
         chart=duration_chart(history),
         family=family,
         drawing=draw(family.links) if linked else None,
+        grid=_grid(job, family),
+        grid_size=GRID,
         fires=latest_fires(ctx, who, linked),
         waiting_since=latest_waits(ctx, linked),
         parents=get_jobs(ctx, who, [id for id in job.spec.parents if isinstance(id, int)]),
@@ -171,8 +183,14 @@ def _blocked_by(children: list[Job]) -> Markup:
 
 
 def _blocked(job: Job) -> list[Blocked]:
-    ctx, who, blocked = context(), current_principal(), []
-    for wait in list_waits(ctx, job, WAITS):
-        found = runs_awaited(ctx, who, wait)
-        blocked.append(Blocked(wait, [r for r in last_attempts(found) if r.state != "succeeded"]))
-    return blocked
+    ctx, who, waits = context(), current_principal(), list_waits(context(), job, WAITS)
+    return [Blocked(wait, shards_awaited(ctx, who, wait, SHARDS_AWAITED)) for wait in waits]
+
+
+def _grid(job: Job, family: Family) -> list[Column] | None:
+    """Only the root of a pipeline has one, and only once it has fired or should have."""
+    if job.spec.parents or not family.links:
+        return None
+    [before] = moment_args("before")
+    grid = read_grid(context(), current_principal(), family, job, before, GRID)
+    return grid if grid or before else None

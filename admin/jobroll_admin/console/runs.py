@@ -13,16 +13,19 @@ from jobroll_admin.console.links import go_back, id_arg, is_poll, sort_args, tex
 from jobroll_admin.console.signin import current_principal
 from jobroll_admin.console.times import moment_args
 from jobroll_admin.console.words import readable, wording
+from jobroll_admin.errors import NotFound
 from jobroll_admin.model.records import ACTIVE, FAILURES, OPEN, STATES, Run, State
+from jobroll_admin.phrases import _
 from jobroll_admin.services.apps import list_apps
 from jobroll_admin.services.executors import is_silent
+from jobroll_admin.services.jobs.overview import children_of
 from jobroll_admin.services.jobs.queries import get_jobs
 from jobroll_admin.services.jobs.scripts import version_at
 from jobroll_admin.services.jobs.search import jobs_named, names_of
 from jobroll_admin.services.runs import actions
 from jobroll_admin.services.runs.failures import rerun_one
 from jobroll_admin.services.runs.listing import ORDERS, browse_runs
-from jobroll_admin.services.runs.overview import attempts_of, count_shards, most_urgent_shards
+from jobroll_admin.services.runs.overview import attempts_of
 from jobroll_admin.services.runs.queries import (
     counts_as_failure,
     get_run,
@@ -30,10 +33,13 @@ from jobroll_admin.services.runs.queries import (
     progress_of,
     result_of,
 )
+from jobroll_admin.services.runs.results import preview_results
+from jobroll_admin.services.runs.shards import has_open_shards, most_urgent_shards
 from jobroll_admin.web import context, log_reader
 
 PAGE = 40
 SHARDS_SHOWN = 30
+RESULT_SHOWN = 10_000
 # Seconds between looks at a log: while its run goes on, and while a lost one may yet report.
 LOG_POLL, LOST_LOG_POLL = 1, 5
 STATE_FILTERS: dict[str | None, tuple[State, ...]] = {
@@ -87,7 +93,7 @@ def show(run_id: int) -> str:
     ctx, who = context(), current_principal()
     run = get_run(ctx, who, run_id)
     job = get_jobs(ctx, who, [run.job_id]).get(run.job_id)
-    result = result_of(ctx, run) if run.finished_at else None
+    is_divided = run.fire.shards_left is not None
     # The script follows the log. It also fetches one that is kept by the executor, which may hang.
     with_log = not is_poll() and (run.protocol.sends_logs or not run.started_at)
     return render_template(
@@ -98,10 +104,11 @@ def show(run_id: int) -> str:
         script=job and job.script_id and run.started_at and version_at(ctx, job, run.started_at),
         is_unreachable=bool(run.stopping) and is_silent(ctx, *run.executor),
         attempts=attempts_of(ctx, who, run) or [run],
-        shards=most_urgent_shards(ctx, who, run, SHARDS_SHOWN) if run.shard_total > 1 else [],
-        shard_counts=count_shards(ctx, run),
+        shards=most_urgent_shards(ctx, who, run.fire, SHARDS_SHOWN) if is_divided else [],
+        has_open_shards=has_open_shards(ctx, run.fire),
+        is_step=job and bool(job.spec.parents or children_of(ctx, who, job, 1)),
         is_failure=counts_as_failure(ctx, run),
-        result=None if result == "null" else result,
+        result=preview_results(ctx, [run], RESULT_SHOWN).get(run_id),
         progress=progress_of(ctx, [run]).get(run_id),
         log=_read_log(run) if with_log else None,
     )
@@ -116,6 +123,15 @@ def log(run_id: int) -> dict[str, Any]:
 def log_text(run_id: int) -> Response:
     found = _read_log(get_run(context(), current_principal(), run_id))
     return Response(found["head"] + found["tail"], mimetype="text/plain")
+
+
+@blueprint.get("/<id:run_id>/result.json")
+def result(run_id: int) -> Response:
+    ctx = context()
+    if (value := result_of(ctx, get_run(ctx, current_principal(), run_id))) is None:
+        raise NotFound(_("The result of run %(id)s was not kept.", id=run_id))
+    download = {"Content-Disposition": f"attachment; filename=result-{run_id}.json"}
+    return Response(value, mimetype="application/json", headers=download)
 
 
 @blueprint.post("/<id:run_id>/rerun")

@@ -262,8 +262,8 @@ def parse_pool(fields: Mapping[str, Any]) -> PoolSpec:
     try:
         return PoolSpec.model_validate(fields)
     except ValidationError as error:
-        cause = explain(error, PoolSpec.model_fields)
-        raise Invalid(f"Pool {str(fields.get('name'))[:80]!r}: {cause}") from None
+        name, cause = repr(str(fields.get("name"))[:80]), explain(error, PoolSpec.model_fields)
+        raise Invalid(_("Pool %(name)s: %(cause)s", name=name, cause=cause)) from None
 
 
 def parse_spec(fields: Mapping[str, Any]) -> JobSpec:

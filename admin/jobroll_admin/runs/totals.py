@@ -13,13 +13,14 @@ from jobroll_admin.db.sets import upsert
 from jobroll_admin.db.tables.alerts import metric_marks, metric_totals
 from jobroll_admin.db.tables.runs import run_counts
 from jobroll_admin.model.records import Run
+from jobroll_admin.runs.task_starts import PERIOD_MS, Starts, store_starts
 from jobroll_admin.times import HOUR
 
 BOUNDS_MS = (5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 15_000, 60_000, 300_000, 3_600_000)
 BUCKETS = (*(str(bound / 1000) for bound in BOUNDS_MS), "+Inf")
 SUM = "sum"
 LABELS = (*BUCKETS, SUM)
-# A crash loses this much of the lateness histogram, and nothing of the outcomes.
+# A crash loses this much of the lateness and the starts, and nothing of the outcomes.
 PASS_SECONDS = 5
 
 Counts = Counter[tuple[str, str]]
@@ -27,12 +28,16 @@ Counts = Counter[tuple[str, str]]
 
 
 class Lateness:
+    """How late the runs that one process has sent were, and how many it sent of each job."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._apps: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(LABELS))
+        self._starts: Starts = Counter()
 
     def observe(self, sent: Iterable[Run], now: int) -> None:
         """The sender calls this for each batch, so it touches nothing but memory."""
+        period = now // PERIOD_MS
         with self._lock:
             for run in sent:
                 # Any other is being sent again or stopped, and has been counted.
@@ -40,6 +45,12 @@ class Lateness:
                     late, counts = now - run.due_at, self._apps[run.app]
                     counts[bisect_left(BOUNDS_MS, late)] += 1
                     counts[-1] += late
+                    self._starts[run.job_id, period] += 1
+
+    def take_starts(self) -> Starts:
+        with self._lock:
+            taken, self._starts = self._starts, Counter()
+        return taken
 
     def take(self) -> Counter[tuple[str, str]]:
         """By app and label, all that was observed since the last call."""
@@ -61,13 +72,15 @@ class Totals:
         self.unstored = Lateness()
         self._db = db
         self._lateness: Counts = Counter()
+        self._starts: Starts = Counter()
 
     def run_once(self) -> float:
         self._lateness += self.unstored.take()
+        self._starts += self.unstored.take_starts()
         # Writing it again after a commit in doubt could count it twice.
         with suppress(CommitInDoubt):
             self._db.write(self._store)
-        self._lateness = Counter()
+        self._lateness, self._starts = Counter(), Counter()
         return PASS_SECONDS
 
     def _store(self, conn: Connection) -> None:
@@ -78,6 +91,7 @@ class Totals:
             for (app, label), total in counts.items()
         ]
         upsert(conn, metric_totals, rows, add=["total"])
+        store_starts(conn, self._starts, self._db.now())
 
 
 def _new_outcomes(conn: Connection) -> Counts:

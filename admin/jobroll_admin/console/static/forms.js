@@ -39,6 +39,9 @@ on("submit", "form[method=post]", (form, event) => {
 
 addEventListener("pageshow", () => (sentAt = 0));
 
+// An action on very many runs takes several requests, and each answer holds the form of the next.
+addEventListener("load", () => all("form[data-continues]")[0]?.submit());
+
 // After this, reloading a page that answered a form fetches it, and does not send the form again.
 if ("posted" in document.documentElement.dataset) history.replaceState(null, "", location.href);
 

@@ -49,7 +49,7 @@ watches = table(
     required("alerted", LongText),
 )
 
-# Counters for the whole cluster. They never go down, and are never pruned.
+# Counters for the whole cluster. They never go down. Only runs.task_starts deletes any.
 metric_totals = table(
     "metric_totals",
     required("metric", String(16), primary_key=True),

@@ -1,6 +1,7 @@
 """Many jobs at a glance: those in trouble, those that fire next, and those that are linked."""
 
 from collections.abc import Collection
+from graphlib import TopologicalSorter
 from typing import Any
 
 from msgspec import Struct
@@ -35,6 +36,13 @@ class Family(Struct):
     links: set[tuple[int, int]]
     """Each is a parent and its child."""
     whole: bool
+
+    def in_order(self) -> list[Job]:
+        """Each after its parents."""
+        order = TopologicalSorter[int](dict.fromkeys(sorted(self.jobs), ()))
+        for parent, child in sorted(self.links):
+            order.add(child, parent)
+        return [self.jobs[id] for id in order.static_order()]
 
 
 def failing_jobs(ctx: Context, who: Principal, limit: int) -> Some:

@@ -12,7 +12,7 @@ from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among, upsert
 from jobroll_admin.db.tables.jobs import jobs, pools
 from jobroll_admin.dispatch.limits import count_running_in
-from jobroll_admin.errors import Conflict, Invalid
+from jobroll_admin.errors import Conflict, Invalid, Overtaken
 from jobroll_admin.model.spec import FullName, PoolSpec
 from jobroll_admin.phrases import _
 from jobroll_admin.registry.members import ensure_apps
@@ -52,6 +52,21 @@ def list_pools(ctx: Context, who: Principal, app: str | None = None) -> list[Poo
 def put_pool(ctx: Context, who: Principal, spec: PoolSpec) -> PoolRecord:
     edit_jobs(ctx, who, lambda editor: save_pools(editor, [spec]))
     return next(each for each in list_pools(ctx, who, spec.app) if each.name == spec.name)
+
+
+def replace_pool(ctx: Context, who: Principal, old: PoolRecord | None, new: PoolSpec) -> None:
+    """Refuses unless the pool is still as `old`, which is None for one that must not exist yet."""
+
+    def save(editor: Editor) -> None:
+        who.require("editor", new.app)
+        stored = _load(editor.conn, [new.app]).get((new.app, new.name))
+        if stored and not old:
+            raise Conflict(_("There is already a pool %(name)s.", name=new.name))
+        if old and not (stored and all(getattr(stored, n) == getattr(old, n) for n in LIMITS)):
+            raise Overtaken
+        save_pools(editor, [new])
+
+    edit_jobs(ctx, who, save)
 
 
 def delete_pool(ctx: Context, who: Principal, app: str, name: str) -> None:

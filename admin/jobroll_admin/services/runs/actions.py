@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select, select
 
 from jobroll_admin.access import audit
 from jobroll_admin.access.principal import Principal
@@ -18,7 +18,7 @@ from jobroll_admin.runs import state_machine
 from jobroll_admin.runs.failures import FailureChanges
 from jobroll_admin.runs.unit_of_work import UnitOfWork
 from jobroll_admin.services.runs.locking import audit_runs, is_from_code, lock_job, lock_run
-from jobroll_admin.services.runs.queries import get_run
+from jobroll_admin.services.runs.queries import get_run, newest_run_id
 from jobroll_executor.replies import Cancelled
 
 CANCEL_BATCH = 2000
@@ -82,10 +82,11 @@ def cancel_fire(ctx: Context, who: Principal, run: Run) -> Cancelled:
     return _cancel(ctx, who, run.job_id, _open_runs().where(runs.c.fire_id == run.fire_id))
 
 
-def cancel_waiting(ctx: Context, who: Principal, job_id: int) -> Cancelled:
-    """Kill the job's runs that are waiting now, whether or not they are due."""
-    with ctx.db.read() as conn:
-        newest = conn.scalar(select(func.max(runs.c.id))) or 0
+def cancel_waiting(
+    ctx: Context, who: Principal, job_id: int, up_to: int | None = None
+) -> Cancelled:
+    """Kill the job's waiting runs, due or not, up to this id or else the newest there is now."""
+    newest = newest_run_id(ctx) if up_to is None else up_to
     waiting = select(queue.c.id).where(queue.c.job_id == job_id, queue.c.id + 0 <= newest)
     return _cancel(ctx, who, job_id, waiting.with_hint(*force_index(queue, "ix_queue_order")))
 

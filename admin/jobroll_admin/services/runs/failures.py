@@ -1,7 +1,7 @@
 """The failures that are neither mended nor dismissed, and acting on many of them at once."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
 
 from sqlalchemy import Select, func, select
 
@@ -11,20 +11,15 @@ from jobroll_admin.db.paging import DEFAULT_LIMIT, Page, page_of
 from jobroll_admin.db.planning import unindexed
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import failures
-from jobroll_admin.errors import Conflict, Refusal
+from jobroll_admin.errors import Refusal
 from jobroll_admin.model.records import Run
 from jobroll_admin.phrases import _
-from jobroll_admin.services.runs import actions, redo
-from jobroll_admin.services.runs.queries import get_run, get_runs
+from jobroll_admin.services.runs import actions, redo, reruns
+from jobroll_admin.services.runs.queries import get_runs
+from jobroll_admin.services.runs.reruns import Handled as Handled
 
 # Counting stops here, so that it takes no longer when everything fails.
 MOST_COUNTED = 10_000
-
-
-class Handled(NamedTuple):
-    runs: list[int]
-    """The new attempts of a rerun, or the runs that were dismissed."""
-    refused: dict[int, Refusal]
 
 
 def list_failures(
@@ -54,43 +49,45 @@ def count_failures(
 
 
 def rerun_one(ctx: Context, who: Principal, run: Run) -> list[int]:
-    """Refuses a record of many missed due times, of which a rerun would run only the first."""
-    if run.count > 1:
-        raise Conflict(
-            _("Run %(id)s stands for %(n)s due times. Backfill them.", id=run.id, n=run.count)
-        )
+    reruns.require_one_due_time(run)
     return redo.rerun(ctx, who, run.id)
 
 
 def rerun_many(ctx: Context, who: Principal, run_ids: Sequence[int]) -> Handled:
-    """Only those that are still failures: someone else may have mended one meanwhile."""
-
-    def rerun(run_id: int) -> list[int]:
-        run = get_run(ctx, who, run_id)
-        who.require("operator", run.app)
-        with ctx.db.read() as conn:
-            if not conn.scalar(select(failures.c.run_id).where(failures.c.run_id == run_id)):
-                raise Conflict(_("Run %(id)s no longer counts as a failure.", id=run_id))
-        return rerun_one(ctx, who, run)
-
-    return _for_each(run_ids, rerun)
+    """Oldest first, in one transaction for each job."""
+    found = {run.id: run for run in get_runs(ctx, who, run_ids)}
+    handled, by_job = Handled([], {}), defaultdict(list)
+    for id in sorted(set(run_ids)):
+        try:
+            who.require_on(
+                "operator", found[id].app if id in found else None, _("run %(id)s", id=id)
+            )
+            by_job[found[id].job_id].append(id)
+        except Refusal as refusal:
+            handled.refused[id] = refusal
+    for job_id, ids in by_job.items():
+        new, refused = reruns.rerun_failures(ctx, who, job_id, ids)
+        handled.runs.extend(new)
+        handled.refused.update(refused)
+    return _unless_all_refused(handled)
 
 
 def dismiss_many(ctx: Context, who: Principal, run_ids: Sequence[int]) -> Handled:
-    return _for_each(run_ids, lambda run_id: [actions.dismiss(ctx, who, run_id).id])
-
-
-def _for_each(run_ids: Sequence[int], act: Callable[[int], list[int]]) -> Handled:
-    """Oldest first, each in its own transaction. If all are refused, so is the call."""
+    """Oldest first, each in its own transaction."""
     handled = Handled([], {})
-    for run_id in sorted(set(run_ids)):
+    for id in sorted(set(run_ids)):
         try:
-            handled.runs.extend(act(run_id))
+            handled.runs.append(actions.dismiss(ctx, who, id).id)
         except Refusal as refusal:
-            handled.refused[run_id] = refusal
-    if handled.refused and not handled.runs:
-        raise next(iter(handled.refused.values()))
-    return handled
+            handled.refused[id] = refusal
+    return _unless_all_refused(handled)
+
+
+def _unless_all_refused(handled: Handled) -> Handled:
+    refused = dict(sorted(handled.refused.items()))
+    if refused and not handled.runs:
+        raise next(iter(refused.values()))
+    return Handled(handled.runs, refused)
 
 
 def _run_ids(who: Principal, job_id: int | None, app: str | None) -> Select[int]:

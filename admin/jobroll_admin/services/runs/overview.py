@@ -1,28 +1,25 @@
 """Many runs at a glance, from counters and indexes alone."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Select, bindparam, case, exists, func, select
+from sqlalchemy import ColumnElement, Select, bindparam, func, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
-from jobroll_admin.db.planning import for_each, force_index
+from jobroll_admin.db.planning import for_each
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import run_counts, runs
 from jobroll_admin.model.records import ACTIVE, STATES, Run, State
+from jobroll_admin.runs.fan_in import Match, load_history
+from jobroll_admin.runs.unit_of_work import read_fires
+from jobroll_admin.services.jobs.queries import Wait
 from jobroll_admin.services.runs.backlog import has_waiting_runs
 from jobroll_admin.services.runs.listing import newest_of_states
-from jobroll_admin.services.runs.queries import get_runs, runs_of_fires
+from jobroll_admin.services.runs.queries import get_runs
+from jobroll_admin.services.runs.shards import most_urgent_shards
 from jobroll_admin.times import HOUR
-
-# Which of its shards speaks for a fire: the one that most needs a person.
-URGENCY: tuple[State, ...] = (
-    *("failed", "timed_out", "lost", "missed", "killed"),
-    *("running", "sending", "queued", "skipped", "succeeded"),
-)
 
 
 class Mark(NamedTuple):
@@ -76,26 +73,20 @@ def latest_marks(ctx: Context, job_ids: Collection[int], count: int) -> dict[int
 def latest_fires(ctx: Context, who: Principal, job_ids: Collection[int]) -> dict[int, Run]:
     """For each job that has fired, the run that speaks for its latest fire."""
     newest = [mark.id for marks in latest_marks(ctx, job_ids, 1).values() for mark in marks]
-    found = get_runs(ctx, who, newest)
-    whole = runs_of_fires(ctx, who, [run.fire_id for run in found if run.shard_total <= 1])
-    divided = (most_urgent_shards(ctx, who, run, 1) for run in found if run.shard_total > 1)
-    return {run.job_id: run for run in chain(last_attempts(whole), *divided)}
+    fires = (run.fire for run in get_runs(ctx, who, newest))
+    return {run.job_id: run for fire in fires for run in most_urgent_shards(ctx, who, fire, 1)}
 
 
-def most_urgent_shards(ctx: Context, who: Principal, run: Run, count: int) -> list[Run]:
-    """As `last_attempts` for this run's fire, which may be a map with too many runs to load."""
-    urgency = case({state: rank for rank, state in enumerate(URGENCY)}, value=runs.c.state)
-    query = _each_shard(run, runs.c.id).order_by(urgency, runs.c.shard).limit(count)
+def shards_awaited(ctx: Context, who: Principal, wait: Wait, count: int) -> list[Run]:
+    """Of the newest fire that each missing parent has for this wait, some that it still lacks."""
+    match = Match(wait.scheduled_at, wait.root_id)
     with ctx.db.read() as conn:
-        ids = conn.scalars(query).all()
-    return last_attempts(get_runs(ctx, who, ids))
-
-
-def count_shards(ctx: Context, run: Run) -> Counter[State]:
-    """How many shards of this run's fire are now in each state."""
-    query = _each_shard(run, runs.c.state, func.count()).group_by(runs.c.state)
-    with ctx.db.read() as conn:
-        return Counter({row[0]: row[1] for row in conn.execute(query)})
+        history = load_history(conn, wait.parents, [wait.scheduled_at])
+        newest = read_fires(
+            conn, [own[-1].id for id in wait.parents if (own := history[id, match])]
+        )
+    found = (run for fire in newest.values() for run in most_urgent_shards(ctx, who, fire, count))
+    return [run for run in found if run.state != "succeeded"]
 
 
 def attempts_of(ctx: Context, who: Principal, run: Run) -> list[Run]:
@@ -104,19 +95,3 @@ def attempts_of(ctx: Context, who: Principal, run: Run) -> list[Run]:
     with ctx.db.read() as conn:
         ids = conn.scalars(query).all()
     return sorted(get_runs(ctx, who, ids), key=lambda each: each.attempt)
-
-
-def last_attempts(some: Iterable[Run]) -> list[Run]:
-    """Each shard as it now stands, the most urgent first."""
-    in_order = sorted(some, key=lambda run: run.attempt)
-    last = {(run.fire_id, run.shard): run for run in in_order}
-    return sorted(last.values(), key=lambda run: (URGENCY.index(run.state), run.shard))
-
-
-def _each_shard(run: Run, *columns: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
-    """From the last attempt of each."""
-    later = runs.alias("later")
-    same_shard = later.c.fire_id == runs.c.fire_id, later.c.shard == runs.c.shard
-    is_last = ~exists().where(*same_shard, later.c.attempt > runs.c.attempt)
-    query = select(*columns).with_hint(*force_index(runs, "uq_runs_fire"))
-    return query.where(runs.c.fire_id == run.fire_id, is_last)

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import (
     Connection,
+    func,
     select,
 )
 
@@ -18,10 +19,8 @@ from jobroll_admin.model.reasons import load_reason
 from jobroll_admin.model.records import OPEN, Run
 from jobroll_admin.model.rules import parse_rules
 from jobroll_admin.phrases import _
-from jobroll_admin.runs.fan_in import Match, load_history
 from jobroll_admin.runs.unit_of_work import RUNS_BY_FIRE, RUNS_BY_ID, read_fires
 from jobroll_admin.runs.values import NOT_KEPT, load_values
-from jobroll_admin.services.jobs.queries import Wait
 from jobroll_admin.services.jobs.search import names_of
 from jobroll_executor.wire import Progress
 
@@ -36,6 +35,12 @@ def get_run(ctx: Context, who: Principal, run_id: int) -> Run:
 def get_runs(ctx: Context, who: Principal, ids: Collection[int]) -> list[Run]:
     with ctx.db.read() as conn:
         return [run for run in load_runs(conn, ctx.db.now(), ids) if who.can("viewer", run.app)]
+
+
+def newest_run_id(ctx: Context) -> int:
+    """An action on many runs stops here, so that it passes over those that come meanwhile."""
+    with ctx.db.read() as conn:
+        return conn.scalar(select(func.max(runs.c.id))) or 0
 
 
 def result_of(ctx: Context, run: Run) -> str | None:
@@ -73,15 +78,6 @@ def runs_with_key(
     fires = page_of(ids, limit, int)
     found = sorted(runs_of_fires(ctx, who, fires.items), key=lambda run: -run.id)
     return Page(found, fires.next if found else None)
-
-
-def runs_awaited(ctx: Context, who: Principal, wait: Wait) -> list[Run]:
-    """The runs of the newest fire that each missing parent has for this wait, if it has one."""
-    match = Match(wait.scheduled_at, wait.root_id)
-    with ctx.db.read() as conn:
-        history = load_history(conn, wait.parents, [wait.scheduled_at])
-    newest = [own[-1].id for parent in wait.parents if (own := history[parent, match])]
-    return runs_of_fires(ctx, who, newest)
 
 
 def job_names(ctx: Context, who: Principal, some: Collection[Run]) -> dict[int, str]:

@@ -3,6 +3,7 @@
 Whatever follows a job is redone by giving the job a new fire, whose success fires its children.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from jobroll_admin.runs.fan_in import Match, load_history, match_of
 from jobroll_admin.runs.fires import add_attempt, add_fire
 from jobroll_admin.runs.job_graph import load_ancestors, load_descendants, reachable
 from jobroll_admin.runs.unit_of_work import ATTEMPTS, RUNS, RUNS_BY_FIRE, UnitOfWork, read_fires
+from jobroll_admin.services.jobs.queries import Job
 from jobroll_admin.services.runs.locking import (
     lock_job,
     lock_run,
@@ -46,6 +48,7 @@ from jobroll_executor.replies import Redone
 BACKFILL_TIMES = 10_000
 BACKFILL_RUNS = 30_000
 BACKFILL_PARAMS = 20_000_000
+MOST_PARALLEL = 1000
 
 
 class Backfill(Struct):
@@ -80,11 +83,12 @@ def backfill(
     only_failed: bool = False,
     dry_run: bool = False,
     version: int | None = None,
+    expected: int | None = None,
 ) -> Backfill:
     """Fire the job for each past due time from `start` to `end`, both included, oldest first.
 
     A job with no schedule has the due times of those above it. With `version`, refuse if the job
-    has been edited since.
+    has been edited since. With `expected`, refuse unless it comes to that many times.
     """
     if start > end or start not in TIMES:
         raise Invalid(
@@ -100,7 +104,7 @@ def backfill(
         if version not in (None, job.version):
             raise Conflict(_("The job has been changed since its due times were counted."))
         roots, steps = _roots(work, job), _steps_from(work.conn, job_id)
-        names = _names(work.conn, who, job, steps)
+        names = _names(work.conn, who, job.rules.app, steps)
         count, wanted = _due_times(roots, start, min(end, work.now))
         if count > BACKFILL_TIMES:
             if not dry_run:
@@ -111,6 +115,10 @@ def backfill(
         ready = wanted if job.rules.due_times else _with_parents(work.conn, job, wanted)
         times = [due.at for due in ready]
         found = Backfill(len(times), [], times, names, len(wanted) - len(ready))
+        if expected not in (None, len(times)):
+            raise Conflict(
+                _("The range now has %(n)s due times to fire. Count them again.", n=len(times))
+            )
         if ready and not dry_run:
             require_room(ctx, job, len(ready))
             _require_small_backfill(ctx, work, job, len(ready))
@@ -137,23 +145,12 @@ def redo_run(
 
     def again(work: UnitOfWork) -> Redone:
         job, run = lock_run(work, who, run_id)
-        if job.rules.deleted:
-            raise Conflict(_("The job of run %(id)s has been deleted.", id=run_id))
-        who.require("operator", job.rules.app)
-        work.load_fires([run])
-        attempts = _attempts_at_shard(work, run)
-        if busy := next((each for each in attempts if each.state in OPEN), None):
-            raise Conflict(
-                _("Run %(id)s of the same fire and shard has not ended yet.", id=busy.id)
-            )
-        require_room(ctx, job, 1)
+        attempts = attempts_at_shards(work, [run])[run.id]
+        require_rerunnable(ctx, who, job, run, attempts)
         has_succeeded = _has_succeeded(work.conn, run.fire)
-        # A map that had nothing to run has no shard to try again, and must read its list anew.
-        is_whole = (downstream and has_succeeded) or bool(
-            job.rules.map_over and run.shard_total == UNSPLIT and not run.fire.item_count
-        )
+        is_whole = (downstream and has_succeeded) or _had_no_items(job, run)
         steps = _steps_from(work.conn, job.id) if is_whole or not has_succeeded else [job.id]
-        names = _names(work.conn, who, job, steps)
+        names = _names(work.conn, who, job.rules.app, steps)
         if dry_run:
             return Redone([], names)
         new = [_repeat_fire(work, job, run.fire)] if is_whole else _add_attempts(work, attempts)
@@ -162,6 +159,59 @@ def redo_run(
         )
 
     return ctx.runs.transact(again)
+
+
+def steps_following(ctx: Context, who: Principal, job: Job) -> list[str]:
+    """The names of the job and of all that follows it, in order."""
+    with ctx.db.read() as conn:
+        return _names(conn, who, job.spec.app, _steps_from(conn, job.id))
+
+
+def attempts_at_shards(work: UnitOfWork, some: Collection[Run]) -> dict[int, list[Run]]:
+    """By run, the attempts at its shard, oldest first.
+
+    Outside a map, an attempt that has not been split stands for every shard.
+    """
+    work.load_fires(some)
+    map_shards: defaultdict[int, set[int]] = defaultdict(set)
+    for run in some:
+        if run.fire.item_count is not None:
+            map_shards[run.fire_id].add(run.shard)
+    found = work.load_runs(RUNS_BY_FIRE, ids={run.fire_id for run in some} - map_shards.keys())
+    for fire_id, shards in map_shards.items():
+        found += work.load_runs(ATTEMPTS, ids=[fire_id], shards=shards)
+
+    def group_of(run: Run) -> tuple[int, int | None]:
+        return run.fire_id, run.shard if run.fire_id in map_shards else None
+
+    groups = defaultdict(list)
+    for each in found:
+        groups[group_of(each)].append(each)
+    return {
+        run.id: [
+            each
+            for each in groups[group_of(run)]
+            if each.shard == run.shard or UNSPLIT in (each.shard_total, run.shard_total)
+        ]
+        for run in some
+    }
+
+
+def require_rerunnable(
+    ctx: Context, who: Principal, job: LockedJob, run: Run, attempts: list[Run]
+) -> None:
+    if job.rules.deleted:
+        raise Conflict(_("The job of run %(id)s has been deleted.", id=run.id))
+    who.require("operator", job.rules.app)
+    if busy := next((each for each in attempts if each.state in OPEN), None):
+        raise Conflict(_("Run %(id)s of the same fire and shard has not ended yet.", id=busy.id))
+    require_room(ctx, job, 1)
+
+
+def add_rerun(work: UnitOfWork, job: LockedJob, run: Run, attempts: list[Run]) -> list[Run]:
+    if _had_no_items(job, run):
+        return [_repeat_fire(work, job, run.fire)]
+    return _add_attempts(work, attempts)
 
 
 def release_wait(ctx: Context, who: Principal, job_id: int, scheduled_at: int) -> list[int]:
@@ -210,15 +260,9 @@ def _end_wait(work: UnitOfWork, job: LockedJob, scheduled_at: int) -> int:
     return root_id
 
 
-def _attempts_at_shard(work: UnitOfWork, run: Run) -> list[Run]:
-    """Oldest first. Outside a map, an attempt that has not been split stands for every shard."""
-    if run.fire.item_count is not None:
-        return work.load_runs(ATTEMPTS, ids=[run.fire_id], shards=[run.shard])
-    return [
-        each
-        for each in work.load_runs(RUNS_BY_FIRE, ids=[run.fire_id])
-        if each.shard == run.shard or UNSPLIT in (each.shard_total, run.shard_total)
-    ]
+def _had_no_items(job: LockedJob, run: Run) -> bool:
+    """A map that had nothing to run has no shard to try again, and must read its list anew."""
+    return bool(job.rules.map_over and run.shard_total == UNSPLIT and not run.fire.item_count)
 
 
 def _add_attempts(work: UnitOfWork, attempts: list[Run]) -> list[Run]:
@@ -363,8 +407,8 @@ def _steps_from(conn: Connection, job_id: int) -> list[int]:
     return list(TopologicalSorter(children).static_order())[::-1]
 
 
-def _names(conn: Connection, who: Principal, first: LockedJob, ids: Collection[int]) -> list[str]:
+def _names(conn: Connection, who: Principal, own_app: str, ids: Collection[int]) -> list[str]:
     visible = among(jobs.c.id, ids), who.sees(jobs.c.app)
     found = conn.execute(select(jobs.c.id, jobs.c.app, jobs.c.name).where(*visible))
-    names = {id: name if app == first.rules.app else f"{app}/{name}" for id, app, name in found}
+    names = {id: name if app == own_app else f"{app}/{name}" for id, app, name in found}
     return [names.get(id, f"#{id}") for id in ids]

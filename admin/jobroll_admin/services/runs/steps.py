@@ -4,19 +4,23 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among
-from jobroll_admin.db.tables.runs import runs
-from jobroll_admin.model.records import FAILURES, OPEN
-from jobroll_admin.runs.fan_in import BY_TIME, load_history
+from jobroll_admin.db.tables.runs import fires, runs
+from jobroll_admin.model.records import OPEN, State
+from jobroll_admin.runs.fan_in import BY_TIME, Summary, load_history
+from jobroll_admin.services.runs import shards
 
 STATES_OF_FIRES = (
     select(runs.c.fire_id, runs.c.state)
     .where(among(runs.c.fire_id, name="ids"))
     .distinct()
     .with_hint(*force_index(runs, "uq_runs_fire"))
+)
+LARGE_MAPS = select(fires.c.id, fires.c.job_id).where(
+    among(fires.c.id, name="ids"), fires.c.item_count > bindparam("size")
 )
 
 StepState = Literal["succeeded", "open", "failed", "skipped"]
@@ -33,19 +37,27 @@ def load_steps(
     """By job and time, its newest fire. A trigger that named no time is not for any."""
     history = load_history(conn, job_ids, times)
     newest = [own[-1] for (_, match), own in history.items() if match.root_id == BY_TIME]
-    states = defaultdict(set)
-    unfinished = [fire.id for fire in newest if fire.shards_left]
+    states = states_of(conn, newest)
+    return {(fire.job_id, fire.scheduled_at): Step(fire.id, states[fire.id]) for fire in newest}
+
+
+def states_of(conn: Connection, some: Collection[Summary]) -> dict[int, StepState]:
+    """By fire."""
+    unfinished = {fire.id for fire in some if fire.shards_left}
+    states: defaultdict[int, set[State]] = defaultdict(set)
+    large = {"ids": unfinished, "size": shards.LARGE_MAP}
+    for fire_id, job_id in conn.execute(LARGE_MAPS, large).all():
+        unfinished.remove(fire_id)
+        for group in (OPEN, shards.UNSUCCESSFUL):
+            if conn.scalar(shards.runs_of_large_map_in(job_id, fire_id, group).limit(1)):
+                states[fire_id].add(group[0])
+                break
     for fire_id, state in conn.execute(STATES_OF_FIRES, {"ids": unfinished}):
         states[fire_id].add(state)
-    return {
-        (fire.job_id, fire.scheduled_at): Step(
-            fire.id, _state_of(states[fire.id]) if fire.shards_left else "succeeded"
-        )
-        for fire in newest
-    }
+    return {f.id: _state_of(states[f.id]) if f.shards_left else "succeeded" for f in some}
 
 
-def _state_of(run_states: set[str]) -> StepState:
+def _state_of(run_states: set[State]) -> StepState:
     if run_states.intersection(OPEN):
         return "open"
-    return "failed" if run_states.intersection([*FAILURES, "killed"]) else "skipped"
+    return "failed" if run_states.intersection(shards.UNSUCCESSFUL) else "skipped"

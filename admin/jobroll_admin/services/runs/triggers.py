@@ -131,7 +131,9 @@ def _check(given: Trigger, now: int) -> None:
     if given.params:
         clean_params(given.params)
     if given.delay is not None and given.run_at is not None:
-        raise Invalid("Give delay or run_at, not both.")
+        raise Invalid(
+            _("Give %(field)s or %(other_field)s, not both.", field="delay", other_field="run_at")
+        )
     if given.run_at is not None and not 0 <= given.run_at <= now + LONGEST_DELAY_MS:
         raise Invalid(_("%(field)s must be from 1970 to ten years ahead.", field="run_at"))
     if given.scheduled_at is None:
