@@ -9,6 +9,7 @@ from jobroll_admin.maintenance.expirer import expire_runs
 from jobroll_admin.runs.queue import oldest_due_times
 from jobroll_admin.services.runs import actions, failures, queries
 from jobroll_admin.services.runs.triggers import Trigger, trigger_many
+from tests.support.world import address
 
 DAY = 86_400_000
 
@@ -143,3 +144,11 @@ def test_a_snooze_is_no_failure_and_spends_no_retry(world, task):
     world.finish(run, outcome="failed")
     world.finish(*world.step(), outcome="failed")
     assert world.states(task) == ["skipped"] * 3 + ["failed"] * 2
+
+
+def test_a_call_is_not_left_behind_one_that_waits_for_a_full_executor(world, task):
+    world.join(2, boot="other", slots=1)
+    for _ in range(2):
+        world.start(task, address=address(1))
+    world.step()
+    assert world.run(world.start(task)).address == address(2)

@@ -2,9 +2,11 @@
 
 import pytest
 
+from jobroll_admin.db.tables.runs import slot_counts
 from jobroll_admin.delivery.health import Availability
 from jobroll_admin.model.reasons import because
 from jobroll_admin.registry.mirror import Membership
+from jobroll_executor.wire import Report, Result
 from tests.support.world import address
 
 
@@ -99,3 +101,16 @@ def test_a_result_is_stored_although_its_refill_fails(world, monkeypatch):
         monkeypatch.setattr(world.ctx.fair_queue, "refill", lambda work: 1 / 0)
         world.finish(first)
     assert world.states(job) == ["succeeded", "queued"]
+
+
+def test_a_refill_keeps_what_another_executor_asked_for(world):
+    world.join(1, boot="a", slots=1), world.join(2, boot="b", slots=1)
+    world.enqueue(world.job(overlap="allow", retry_lost=1), 50)
+    first, second = world.step()
+    with world.inline_dispatch():
+        world.report(Report([Result(first.id, "succeeded")], ahead=3))
+        world.lose(world.sender.requests[-1].run)
+        world.report(Report([Result(second.id, "succeeded")]))
+    with world.ctx.db.read() as conn:
+        stored = {row.boot: (row.taken, row.ahead) for row in conn.execute(slot_counts.select())}
+    assert stored == {first.boot: (4, 3), second.boot: (1, 0)}

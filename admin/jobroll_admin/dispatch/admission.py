@@ -10,7 +10,7 @@ from functools import cached_property
 
 from jobroll_admin.delivery.clients import Request, StartRequest, StopRequest
 from jobroll_admin.dispatch.limits import Limit
-from jobroll_admin.dispatch.routing import Router
+from jobroll_admin.dispatch.routing import ALL_FULL, Router
 from jobroll_admin.model.reasons import Reason, because
 from jobroll_admin.model.records import ACTIVE, UNSPLIT, LockedJob, Run
 from jobroll_admin.registry.members import Member
@@ -26,6 +26,8 @@ EARLIER_RUN = because("waiting_for_earlier_run")
 REPLACED_RUN = because("waiting_for_replaced_run")
 HELD = because("held")
 ITS_TURN = because("waiting_for_turn")
+# As a job's `waiting_for`, these mean that a further run of it could not start either.
+NO_SLOT_AT_ALL = (ITS_TURN.dump(), because("waiting", cause=ALL_FULL).dump())
 
 
 def takes_turns(job: LockedJob, queued: list[Run]) -> bool:

@@ -67,8 +67,13 @@ class Capacity:
             for address, handler in found:
                 self.handlers[address].add(handler)
 
-    def adjust(self, taken: Mapping[tuple[str, str], int], demand: Mapping[str, Demand]) -> None:
-        """Add what this transaction has changed."""
+    def adjust(self, taken: Mapping[tuple[str, str], int], demand: dict[str, Demand]) -> None:
+        """Add what this transaction has changed.
+
+        If it writes any executor's demand it writes that of all, so the others' are filled in.
+        """
+        for boot, (_, *wanted) in self._slots.items() if demand else ():
+            demand.setdefault(boot or "", Demand(*wanted))
         for (_, boot), count in taken.items():
             stored, *wanted = self._slots.get(boot, (0, 0, 0))
             self._slots[boot] = (stored + count, *demand.get(boot, wanted))

@@ -278,7 +278,9 @@ def _load_admissions(
         rules = job.rules
         share = min(router.room(rules.app), RUNS_LIMIT) // rivals[rules.app, rules.priority]
         count = min([0 if job.held else share, *(limit.left for limit in limits.of(job))]) + 1
-        if rules.overlap == "queue" and not rules.has_shards:
+        if rules.deleted:
+            count = RUNS_LIMIT
+        elif rules.overlap == "queue" and not rules.has_shards:
             count = 2
         elif rules.overlap != "allow" or rules.route == "broadcast":
             count += LOOKAHEAD + 2 * len(active[job.id])

@@ -12,6 +12,7 @@ from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.runs import fire_keys, trigger_keys
+from jobroll_admin.dispatch.admission import NO_SLOT_AT_ALL
 from jobroll_admin.errors import Invalid, TooMany
 from jobroll_admin.model.limits import YEAR_SECONDS
 from jobroll_admin.model.reasons import Reason
@@ -179,7 +180,7 @@ def _add_fires(
 def _is_stopped_at_front(ctx: Context, job: LockedJob) -> bool:
     """Whether its queue is waiting for something that will bring the dispatcher back anyway."""
     rules = job.rules
-    is_in_line = job.ready_app is not None and job.ready_rank == -rules.priority
+    is_in_line = job.ready_rank == -rules.priority and job.waiting_for in NO_SLOT_AT_ALL
     has_nobody = job.starved_at and not ctx.mirror.latest.of(rules.app).able_to_run(rules.needs)
     return rules.overlap == "allow" and bool(
         job.waiting_for and (is_in_line or has_nobody or job.held)
