@@ -131,7 +131,7 @@ def test_a_job_is_copied_run_with_other_params_and_deleted(page, admin, app, exe
 
     choose_from_menu(page, "Run with options")
     fill(page, params="CHF")
-    press(page, "Run now")
+    press(page, "Run it")
     expect(page.locator(".outcome")).to_contain_text("Got CHF.")
 
     page.get_by_role("link", name="View job").click()

@@ -10,7 +10,7 @@ from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.app import create_app
 from jobroll_admin.intake import Intake
 from jobroll_admin.services.jobs.pools import list_pools
-from jobroll_admin.services.runs import actions
+from jobroll_admin.services.runs import actions, reruns
 from tests.access.visitors import sign_in
 from tests.console.test_pages import text_of
 from tests.engine.test_pipelines import DAY, Pipeline
@@ -61,6 +61,21 @@ def test_a_held_task_is_marked_and_what_waits_is_cancelled_a_part_at_a_time(
     world.join()
     world.drain()
     assert world.states(task) == ["killed"] * 3 + ["succeeded"]
+
+
+def test_rerunning_all_failures_waits_when_one_is_refused(world, client, post, monkeypatch):
+    monkeypatch.setattr(reruns, "BATCH", 1)
+    monkeypatch.setattr(reruns, "SECONDS", -1)
+    world.join()
+    job = world.job(every=60, misfire="skip", grace=1)
+    world.step(630)
+    world.finish(world.start(job), outcome="failed")
+
+    part = client.post(f"/jobs/{job}/rerun-failures")
+    assert "Backfill them." in text_of(part)
+    assert "data-continues" not in part.text
+    rest = dict(re.findall(r'name="(up_to|start|done)" value="(\d+)"', part.text))
+    assert "Queued 1 rerun. Keep this page open" in post(f"/jobs/{job}/rerun-failures", **rest)
 
 
 def test_a_call_is_made_with_options_found_by_its_key_and_cancelled(world, read, post):

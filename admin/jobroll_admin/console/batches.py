@@ -1,7 +1,7 @@
 """Actions on more runs than one request has time for.
 
 Each request does a part. While more is left, it answers with a page that says how far it has got,
-and whose form sends itself.
+and whose form sends itself unless there are refusals to read.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,15 +21,27 @@ REFUSALS_SHOWN = 3
 
 
 def finish_or_continue(
-    job: Job, back: str, describe: Callable[[int], str], count: int, rest: Mapping[str, int] | None
+    job: Job,
+    back: str,
+    describe: Callable[[int], str],
+    count: int,
+    rest: Mapping[str, int] | None,
+    refused: Mapping[int, Refusal] | None = None,
 ) -> ResponseReturnValue:
     """`count` is what this request did, and `rest` has the inputs of the next, if one is needed."""
     done = posted_number("done", 0) + count
+    flash_refusals(refused or {})
     if rest is None:
         flash(describe(done))
         return redirect(back, 303)
-    inputs = {**rest, "done": done}
-    return render_template("batches.html", job=job, back=back, done=describe(done), inputs=inputs)
+    return render_template(
+        "batches.html",
+        job=job,
+        back=back,
+        done=describe(done),
+        inputs={**rest, "done": done},
+        is_paused=bool(refused),
+    )
 
 
 def cancelled_runs(count: int) -> str:

@@ -9,7 +9,6 @@ from flask_babel import gettext
 
 from jobroll_admin.console.batches import (
     finish_or_continue,
-    flash_refusals,
     posted_number,
     queued_reruns,
 )
@@ -91,9 +90,8 @@ def start_redo(fire_id: int) -> ResponseReturnValue:
         return redirect(back, 303)
     start = posted_number("start", 0)
     handled, following = reruns.rerun_unfinished_shards(ctx, who, step.run.fire, start=start)
-    flash_refusals(handled.refused)
     rest = None if following is None else {"start": following}
-    return finish_or_continue(job, back, queued_reruns, len(handled.runs), rest)
+    return finish_or_continue(job, back, queued_reruns, len(handled.runs), rest, handled.refused)
 
 
 def _step_to_redo(fire_id: int) -> tuple[Job, StepDetails]:

@@ -8,7 +8,6 @@ from werkzeug import Response
 from jobroll_admin.console.batches import (
     cancelled_runs,
     finish_or_continue,
-    flash_refusals,
     posted_number,
     queued_reruns,
 )
@@ -103,7 +102,6 @@ def rerun_failures(job_id: int) -> ResponseReturnValue:
         )
     up_to, start = posted_number("up_to", newest_run_id(ctx)), posted_number("start", 0)
     handled, following = reruns.rerun_all_failures(ctx, who, job_id, up_to=up_to, start=start)
-    flash_refusals(handled.refused)
     back = url_for("jobs.show", job_id=job_id)
     rest = None if following is None else {"up_to": up_to, "start": following}
-    return finish_or_continue(job, back, queued_reruns, len(handled.runs), rest)
+    return finish_or_continue(job, back, queued_reruns, len(handled.runs), rest, handled.refused)
