@@ -20,7 +20,7 @@ from jobroll_admin.intake import Intake
 from jobroll_admin.maintenance.rescuer import Rescuer
 from jobroll_admin.services.apps import list_apps, save_app
 from jobroll_admin.services.nodes import CheckIn
-from jobroll_admin.services.runs import actions, redo
+from jobroll_admin.services.runs import actions, backfills
 from jobroll_executor.wire import LogChunk, Report, Result
 from tests.access.visitors import sign_in
 from tests.support.world import APP, World, address, millis
@@ -223,7 +223,7 @@ def test_the_engines_reasons_are_translated_and_a_handlers_words_are_not(client,
 
 def test_a_list_tells_backfilled_runs_apart_by_the_time_they_are_for(client, world):
     job = world.job(cron="0 2 * * *")
-    redo.backfill(world.ctx, SYSTEM, job, world.time - 2 * 86_400_000, world.time)
+    backfills.backfill(world.ctx, SYSTEM, job, world.time - 2 * 86_400_000, world.time)
     world.trigger(job)
     shown = re.findall(r"For (\S+ \S+)", text_of(client.get("/runs")))
     assert shown == ["2030-03-04 02:00:00", "2030-03-03 02:00:00"]

@@ -10,7 +10,7 @@ from sqlalchemy import event
 from jobroll_admin.dispatch.admission import SCHEDULED_LIMIT
 from jobroll_admin.errors import TooMany
 from jobroll_admin.runs import queue, unit_of_work
-from jobroll_admin.services.runs import redo
+from jobroll_admin.services.runs import backfills
 from jobroll_executor.wire import Report, Result
 from tests.support.world import address
 
@@ -209,7 +209,7 @@ def test_large_jobs_that_fall_due_together_go_in_bounded_transactions(world, mon
 
 def test_a_backfill_too_large_for_one_transaction_is_refused_with_what_would_fit(world):
     job = world.job(every=1, shards=1000)
-    with pytest.raises(TooMany, match=f"that is {redo.BACKFILL_RUNS // 1000} due times"):
+    with pytest.raises(TooMany, match=f"that is {backfills.BACKFILL_RUNS // 1000} due times"):
         world.backfill(job, world.time - 10_000_000, world.time)
     assert world.runs() == []
 

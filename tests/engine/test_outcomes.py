@@ -9,7 +9,7 @@ from jobroll_admin.errors import Conflict
 from jobroll_admin.runs.logs import load_log
 from jobroll_admin.services.apps import set_app_token
 from jobroll_admin.services.jobs.editor import delete_jobs
-from jobroll_admin.services.runs import actions, redo
+from jobroll_admin.services.runs import actions, backfills, redo
 from jobroll_admin.services.runs.queries import result_of
 from jobroll_executor.wire import LOG_HEAD, LogChunk, Report, Result
 from tests.support.world import APP, World, address, millis
@@ -190,10 +190,10 @@ def test_a_backfill_counts_first_then_runs_past_due_times_in_order_and_can_be_re
     job = world.job(cron="0 0 * * *", overlap="skip")
     days = [millis(f"2030-03-0{day}T00:00Z") for day in (2, 3, 4)]
     span = days[0], millis("2031-01-01T00:00Z")
-    assert redo.backfill(world.ctx, SYSTEM, job, *span, dry_run=True).count == 3
+    assert backfills.backfill(world.ctx, SYSTEM, job, *span, dry_run=True).count == 3
     assert world.runs() == []
     for _ in range(2):
-        redo.backfill(world.ctx, SYSTEM, job, *span)
+        backfills.backfill(world.ctx, SYSTEM, job, *span)
     while sent := world.step():
         world.finish(*sent)
     assert [(r.scheduled_at, r.state) for r in world.runs()] == [(d, "succeeded") for d in days * 2]

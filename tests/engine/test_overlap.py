@@ -1,5 +1,5 @@
 from jobroll_admin.access.principal import SYSTEM
-from jobroll_admin.services.runs import redo
+from jobroll_admin.services.runs import backfills
 from tests.support.world import address
 
 
@@ -29,7 +29,7 @@ def test_one_hung_run_keeps_ten_scheduled_fires_and_skips_the_rest(world):
 def test_scheduled_fires_are_counted_behind_a_long_backfill_too(world):
     world.join()
     job = world.job(every=1)
-    redo.backfill(world.ctx, SYSTEM, job, world.time - 300_000, world.time)
+    backfills.backfill(world.ctx, SYSTEM, job, world.time - 300_000, world.time)
     for _ in range(12):
         world.step(1)
     assert world.states(job)[-13:] == ["queued"] * 11 + ["skipped"] * 2
@@ -46,7 +46,7 @@ def test_skip_holds_across_executors(world):
 
 def test_allow_starts_a_whole_long_queue(world):
     job = world.job(every=1, overlap="allow")
-    redo.backfill(world.ctx, SYSTEM, job, world.time - 450_000, world.time)
+    backfills.backfill(world.ctx, SYSTEM, job, world.time - 450_000, world.time)
     world.join()
     assert len(world.step()) == 450
 
@@ -90,7 +90,7 @@ def test_replace_displaces_the_run_on_an_xxl_job_executor(world):
 def test_a_retry_keeps_its_place_even_at_the_back_of_a_long_queue(world):
     world.join()
     job = world.job(retries=1, retry_delay=30, every=86400)
-    redo.backfill(world.ctx, SYSTEM, job, world.time - 200 * 86_400_000, world.time)
+    backfills.backfill(world.ctx, SYSTEM, job, world.time - 200 * 86_400_000, world.time)
     [first] = world.step()
     world.finish(first, outcome="failed")
     assert world.step(29) == []
@@ -122,7 +122,7 @@ def test_replace_does_not_start_beside_the_retry_of_a_run_that_timed_out(world):
 def test_many_retries_that_are_not_yet_due_do_not_hide_a_trigger(world):
     world.join()
     job = world.job(every=3600, overlap="allow", retries=1, retry_delay=3000)
-    redo.backfill(world.ctx, SYSTEM, job, world.time - 150 * 3_600_000, world.time)
+    backfills.backfill(world.ctx, SYSTEM, job, world.time - 150 * 3_600_000, world.time)
     world.finish(*world.step(), outcome="failed")
     triggered = world.trigger(job)
     assert [run.id for run in world.step()] == triggered
@@ -139,7 +139,7 @@ def test_with_no_executor_misfire_all_keeps_a_hundred_fires_of_any_number_of_sha
 def test_scheduled_fires_are_counted_at_the_back_of_a_long_queue(world):
     world.join()
     job = world.job(every=10)
-    redo.backfill(world.ctx, SYSTEM, job, world.time - 1_500_000, world.time)
+    backfills.backfill(world.ctx, SYSTEM, job, world.time - 1_500_000, world.time)
     for _ in range(13):
         world.step(10)
     scheduled = [run.state for run in world.runs(job) if run.triggered_by == "schedule"]

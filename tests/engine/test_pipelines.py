@@ -8,7 +8,7 @@ from msgspec.json import decode
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.errors import Invalid
 from jobroll_admin.runs import maps, values
-from jobroll_admin.services.runs import actions, inputs, queries, redo
+from jobroll_admin.services.runs import actions, backfills, inputs, queries, redo
 from tests.support.world import millis
 
 DAY = 86_400_000
@@ -165,7 +165,9 @@ def test_a_backfill_from_a_step_redoes_the_days_that_failed_and_are_ready(world)
     pipeline.work(fails=lambda run: (run.job_id, run.scheduled_at) in bad)
 
     def shown(job, **options):
-        found = redo.backfill(world.ctx, SYSTEM, job, days[0], days[-1], dry_run=True, **options)
+        found = backfills.backfill(
+            world.ctx, SYSTEM, job, days[0], days[-1], dry_run=True, **options
+        )
         return found.times, found.not_ready, found.jobs
 
     assert shown(pipeline.list, only_failed=True)[0] == [days[0], days[2], days[3]]

@@ -21,7 +21,7 @@ from jobroll_admin.runs.totals import Lateness
 from jobroll_admin.services.jobs.editor import create_jobs, patch_job
 from jobroll_admin.services.jobs.pools import put_pool
 from jobroll_admin.services.jobs.queries import get_job
-from jobroll_admin.services.runs import redo, triggers
+from jobroll_admin.services.runs import backfills, redo, triggers
 from jobroll_admin.services.runs.listing import list_runs
 from jobroll_admin.services.runs.queries import get_run
 from jobroll_admin.times import to_millis
@@ -119,7 +119,7 @@ class World:
         return name
 
     def backfill(self, job_id, start, end=None, **options):
-        return redo.backfill(self.ctx, SYSTEM, job_id, start, end or start, **options).runs
+        return backfills.backfill(self.ctx, SYSTEM, job_id, start, end or start, **options).runs
 
     def rerun(self, run, **options):
         return redo.rerun(self.ctx, SYSTEM, getattr(run, "id", run), **options)

@@ -11,7 +11,7 @@ from jobroll_admin.api.fields import Body, Text, Time, millis
 from jobroll_admin.api.routing import Routes, check
 from jobroll_admin.errors import Invalid
 from jobroll_admin.model.spec import NUMBER, Priority, params_text
-from jobroll_admin.services.runs import redo, triggers
+from jobroll_admin.services.runs import backfills, redo, triggers, waits
 from jobroll_admin.services.runs.triggers import LIST_LIMIT, LONGEST_DELAY_MS
 from jobroll_admin.text import clean_name
 from jobroll_admin.times import to_millis, to_moment
@@ -77,7 +77,7 @@ class Range(Body):
     start: Time
     end: Time
     """Included, as is `start`."""
-    parallel: Annotated[int, Field(ge=1, le=redo.MOST_PARALLEL), NUMBER] | None = None
+    parallel: Annotated[int, Field(ge=1, le=backfills.MOST_PARALLEL), NUMBER] | None = None
     """How many due times run at once, in each step. By default the job's overlap rule decides."""
     only_failed: StrictBool = False
     """Only the due times that were missed, or at which the job or one that follows it failed."""
@@ -114,7 +114,7 @@ def trigger_job(who: Principal, job_id: Id, body: Any) -> Fired:
 @routes.post("/jobs/<job_id>/backfill", status=202)
 def backfill_job(who: Principal, job_id: Id, body: Range) -> Backfilled:
     """Fire a job, and so all that follows it, for each past due time in a range, oldest first."""
-    done = redo.backfill(
+    done = backfills.backfill(
         context(),
         who,
         job_id,
@@ -137,13 +137,13 @@ def rerun(who: Principal, run_id: Id, body: Rerun) -> Redone:
 @routes.post("/jobs/<job_id>/waiting/release", status=202)
 def release_waiting_fire(who: Principal, job_id: Id, body: WaitingFire) -> Fired:
     """Start a fire that is waiting for parents, without them."""
-    return Fired(redo.release_wait(context(), who, job_id, to_millis(body.scheduled_at)))
+    return Fired(waits.release_wait(context(), who, job_id, to_millis(body.scheduled_at)))
 
 
 @routes.post("/jobs/<job_id>/waiting/dismiss")
 def dismiss_waiting_fire(who: Principal, job_id: Id, body: WaitingFire) -> None:
     """Forget a fire that is waiting for parents."""
-    redo.dismiss_wait(context(), who, job_id, to_millis(body.scheduled_at))
+    waits.dismiss_wait(context(), who, job_id, to_millis(body.scheduled_at))
 
 
 def read_triggers(kind: type[CallOptions], bodies: Sequence[Any]) -> list[triggers.Trigger]:

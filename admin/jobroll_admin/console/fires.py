@@ -18,7 +18,7 @@ from jobroll_admin.errors import Invalid, Refusal, TooMany
 from jobroll_admin.model.spec import Name, Priority
 from jobroll_admin.phrases import _
 from jobroll_admin.services.jobs.queries import Job, get_job, zones_of
-from jobroll_admin.services.runs import redo, triggers
+from jobroll_admin.services.runs import backfills, triggers, waits
 from jobroll_admin.services.runs.queries import newest_run_id
 from jobroll_admin.services.runs.triggers import LONGEST_DELAY_MS, Trigger
 from jobroll_admin.times import SECOND
@@ -37,7 +37,7 @@ class _TriggerOptions(BaseModel, defer_build=True):
 
 
 class _BackfillOptions(BaseModel, defer_build=True):
-    parallel: Annotated[int, Field(ge=1, le=redo.MOST_PARALLEL)] | None = None
+    parallel: Annotated[int, Field(ge=1, le=backfills.MOST_PARALLEL)] | None = None
     only_failed: bool = False
 
 
@@ -85,7 +85,9 @@ def backfill(job_id: int) -> ResponseReturnValue:
     try:
         start, end = moment_args("start", "end")
         if start and end:
-            plan = redo.backfill(ctx, who, job_id, start, end, dry_run=True, **_backfill_options())
+            plan = backfills.backfill(
+                ctx, who, job_id, start, end, dry_run=True, **_backfill_options()
+            )
     except (Invalid, TooMany) as refusal:
         error = refusal
     page = render_template(
@@ -95,8 +97,8 @@ def backfill(job_id: int) -> ResponseReturnValue:
         start=start,
         end=end,
         plan=plan,
-        limit=redo.BACKFILL_TIMES,
-        most_parallel=redo.MOST_PARALLEL,
+        limit=backfills.BACKFILL_TIMES,
+        most_parallel=backfills.MOST_PARALLEL,
         error=error,
     )
     return page, error.status if error else 200
@@ -109,7 +111,7 @@ def start_backfill(job_id: int) -> Response:
     start, end = (_posted_moment(name) for name in ("start", "end"))
     version, expected = (form.get(name, type=int) for name in ("version", "expected"))
     options = _backfill_options()
-    fired = redo.backfill(
+    fired = backfills.backfill(
         ctx, who, job_id, start, end, version=version, expected=expected, **options
     )
     flash(ngettext("Queued %(num)d fire.", "Queued %(num)d fires.", fired.count))
@@ -118,13 +120,13 @@ def start_backfill(job_id: int) -> Response:
 
 @blueprint.post("/<id:job_id>/waiting/release")
 def release_wait(job_id: int) -> Response:
-    ids = redo.release_wait(context(), current_principal(), job_id, _posted_moment("scheduled_at"))
+    ids = waits.release_wait(context(), current_principal(), job_id, _posted_moment("scheduled_at"))
     return redirect(url_for("runs.show", run_id=ids[0]), 303)
 
 
 @blueprint.post("/<id:job_id>/waiting/dismiss")
 def dismiss_wait(job_id: int) -> Response:
-    redo.dismiss_wait(context(), current_principal(), job_id, _posted_moment("scheduled_at"))
+    waits.dismiss_wait(context(), current_principal(), job_id, _posted_moment("scheduled_at"))
     flash(gettext("That fire is no longer waiting."))
     return redirect(url_for("jobs.show", job_id=job_id), 303)
 

@@ -1,16 +1,20 @@
-"""How each step of a pipeline has fared at some due times."""
+"""The steps of a pipeline: which follow a job, and how each has fared at some due times."""
 
 from collections import defaultdict
 from collections.abc import Collection
+from graphlib import TopologicalSorter
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
+from jobroll_admin.access.principal import Principal
 from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among
+from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import fires, runs
 from jobroll_admin.model.records import OPEN, State
 from jobroll_admin.runs.fan_in import BY_TIME, Summary, load_history
+from jobroll_admin.runs.job_graph import load_descendants
 from jobroll_admin.services.runs import shards
 
 STATES_OF_FIRES = (
@@ -29,6 +33,19 @@ StepState = Literal["succeeded", "open", "failed", "skipped"]
 class Step(NamedTuple):
     fire_id: int
     state: StepState
+
+
+def steps_from(conn: Connection, job_id: int) -> list[int]:
+    """The job, and then all that follows it, each after its parents."""
+    children = {job_id: [], **load_descendants(conn, [job_id])}
+    return list(TopologicalSorter(children).static_order())[::-1]
+
+
+def step_names(conn: Connection, who: Principal, own_app: str, ids: Collection[int]) -> list[str]:
+    visible = among(jobs.c.id, ids), who.sees(jobs.c.app)
+    found = conn.execute(select(jobs.c.id, jobs.c.app, jobs.c.name).where(*visible))
+    names = {id: name if app == own_app else f"{app}/{name}" for id, app, name in found}
+    return [names.get(id, f"#{id}") for id in ids]
 
 
 def load_steps(
