@@ -57,7 +57,7 @@ def test_a_command_in_a_worker(on, make_executor, tmp_path, monkeypatch):
     grandchild = int(on.wait_for_log(runs["tree"], "\n"))
     on.kill(runs["tree"])
     assert on.ending(runs["tree"])[0] == "killed"
-    assert not is_alive(grandchild)
+    wait_for(lambda: not is_alive(grandchild))
 
     assert on.ending(runs["daemon"])[0] == "succeeded"
     (tmp_path / "go").touch()
@@ -73,6 +73,7 @@ def test_a_command_can_be_tried_with_no_admin():
     outcome = call(executor, "greet")
     assert (outcome.message, outcome.retry) == ("The command exited with code 2.", True)
     assert outcome.log.startswith("Grüezi\n")
+    assert "NUL" in run_handler(executor.handlers["greet"].function, "a\0").message
 
 
 def test_a_crontab_is_served_and_its_edits_are_followed(admin, on, start_worker, tmp_path):
@@ -113,6 +114,10 @@ def test_a_crontab_is_served_and_its_edits_are_followed(admin, on, start_worker,
     wait_for(lambda: on.jobs()["wait"]["left_code"])
     (tmp_path / "go").touch()
     assert on.ending(waiting) == ("succeeded", "")
+
+    write("# Count bytes", "0 0 31 2 * wc -c; echo $JOBROLL_ACCESS_TOKEN.%é")
+    worker.wait_for_output("Applied the edit", 3)
+    assert on.jobs()["count-bytes"]["id"] == before["id"]
     assert worker.stop() == 0
 
 
@@ -128,6 +133,8 @@ class Echo(BaseHTTPRequestHandler):
         self.send_response(int(self.path[1:4]))
         self.send_header("Location", self.path.partition("to=")[2])
         self.end_headers()
+        if self.path.endswith("/send"):
+            self.wfile.write("No hook {3} for {2}".format(*self.path.split("/")).encode())
         self.wfile.write(f"{self.path} {self.headers['X-Key']} {'.' * 100_000}".encode())
 
     do_POST = do_GET  # noqa: N815
@@ -160,6 +167,8 @@ def test_an_http_job_logs_the_start_of_the_reply_and_no_secret(start_server, req
     cases = {
         f"{server.url}/200?key={SECRET}": ("succeeded", "HTTP 200 OK"),
         f"{server.url}/400?key={SECRET}": ("failed", "HTTP 400 Bad Request"),
+        f"{server.url}/301?to=/200": ("failed", "The URL has moved"),
+        f"{server.url}/303?to=/200": ("succeeded", "HTTP 200 OK"),
         f"{server.url}/307?to=/500": ("failed", "HTTP 500 Internal Server Error"),
         f"{server.url}/307?to={other.url}/200": ("failed", "It was redirected to another server"),
         f"{server.url.replace('http', 'https')}/{SECRET}": ("failed", "TLS failed"),
@@ -181,6 +190,12 @@ def test_an_http_job_logs_the_start_of_the_reply_and_no_secret(start_server, req
     method, headers, body = server.seen[0]
     assert (method, headers["Content-Type"], body) == ("POST", "application/json", '{"n":1}')
     assert other.seen == []
+
+
+def test_a_token_in_the_path_is_masked(start_server):
+    executor = Executor("shop")
+    executor.http("hook", f"{start_server().url}/404/health/T0123456789abcdef/send")
+    assert "No hook **** for health" in call(executor, "hook").log
 
 
 def test_an_http_job_times_out(on, make_executor, start_server):

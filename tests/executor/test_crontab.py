@@ -1,9 +1,11 @@
 """Reading and checking a crontab. `test_commands.py` serves one."""
 
 import os
+import pwd
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 
 from jobroll_admin.model.cron import parse_cron
 from jobroll_executor.cli import main
+from jobroll_executor.crontab import reader
 from jobroll_executor.crontab.executor import declared_jobs
 from jobroll_executor.crontab.reader import read_crontab
 
@@ -114,7 +117,13 @@ def test_the_admin_takes_any_schedule_that_the_worker_does(position, items):
         ("@daily\twww-data\tunheard-of", "user column"),
         ("@daily unheard-of cd /srv && true", "user column"),
         ("@daily unheard-of /opt/job; rm old", "user column"),
+        ("@daily unheard-of /opt/dump | gzip > old.gz", "user column"),
+        ("@daily unheard-of /opt/job & /opt/other", "user column"),
+        ("@daily unheard-of /opt/job $(/opt/other)", "user column"),
         ("@daily sync /opt/job", "user column"),
+        ("0\xa00 * * * true", "U+00A0"),
+        ("0 0 * * *\u3000true now", "U+3000"),
+        ("0 0 * * * \xa0true", "U+00A0"),
         ("0 22-6 * * * true", "22-23,0-6"),
         ("60 * * * * true", "minute must be"),
         ("* * * * echo hi", "weekday must be"),
@@ -139,6 +148,30 @@ def test_a_user_column_is_told_from_a_program():
     assert [each[:30] for each in crontab.warnings] == ["tab, line 4: unheard-of is not"]
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["nobody -s hi", "unheard-of -q || true", "unheard-of | cat", "unheard-of now > log 2>&1 &"],
+)
+def test_a_missing_program_does_not_stop_the_other_lines(command):
+    crontab = read(f"@daily {command}")
+    assert crontab.mistakes == []
+    assert "not on the crontab's PATH" in crontab.warnings[0]
+
+
+def test_a_link_in_cron_d_has_a_user_column(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "SYSTEM_FOLDER", tmp_path)
+    (tmp_path / "job").symlink_to("/opt/shop/crontab")
+    assert "user column" in read("@daily unheard-of /opt/job", tmp_path / "job").mistakes[0]
+
+
+def test_only_a_home_that_the_crontab_names_must_exist(monkeypatch):
+    user = SimpleNamespace(pw_name="www-data", pw_dir="/nonexistent")
+    monkeypatch.setattr(pwd, "getpwuid", lambda number: user)
+    crontab = read("@daily true\nHOME=/missing\nSHELL=/missing\n@daily true")
+    assert [each.command.cwd for each in crontab.entries] == ["/", "/missing"]
+    assert [each[:17] for each in crontab.warnings] == ["tab, line 2: HOME", "tab, line 3: SHEL"]
+
+
 def test_another_users_crontab_is_refused():
     [mistake] = read("@daily true", "/var/spool/cron/crontabs/someone-else").mistakes
     assert "Serve a copy of it as someone-else" in mistake
@@ -157,6 +190,9 @@ def test_another_users_crontab_is_refused():
         ("# Backup\n#0 2 * * mon old secret", None),
         ("## off: */5 * * * * old", None),
         ("# @daily old", None),
+        ("# Backup\n#0 2 * * mon  true\n# @hourly true", "backup"),
+        ("# min\thour\tday\tmonth\tweekday\tcommand", None),
+        ("#Ansible: None", None),
         ("# TOKEN=secret", None),
         ("# curl https://example.com/secret", None),
     ],
@@ -188,6 +224,21 @@ def test_names_survive_moves_and_new_schedules():
     assert len(before) == len(lines)
     assert jobs("\n".join(reversed(lines))) == before
     assert list(jobs("\n".join(lines).replace("* * * *", "0 * * *"))) == list(before)
+
+
+@pytest.mark.parametrize(
+    ("first", "changed", "second"),
+    [("0 9 * * *", "30 10 * * *", "0 17 * * *"), ("0 6 * * 1-5", "0 11 * * 1-5", "0 8 * * 6")],
+)
+def test_lines_with_one_command_keep_their_jobs(first, changed, second):
+    def schedules(*crons):
+        declared = jobs("\n".join(f"{cron} true" for cron in crons))
+        return {job["cron"]: name for name, job in declared.items()}
+
+    names = schedules(first, second)
+    assert schedules(second, changed) == {changed: names[first], second: names[second]}
+    commented = jobs(f"# B\n{second} true\n# A\n{first} true")
+    assert [commented[name]["renamed_from"] for name in "ab"] == [[names[first]], [names[second]]]
 
 
 def test_check_lists_the_jobs_and_exits_with_1_on_a_mistake(tmp_path):

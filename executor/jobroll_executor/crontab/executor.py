@@ -3,6 +3,7 @@
 import threading
 import time
 from asyncio import AbstractEventLoop
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,9 @@ class CrontabExecutor(Executor):
             raise JobrollError(content)
         crontab = read_crontab(self._path, content, self._timezone)
         handlers, jobs = _handlers_and_jobs(crontab)
+        _keep_histories(self._crontab, crontab, jobs)
         if service.replace_jobs(handlers, list(jobs.values())):
+            self._crontab = crontab
             _log_warnings(crontab)
             log.info("Applied the edit to %s. Jobs: %s.", self._path, ", ".join(jobs) or "none")
 
@@ -106,6 +109,18 @@ def _handlers_and_jobs(crontab: Crontab) -> tuple[dict[str, Handler], dict[str, 
         for name, entry in zip(jobs, crontab.entries, strict=True)
     }
     return handlers, jobs
+
+
+def _keep_histories(old: Crontab, new: Crontab, jobs: dict[str, dict[str, Any]]) -> None:
+    """A line whose name an edit has changed, as by rewording its comment, keeps its job."""
+    old_jobs = declared_jobs(old)
+    gone = defaultdict(list)
+    for name, entry in zip(old_jobs, old.entries, strict=True):
+        if name not in jobs:
+            gone[entry.text].append(name)
+    for (name, job), entry in zip(jobs.items(), new.entries, strict=True):
+        if name not in old_jobs and len(gone[entry.text]) == 1:
+            job["renamed_from"] = gone.pop(entry.text)
 
 
 def _log_warnings(crontab: Crontab) -> None:

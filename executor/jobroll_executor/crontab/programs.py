@@ -23,6 +23,10 @@ USUAL_USERS = frozenset({"root", "www-data", "nobody", "apache", "ubuntu", "ec2-
 
 _PLAIN_NAME = re.compile(r"\w[\w.+-]*")
 _USER_THEN_WORD = re.compile(r"([A-Za-z_][\w.-]*)[ \t]+(\S+)", re.ASCII)
+# No command starts with an option or an operator, so the word before one is no user.
+_NO_COMMAND = re.compile(r"[-|&;<>]|\d>")
+# What makes the shell run something else, even if the first program is not found.
+_FURTHER_COMMAND = re.compile(r"[;|`]|\$\(|(?<![&>])&(?![&>])\s*\S")
 _ASSIGNMENT = re.compile(r"\w+=")
 
 
@@ -53,7 +57,8 @@ def user_column(command: str, env: Mapping[str, str]) -> str | None:
     Nothing in a file says that it has that column, and some users, such as `mysql`, are programs
     too. So this goes by which of the first two words can be run here.
     """
-    if not (found := _USER_THEN_WORD.match(command)):
+    found = _USER_THEN_WORD.match(command)
+    if not found or _NO_COMMAND.match(found[2]):
         return None
     first, second = found.groups()
     second_starts_command = (
@@ -65,7 +70,7 @@ def user_column(command: str, env: Mapping[str, str]) -> str | None:
         is_path = second.startswith("/") and not Path(second).is_dir()
         return first if _is_user(first) and (second_starts_command or is_path) else None
     # It may be a program that is not installed. That only fails, unless more follows it.
-    goes_on = ";" in command or "||" in command
+    goes_on = _FURTHER_COMMAND.search(command)
     return first if _is_user(first) or second_starts_command or goes_on else None
 
 

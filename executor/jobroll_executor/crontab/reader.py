@@ -4,6 +4,7 @@ import codecs
 import os
 import pwd
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,7 @@ HOST_VARIABLES = (Path("/etc/environment"), Path("/etc/default/locale"))
 
 _VARIABLE = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="']+))[ \t]*=[ \t]*(.*)""")
 _BLANKS = re.compile("[ \t]+")
+_ODD_SPACE = re.compile(r"[\s\u200b\ufeff]")
 # A backslash keeps the next character, even another backslash, from being special.
 _COMMAND_AND_INPUT = re.compile(r"((?:\\.?|[^\\%])*)%?(.*)")
 
@@ -88,8 +90,14 @@ class _Reader:
         self.crontab = Crontab()
         self._path, self._timezone = path, timezone
         real = path.resolve()
-        self._has_users = real == SYSTEM_CRONTAB or real.parent == SYSTEM_FOLDER
+        # A file in /etc/cron.d is often a link into a package's folder.
+        self._has_users = any(
+            each == SYSTEM_CRONTAB or each.parent == SYSTEM_FOLDER
+            for each in (real, path.absolute())
+        )
         self._env = _default_variables()
+        # A system user's home may not exist, and Debian's cron runs its lines all the same.
+        self._folder = self._env["HOME"] if os.access(self._env["HOME"], os.X_OK) else "/"
         if real.is_relative_to(USERS_FOLDER) and real.name != self._env["LOGNAME"]:
             self.crontab.mistakes.append(
                 f"{path} is the crontab of {real.name}, but its commands would run as "
@@ -127,6 +135,12 @@ class _Reader:
             if not re.fullmatch("[0-9]{1,4}", value) or int(value) > LONGEST_RANDOM_DELAY_MINUTES:
                 raise JobrollError(f"{name} must be 0 to {LONGEST_RANDOM_DELAY_MINUTES} minutes.")
             self._job["jitter"] = int(value) * 60
+        elif name == "HOME":
+            self._folder = value
+            if not os.access(value, os.X_OK):
+                self._warn("HOME is not a folder here, so the lines below would fail.")
+        elif name == "SHELL" and not shutil.which(value):
+            self._warn("SHELL is not a program here, so the lines below would fail.")
         elif name == "LOGNAME":
             return  # Cron does not let a crontab change it.
         self._env[name] = value
@@ -146,6 +160,11 @@ class _Reader:
         line = line.removeprefix("-")
         fields = 1 if line.startswith("@") else 5
         *times, text = _BLANKS.split(line, fields)
+        if odd := _ODD_SPACE.search("".join(times) + text[:1]):
+            raise JobrollError(
+                f"The schedule has a special space (U+{ord(odd[0]):04X}), perhaps pasted from a "
+                "web page. Type plain spaces between the fields."
+            )
         if len(times) < fields or not (text := re.sub("^-n[ \t]+", "", text)).strip():
             raise JobrollError(
                 "A line must be NAME=value, or a command after five time fields (minute hour day "
@@ -155,7 +174,9 @@ class _Reader:
         self._check_start(text)
         script, stdin = self._split_input(text)
         env = dict(self._env)
-        command = Command([env["SHELL"], "-c", script], env, env["HOME"], stdin, inherits_env=False)
+        command = Command(
+            [env["SHELL"], "-c", script], env, self._folder, stdin, inherits_env=False
+        )
         self.crontab.entries.append(
             Entry(self._comments, text, command, {**self._job, "cron": cron})
         )

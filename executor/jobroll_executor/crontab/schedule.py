@@ -65,6 +65,14 @@ def read_schedule(words: list[str], seed: bytes) -> str:
     return alias
 
 
+def sort_key(cron: str) -> list[tuple[int, str]]:
+    """By days and then by time of day, so that moving a time by a little keeps the order."""
+    return [
+        (int(found[0]) if (found := re.match(r"\d+", word)) else -1, word)
+        for word in reversed(cron.split())
+    ]
+
+
 def _item(field: Field, item: str, seed: bytes) -> str:
     if "~" in item:
         return str(_random_value(field, item, seed))

@@ -85,6 +85,8 @@ class Command:
                     env=self._variables(run),
                     process_group=0 if own_group else None,
                 )
+        except ValueError:  # The rest was checked when the command was declared.
+            raise Retry("Cannot start the command: the params have a NUL character.") from None
         except OSError as error:
             raise Retry(f"Cannot start the command's program or shell: {error.strerror}.") from None
 

@@ -29,6 +29,8 @@ LOGGED_CHARACTERS = 4000
 KEPT_BYTES = 1 << 16
 # Masking anything shorter would garble the reply.
 SHORTEST_SECRET = 6
+# A shorter part of a path is usually a word, such as "health".
+SHORTEST_PATH_TOKEN = 16
 PUBLIC_HEADERS = ("accept", "content-type")
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -103,7 +105,12 @@ class HttpRequest:
                 "It was redirected to another server, which is not given the job's headers or "
                 "body. Give the job the URL that it is redirected to."
             )
-        return await send(request)
+        reply = await send(request)
+        # aiohttp would follow it with a GET, and the job would succeed without its POST.
+        if reply.status == 301 and request.method == "POST":
+            reply.close()
+            raise Fail("The URL has moved (HTTP 301), and took no POST. Give the job the new URL.")
+        return reply
 
     async def _log(self, reply: "aiohttp.ClientResponse") -> str:
         """Reads to the end, since a server may stop its work when the caller hangs up."""
@@ -127,6 +134,8 @@ class HttpRequest:
         values = [value for key, value in self.headers.items() if key.lower() not in PUBLIC_HEADERS]
         secrets = {url.netloc, url.password or "", url.path, url.query, *values}
         secrets |= {pair.partition("=")[2] for pair in url.query.split("&")}
+        # Many webhooks have their token in the path.
+        secrets |= {part for part in url.path.split("/") if len(part) >= SHORTEST_PATH_TOKEN}
         secrets |= {value.rpartition(" ")[2] for value in values}  # What follows "Bearer".
         for secret in sorted(secrets | set(map(unquote, secrets)), key=len, reverse=True):
             if len(secret) >= SHORTEST_SECRET:
