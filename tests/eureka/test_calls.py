@@ -82,9 +82,12 @@ def test_a_token_sees_and_counts_its_own_apps_only(api):
         assert (reply.status_code, reply.www_authenticate.type) == (401, "basic")
 
 
-def test_a_client_that_registers_is_told_how_to_fetch_only(api):
+def test_a_client_that_registers_is_told_how_to_fetch_only(api, caplog):
+    api.client.environ_base["REMOTE_ADDR"] = "127.0.0.20"
     for method, path in ("POST", "/apps/A"), ("PUT", "/apps/A/1"), ("DELETE", "/apps/A/1"):
         reply = fetch(api, path, method=method)
         assert reply.status_code == 405
         assert "register-with-eureka=false" in reply.text
+    [warning] = (line for line in caplog.messages if "127.0.0.20" in line)
+    assert "register-with-eureka=false" in warning
     assert "/eureka/apps" in fetch(api, "/vips/a").text

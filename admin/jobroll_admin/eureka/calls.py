@@ -1,8 +1,10 @@
 """Eureka's three read calls, over the registry's feed."""
 
 import gzip
-from collections.abc import Callable
+import logging
+from collections.abc import Iterator
 from functools import lru_cache
+from io import BufferedWriter, BytesIO
 
 from flask import Blueprint, Response, request
 from werkzeug import exceptions as http
@@ -24,14 +26,14 @@ FETCH_ONLY = (
     "should_register=False in py-eureka-client."
 )
 
+log = logging.getLogger(__name__)
 blueprint = Blueprint("eureka", __name__, url_prefix=PREFIX)
 
 
 @blueprint.get("/apps/", strict_slashes=False)
 def applications() -> Response:
     revision, members = intake().feed.members(_visible_apps())
-    instances = tuple(map(_instance, members))
-    return _reply(_format().applications, revision, len(members), instances)
+    return _reply(_format().applications(revision, len(members), list(map(_instance, members))))
 
 
 @blueprint.get("/apps/delta", strict_slashes=False)
@@ -47,7 +49,7 @@ def delta() -> Response:
     # Deletions come last. On meeting a new app, the Java client copies all that the delta has
     # of it, and would keep an instance whose deletion it had already passed.
     deleted = [Instance(app, address, "DELETED") for app, address in actions]
-    return _reply(_format().applications, revision, len(members), (*present, *deleted))
+    return _reply(_format().applications(revision, len(members), present + deleted))
 
 
 @blueprint.get("/apps/<path:name>")
@@ -56,7 +58,7 @@ def application(name: str) -> Response:
     _, members = intake().feed.members(lambda app: app.upper() == name and visible(app))
     if not members:
         raise NotFound("No app of that name has an executor that this token may see.")
-    return _reply(_format().application, name, tuple(map(_instance, members)))
+    return _reply(_format().application(name, list(map(_instance, members))))
 
 
 @blueprint.before_app_request
@@ -67,7 +69,14 @@ def refuse_other_calls() -> Response | None:
         return None
     if request.method in ("GET", "HEAD"):
         return _error(404, f"Jobroll serves {PREFIX}/apps, /apps/delta and /apps/APP.")
+    _warn_once(request.remote_addr)
     return _error(405, FETCH_ONLY, {"Allow": "GET, HEAD"})
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(client: str | None) -> None:
+    """Netflix's client logs only a refusal's status, and tries again for as long as it runs."""
+    log.warning("A Eureka client at %s tried to register. %s", client, FETCH_ONLY)
 
 
 @blueprint.errorhandler(Refusal)
@@ -89,8 +98,7 @@ def _visible_apps() -> Wanted:
 
 
 def _instance(member: Member, action: Action = "ADDED") -> Instance:
-    metadata = tuple(member.details.metadata.items())
-    return Instance(member.app, member.address, action, member.joined_at, metadata)
+    return Instance(member.app, member.address, action, member.joined_at, member.details.metadata)
 
 
 def _format() -> Format:
@@ -98,20 +106,21 @@ def _format() -> Format:
     return JSON if "json" in request.headers.get("Accept", "").lower() else XML
 
 
-def _reply(write: Callable[..., bytes], *content: object) -> Response:
+def _reply(pieces: Iterator[bytes]) -> Response:
     headers = {"Vary": "Accept, Accept-Encoding"}
     if request.accept_encodings["gzip"]:
-        body, headers["Content-Encoding"] = _compressed(write, *content), "gzip"
+        body, headers["Content-Encoding"] = _compress(pieces), "gzip"
     else:
-        body = write(*content)
+        body = b"".join(pieces)
     # With no charset after it, as Eureka sends it.
     return Response(body, headers=headers, content_type=_format().media_type)
 
 
-@lru_cache(maxsize=8)
-def _compressed(write: Callable[..., bytes], *content: object) -> bytes:
-    """Until the registry changes, all clients with the same rights get the same reply."""
-    return gzip.compress(write(*content), compresslevel=1, mtime=0)
+def _compress(pieces: Iterator[bytes]) -> bytes:
+    body = BytesIO()
+    with BufferedWriter(gzip.GzipFile(fileobj=body, mode="wb", compresslevel=1), 1 << 16) as file:
+        file.writelines(pieces)
+    return body.getvalue()
 
 
 def _error(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
