@@ -139,7 +139,7 @@ async def eureka(admin: Jobroll, options: Options) -> Figures:
         fetches = []
         with Client(f"{admin.urls[0]}/eureka", headers) as reader:
             for number in range(_ROUNDS):
-                # A change comes before each fetch, so that no whole reply is reused.
+                # A change comes before each fetch, as it would in a fleet of this size.
                 await register(client, app, f"{address}/{kind}-{encoding}-{number}")
                 fetches.append(await seconds_for(reader.get("/apps")))
         label = f"{options.size:,} executors: Eureka's full fetch, {kind}, {encoding}"
