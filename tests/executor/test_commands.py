@@ -2,13 +2,13 @@
 
 import json
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 
-from harness.admin import JOBROLL
 from harness.waiting import wait_for
 from jobroll_executor import Executor, JobrollError
 from jobroll_executor.testing import run_handler
@@ -16,6 +16,14 @@ from jobroll_executor.testing import run_handler
 SECRET = "hunter2-secret"
 # 30 February never comes, so only triggers start such a job.
 NEVER = "0 0 30 2 *"
+# The `jobroll` command, but it notices an edit sooner.
+QUICK_JOBROLL = """
+from jobroll_executor import cli
+from jobroll_executor.crontab import executor
+
+executor.POLL_SECONDS = 0.02
+cli.main()
+"""
 
 
 def call(executor, name):
@@ -87,7 +95,7 @@ def test_a_crontab_is_served_and_its_edits_are_followed(admin, on, start_worker,
         return on.log(run)
 
     write()
-    command = [*JOBROLL, "worker", "--crontab", "tab", "--app", on.name]
+    command = [sys.executable, "-c", QUICK_JOBROLL, "worker", "--crontab", "tab", "--app", on.name]
     worker = start_worker(admin, command, env={"TZ": "Asia/Tokyo"}).ready()
 
     waits = "echo waiting; until [ -e go ]; do sleep 0.05; done"
