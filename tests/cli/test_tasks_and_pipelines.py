@@ -85,7 +85,8 @@ def test_the_example_pipelines_bad_day_is_mended_and_redone(
         wait_for(lambda: admin.get("/jobs", app="sales")["items"])
         assert "for each item of list_files" in jobroll("list", "--app=sales").stdout
         said = jobroll("backfill", "sales/list_files", *days, "--parallel=2", "--yes").stdout
-        assert "3 due times to run in that range. Each runs list_files, parse, total." in said
+        assert "3 due times to run in that range. They are from 2020-01-0" in said
+        assert "Each runs list_files, parse, total." in said
         wait_for(lambda: len(totals()) == 2 and any(client.list_failures(app="sales")))
         wait_for(lambda: not any(client.list_runs(app="sales", states=["queued", "running"])))
 

@@ -7,6 +7,7 @@ from msgspec.json import decode
 
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.errors import Invalid
+from jobroll_admin.model.reasons import because
 from jobroll_admin.runs import maps, values
 from jobroll_admin.services.runs import actions, backfills, inputs, queries, redo
 from tests.support.world import millis
@@ -88,7 +89,42 @@ def test_killing_what_is_left_of_a_map_ends_it_and_a_rerun_goes_on(world, monkey
     world.finish(first, value="2")
     assert [run.item for run in pipeline.work()] == ["2"]
     world.rerun(rest)
-    assert results_read_by(world, pipeline.work()[-1]) == {"parse": [2, 4, 6, 8, 10]}
+    *items, total = pipeline.work()
+    assert [run.attempt for run in items] == [2, 1, 1]
+    assert results_read_by(world, total) == {"parse": [2, 4, 6, 8, 10]}
+
+
+def test_a_pause_lets_a_map_that_has_begun_finish_and_skips_the_next(world, monkeypatch):
+    monkeypatch.setattr(maps, "PART_ITEMS", 2)
+    pipeline = Pipeline(world, concurrency=1)
+    pipeline.begin([1, 2, 3])
+    [first] = world.step()
+    pipeline.begin([4])
+    world.patch(pipeline.parse, enabled=False)
+    world.finish(first, value="2")
+    assert [run.item for run in pipeline.work()] == ["2", "3", None]
+    assert world.states(pipeline.parse).count("skipped") == 1
+
+
+def test_a_broadcast_to_one_executor_still_gives_a_list(world):
+    world.join(boot="boot")
+    parent = world.job("parent", route="broadcast")
+    world.job("child", after=[parent]), world.job("map", map_over=parent)
+    world.finish(world.start(parent), value="[1, 2]")
+    child, item = sorted(world.step(), key=lambda run: run.job_id)
+    assert (results_read_by(world, child), item.item) == ({"parent": [[1, 2]]}, "[1, 2]")
+
+
+def test_a_map_that_is_redone_after_its_list_was_pruned_says_so(world):
+    pipeline = Pipeline(world, retention_days=30)
+    world.patch(pipeline.list, retention_days=1, cron=None)
+    pipeline.begin([1])
+    item, _ = pipeline.work()
+    world.time += 2 * DAY
+    pipeline.begin([])
+    world.prune()
+    [again] = world.rerun(item, downstream=True)
+    assert world.run(again).reason == because("items_not_kept").dump()
 
 
 @pytest.mark.parametrize(
@@ -172,6 +208,7 @@ def test_a_backfill_from_a_step_redoes_the_days_that_failed_and_are_ready(world)
 
     assert shown(pipeline.list, only_failed=True)[0] == [days[0], days[2], days[3]]
     assert shown(pipeline.parse) == (days[1:], 1, ["parse", "total"])
+    assert shown(pipeline.total, only_failed=True) == ([days[3]], 2, ["total"])
     world.backfill(pipeline.parse, days[0], days[-1], only_failed=True)
     ran = pipeline.work()
     totals = [run for run in ran if run.job_id == pipeline.total]
@@ -211,6 +248,18 @@ def test_the_previous_due_time_follows_the_calendar(world):
     world.backfill(job, millis("2030-03-29T00:00Z"), world.time)
     expected = [millis("2030-03-28T08:00Z"), millis("2030-03-29T08:00Z")]
     assert [run.fire.previous_at for run in fired + world.drain()] == expected * 2
+
+
+def test_a_fixed_delay_that_was_put_off_is_brought_forward_by_an_edit(world):
+    world.join(boot="boot")
+    job = world.job(fixed_delay=60, starts_at="2031-01-01T00:00:00Z")
+    world.patch(job, starts_at=None)
+    assert len(world.drain()) == 1
+    world.patch(job, exclude_dates=["2030-03-04"])
+    world.patch(job, exclude_dates=[])
+    assert world.get_job(job).next_at == world.time + 60_000
+    with pytest.raises(Invalid, match="has a fixed delay"):
+        world.backfill(job, world.time)
 
 
 def test_a_fixed_delay_counts_from_the_end_of_the_last_retry(world):

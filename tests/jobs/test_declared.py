@@ -215,6 +215,13 @@ def test_a_former_name_belongs_to_one_job(deploys, jobs, message):
 
 
 @on_sqlite
+def test_code_is_told_that_it_cannot_follow_a_job_of_another_app(deploys):
+    deploys.world.job("export", app="sales")
+    with pytest.raises(Invalid, match=r"no job sales/export .* only jobs of its own app"):
+        deploys.start(1, report={"after": ["sales/export"]})
+
+
+@on_sqlite
 def test_a_deleted_job_stays_deleted_and_a_refused_one_holds_up_no_other(deploys, world, caplog):
     parent = world.job("parent")
     deploys.start(1, child={"after": ["parent"]}, job={"every": 5}, deleted={})

@@ -160,10 +160,28 @@ def test_giving_a_stopped_job_a_schedule_does_not_start_it(script):
     assert (script.job(job_id).spec.every, script.job(job_id).next_at) == (5, None)
 
 
+def test_a_job_with_a_fixed_delay_stays_started_while_its_fire_is_open(world):
+    script = Script(world.ctx)
+    job_id, stopped = script.add(scheduleType="FIX_DELAY", scheduleConf=60), script.add()
+    world.join(boot="boot")
+    script.ok("/jobinfo/start", id=job_id)
+    assert len(world.step()) == 1
+    script.ok("/jobinfo/start", id=job_id)
+    [row] = script.rows(triggerStatus=1)
+    assert (row["scheduleType"], row["scheduleConf"], row["triggerStatus"]) == (
+        "FIX_DELAY",
+        "60",
+        1,
+    )
+    assert [row["id"] for row in script.rows(triggerStatus=0)] == [stopped]
+    script.ok("/jobinfo/update", **script.form(id=job_id))
+    assert (script.job(job_id).spec.fixed_delay, script.row(job_id)["triggerStatus"]) == (None, 1)
+
+
 def test_a_bad_job_is_refused_with_the_cause(script):
     for fields, words in [
         ({"scheduleConf": "0 0 25 * * ?"}, "hour must be"),
-        ({"scheduleType": "FIX_DELAY"}, "scheduleType must be"),
+        ({"scheduleType": "HOURLY"}, "scheduleType must be"),
         ({"executorRouteStrategy": "NEAREST"}, "executorRouteStrategy must be one of"),
         ({"scheduleType": "FIX_RATE", "scheduleConf": "1.5"}, "scheduleConf must be whole"),
         ({"jobDesc": " "}, "jobDesc is required"),

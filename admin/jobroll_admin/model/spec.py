@@ -223,9 +223,14 @@ class JobSpec(BaseModel):
         return [self.map_over] if self.map_over else self.after or self.after_any
 
     @property
+    def has_schedule(self) -> bool:
+        """A `fixed_delay` counts, though it has no due times for `schedule` to give."""
+        return any(getattr(self, kind) for kind in SCHEDULE_KINDS)
+
+    @property
     def inherits_zone(self) -> bool:
         """Whether it may do without a time zone of its own."""
-        return bool(self.parents) and not any(getattr(self, kind) for kind in SCHEDULE_KINDS)
+        return bool(self.parents) and not self.has_schedule
 
     @property
     def parents_field(self) -> str:

@@ -20,14 +20,9 @@ from jobroll_admin.runs.unit_of_work import UnitOfWork
 # How many of the newest late fires each misfire policy still runs.
 CAUGHT_UP: dict[Misfire, int] = {"skip": 0, "once": 1, "all": 100}
 STOPPED_BY_PAUSE = ("schedule", "catch-up", "parents")
+IS_OPEN_AND_SCHEDULED = among(runs.c.state, OPEN) & among(runs.c.origin, ("schedule", "catch-up"))
 OPEN_SCHEDULED_RUN = (
-    select(runs.c.id)
-    .where(
-        runs.c.job_id == bindparam("job_id"),
-        among(runs.c.state, OPEN),
-        among(runs.c.origin, ("schedule", "catch-up")),
-    )
-    .limit(1)
+    select(runs.c.id).where(runs.c.job_id == bindparam("job_id"), IS_OPEN_AND_SCHEDULED).limit(1)
 )
 
 
@@ -122,10 +117,17 @@ def is_map(work: UnitOfWork, run: Run) -> bool:
 
 
 def skip_if_stopped(work: UnitOfWork, job: LockedJob, run: Run) -> bool:
-    """Skip a waiting run if its job is deleted, or is paused and nobody asked for this run."""
+    """Skip a waiting run if its job is deleted, or is paused and nobody asked for this run.
+
+    A map that has begun counts as running. Skipping its rest would end it with no sign of failure.
+    """
     if job.rules.deleted:
         state_machine.drop(work, run, "skipped", because("job_deleted"))
-    elif not job.rules.enabled and run.triggered_by in STOPPED_BY_PAUSE:
+    elif (
+        not job.rules.enabled
+        and run.triggered_by in STOPPED_BY_PAUSE
+        and not run.is_under_way_in_map
+    ):
         state_machine.drop(work, run, "skipped", because("job_paused"))
     return run.state == "skipped"
 

@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, delete, func, or_, select
 
 from jobroll_admin.db.sets import among, upsert
+from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import map_items, runs
 from jobroll_admin.model.reasons import Reason, because
 from jobroll_admin.model.records import OPEN, Fire, Run
+from jobroll_admin.model.rules import parse_rules
 from jobroll_admin.model.spec import PARAMS_LIMIT
 from jobroll_admin.runs import state_machine, values
 from jobroll_admin.runs.job_graph import load_children
@@ -41,14 +43,19 @@ UNDER_WAY = (
 SHARD_TOTAL = select(func.max(runs.c.shard_total)).where(
     runs.c.fire_id == bindparam("fire"), runs.c.shard == 0
 )
+SPEC = select(jobs.c.spec).where(jobs.c.id == bindparam("job_id"))
 
 _split_list = json.Decoder(list[Raw]).decode
 
 
 def list_length(conn: Connection, fire: Fire) -> int | None:
     """How many results the fire has if they make a list, as those of shards and of a map do."""
-    if fire.item_count is not None or fire.shards_left is None:
+    if fire.item_count is not None:
         return fire.item_count
+    if fire.shards_left is None:
+        # A broadcast gives a list even on a day when it found only one executor.
+        rules = parse_rules(conn.execute(SPEC, {"job_id": fire.job_id}).one()[0])
+        return 1 if rules.route == "broadcast" else None
     total: int | None = conn.scalar(SHARD_TOTAL, {"fire": fire.id})
     return total
 
@@ -103,11 +110,12 @@ def expand(work: UnitOfWork, run: Run) -> list[Run]:
     total, end = run.fire.item_count or 0, run.shard + len(items)
     # A map that has begun must not be left half done, so its items do not expire.
     run.expires_at = None
-    rest = [replace(run, id=0, shard=end)] if end < total else []
+    # If `run` is a rerun, the later items have still had no attempt, and keep all their retries.
+    rest = [replace(run, id=0, shard=end, attempt=1)] if end < total else []
     run.item, run.shard_total = items[0], total
     work.place(run, "pinned" if run.pinned else "accepted")
     numbered = enumerate(items[1:], run.shard + 1)
-    others = [replace(run, id=0, shard=shard, item=item) for shard, item in numbered]
+    others = [replace(run, id=0, shard=shard, attempt=1, item=item) for shard, item in numbered]
     return [run, *(state_machine.add(work, other) for other in (*others, *rest))]
 
 

@@ -21,8 +21,9 @@ from jobroll_admin.services.alerts.channels import ensure_email_channels
 from jobroll_admin.services.jobs.editor import Editor, edit_jobs, respect_code
 from jobroll_admin.services.jobs.queries import Job, load_jobs
 from jobroll_admin.services.jobs.scripts import add_versions, clean_script, current_scripts
+from jobroll_admin.services.jobs.search import scheduled_ids
 from jobroll_admin.times import to_datetime, to_millis
-from jobroll_admin.xxl.jobinfo import JobInfo, info_of, split_ids, with_id
+from jobroll_admin.xxl.jobinfo import SCHEDULES, JobInfo, info_of, split_ids, with_id
 
 
 def add_job(ctx: Context, who: Principal, app: str, info: JobInfo) -> int:
@@ -68,7 +69,8 @@ def update_job(
         repeated = any(each.id != job_id for each in editor.find([(fields["app"], name)]).values())
         fields["name"] = with_id(name, job_id) if repeated else name
         # In XXL-JOB, giving a job a schedule does not start it.
-        if job.next_at is None and job.spec.enabled and (new["cron"] or new["every"]):
+        gets_schedule = any(new[name] for name in SCHEDULES.values())
+        if gets_schedule and job.spec.enabled and not scheduled_ids(editor.conn, [job_id]):
             fields |= _stopped(editor, job.spec, is_child=bool(job.spec.parents), scheduled=True)
         _patch(editor, job, fields)
         if children:
@@ -83,7 +85,7 @@ def start_job(ctx: Context, who: Principal, job_id: int) -> None:
         who.require("operator", job.spec.app)
         reopened = {"ends_at": None} if job.spec.parents and _has_ended(editor, job.spec) else {}
         _patch(editor, job, {"enabled": True} | reopened)
-        if editor.get([job_id])[0].next_at is None:
+        if not scheduled_ids(editor.conn, [job_id]):
             raise Invalid(f"The job {job.spec.name} cannot be started: it has no due time ahead.")
 
     edit_jobs(ctx, who, start)
@@ -94,7 +96,7 @@ def stop_job(ctx: Context, who: Principal, job_id: int) -> None:
         [job] = editor.get([job_id])
         who.require("operator", job.spec.app)
         if job.spec.enabled:
-            scheduled = job.next_at is not None
+            scheduled = bool(scheduled_ids(editor.conn, [job_id]))
             is_child = bool(job.spec.parents)
             _patch(editor, job, _stopped(editor, job.spec, is_child=is_child, scheduled=scheduled))
 
@@ -143,7 +145,7 @@ def _set_children(editor: Editor, job_id: int, wanted: Collection[int]) -> None:
         fields: dict[str, Any] = {spec.parents_field: [*spec.parents, job_id]}
         # A paused job that already has parents was paused to skip their fires too, so it stays so.
         if not (spec.enabled or spec.parents):
-            fields |= _stopped(editor, spec, is_child=True, scheduled=bool(spec.schedule()))
+            fields |= _stopped(editor, spec, is_child=True, scheduled=spec.has_schedule)
         _patch(editor, child, fields)
 
 

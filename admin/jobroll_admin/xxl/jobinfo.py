@@ -17,6 +17,7 @@ from jobroll_admin.validation import explain
 
 T = TypeVar("T")
 M = TypeVar("M", bound="Fields")
+ScheduleType = Literal["NONE", "CRON", "FIX_RATE", "FIX_DELAY"]
 
 ROUTES: dict[str, Route] = {
     "FIRST": "first",
@@ -36,6 +37,12 @@ OVERLAPS: dict[str, Overlap] = {
     "COVER_EARLY": "replace",
 }
 MISFIRES: dict[str, Misfire] = {"FIRE_ONCE_NOW": "once", "DO_NOTHING": "skip"}
+# XXL-JOB has no FIX_DELAY. It is here so that its clients can read and edit such a job of ours.
+SCHEDULES: dict[ScheduleType, str] = {
+    "CRON": "cron",
+    "FIX_RATE": "every",
+    "FIX_DELAY": "fixed_delay",
+}
 BEAN = "BEAN"
 # XXL-JOB looks for runs to retry this often.
 RETRY_SECONDS = 10
@@ -65,7 +72,7 @@ class JobInfo(Fields):
     job_desc: str = Field(validation_alias=AliasChoices("jobDesc", "name"))
     author: str = ""
     alarm_email: str = ""
-    schedule_type: Literal["NONE", "CRON", "FIX_RATE"] | None = None
+    schedule_type: ScheduleType | None = None
     schedule_conf: str = ""
     job_cron: str = ""
     """2.2.0 has only this for a schedule."""
@@ -119,15 +126,14 @@ class JobInfo(Fields):
         if self.schedule_type is None and not self.job_cron:
             raise Invalid("scheduleType is required.")
         conf = (self.schedule_conf if self.schedule_type else self.job_cron).strip()
-        if self.schedule_type == "NONE":
-            return {"cron": None, "every": None}
+        kind, cleared = self.schedule_type or "CRON", dict.fromkeys(SCHEDULES.values())
+        if kind == "NONE":
+            return cleared
         if not conf:
             raise Invalid("scheduleConf is required.")
-        if self.schedule_type == "FIX_RATE":
-            if not re.fullmatch(r"\+?0*[1-9][0-9]*", conf):
-                raise Invalid(f"scheduleConf must be whole seconds, 1 or more; got {conf!r:.50}.")
-            return {"cron": None, "every": conf}
-        return {"cron": conf, "every": None}
+        if kind != "CRON" and not re.fullmatch(r"\+?0*[1-9][0-9]*", conf):
+            raise Invalid(f"scheduleConf must be whole seconds, 1 or more; got {conf!r:.50}.")
+        return cleared | {SCHEDULES[kind]: conf}
 
 
 def info_of(job: Job, language: str | None) -> JobInfo:
@@ -137,8 +143,10 @@ def info_of(job: Job, language: str | None) -> JobInfo:
         job_desc=spec.name,
         author=spec.owner,
         alarm_email=",".join(name for name in spec.notify if is_email(name)),
-        schedule_type="CRON" if spec.cron else "FIX_RATE" if spec.every else "NONE",
-        schedule_conf=str(spec.cron or spec.every or ""),
+        schedule_type=next(
+            (kind for kind, ours in SCHEDULES.items() if getattr(spec, ours)), "NONE"
+        ),
+        schedule_conf=str(spec.cron or spec.every or spec.fixed_delay or ""),
         job_cron=spec.cron or "",
         misfire_strategy=_theirs(MISFIRES, spec.misfire),
         executor_route_strategy=_theirs(ROUTES, spec.route),
@@ -148,7 +156,6 @@ def info_of(job: Job, language: str | None) -> JobInfo:
         executor_timeout=spec.timeout,
         executor_fail_retry_count=spec.retries,
         glue_type=language or BEAN,
-        trigger_status=int(job.next_at is not None),
     )
 
 

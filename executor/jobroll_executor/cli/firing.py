@@ -15,7 +15,15 @@ from jobroll_executor.cli.common import (
     span,
     yes_option,
 )
-from jobroll_executor.cli.output import COLOURS, counted, print_answer, print_json, say, working
+from jobroll_executor.cli.output import (
+    COLOURS,
+    counted,
+    local_time,
+    print_answer,
+    print_json,
+    say,
+    working,
+)
 from jobroll_executor.client import Client, Trigger
 from jobroll_executor.replies import Backfilled, Fired, Outcome, Redone, RunRecord
 
@@ -160,6 +168,9 @@ def backfill(
 
 def _describe_backfill(planned: Backfilled) -> str:
     text = f"has {counted(planned.count, 'due time')} to run in that range."
+    if planned.first:
+        first, last = local_time(planned.first), local_time(planned.last)
+        text += f" It is {first}." if first == last else f" They are from {first} to {last}."
     if planned.count and len(planned.jobs) > 1:
         text += f" Each runs {', '.join(planned.jobs)}."
     if planned.not_ready:

@@ -36,6 +36,7 @@ from jobroll_admin.registry import declarations
 from jobroll_admin.registry.declarations import Code
 from jobroll_admin.registry.mirror import AppMembers
 from jobroll_admin.services.jobs.editor import Editor, edit_jobs
+from jobroll_admin.services.jobs.parents import UnknownParent
 from jobroll_admin.services.jobs.pools import declare_pools
 from jobroll_admin.services.jobs.queries import CodeOrigin, Job, load_jobs
 from jobroll_executor.wire import Declaration
@@ -64,7 +65,13 @@ def declare_jobs(ctx: Context, declaration: Declaration) -> None:
         app_jobs.save([match for match in app_jobs.matches if match.code.digest == code.digest])
         app_jobs.mark_omitted()
 
-    _edit(ctx, app, declare)
+    try:
+        _edit(ctx, app, declare)
+    except UnknownParent as error:
+        raise Invalid(
+            f"{error} Code can name only jobs of its own app, and a handler is a job only if its "
+            "decorator has a job field, such as name=."
+        ) from None
 
 
 class CodeFollower:

@@ -30,11 +30,7 @@ def advance(work: UnitOfWork, job: LockedJob, spec: JobSpec | None) -> None:
         job.rules = new = _rules(spec)
         new.left_code = old.left_code
         if any(getattr(old, name) != getattr(new, name) for name in (*SCHEDULE_FIELDS, "enabled")):
-            # A delay that is under way goes on, counted from the same end of the last fire.
-            ended_at = (
-                job.next_at - old.fixed_delay * 1000 if job.next_at and old.fixed_delay else 0
-            )
-            _reschedule(work, job, ended_at, new_at=new.at != old.at)
+            _reschedule(work, job, _delay_began(work, job, old), new_at=new.at != old.at)
     if spec is None or (old.enabled and not spec.enabled):
         _skip_waiting(work, job)
 
@@ -42,6 +38,14 @@ def advance(work: UnitOfWork, job: LockedJob, spec: JobSpec | None) -> None:
 def set_left_code(work: UnitOfWork, job: LockedJob, left: bool) -> None:
     job.rules.left_code = left
     _reschedule(work, job, 0, new_at=False)
+
+
+def _delay_began(work: UnitOfWork, job: LockedJob, old: Rules) -> int:
+    """So that a `fixed_delay` that is under way goes on through an edit. 0 if none is."""
+    if not (old.fixed_delay and job.next_at and job.last_due):
+        return 0
+    # `starts_at` or an excluded date may have put the due time off by more than the delay.
+    return min(job.next_at - old.fixed_delay * 1000, work.now)
 
 
 def _reschedule(work: UnitOfWork, job: LockedJob, ended_at: int, *, new_at: bool) -> None:

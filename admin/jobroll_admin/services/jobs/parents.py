@@ -18,6 +18,10 @@ from jobroll_admin.runs.job_graph import load_ancestors, load_descendants, reach
 from jobroll_admin.services.jobs.queries import LIVE, Job, load_jobs
 
 
+class UnknownParent(Invalid):
+    """It does not exist, or the caller may not see it."""
+
+
 def ids_by_name(
     conn: Connection, who: Principal, names: Collection[FullName]
 ) -> dict[FullName, int]:
@@ -55,7 +59,7 @@ def with_parent_ids(
                     return named[name]
         elif parent in visible or (old and parent in old.spec.parents):
             return parent
-        raise Invalid(
+        raise UnknownParent(
             _(
                 "%(field)s: there is no job %(parent)s for %(name)s to follow.",
                 field=spec.parents_field,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
@@ -12,6 +12,8 @@ from jobroll_admin.db.matching import contains, json_text
 from jobroll_admin.db.paging import CountedPage
 from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import job_parents, jobs
+from jobroll_admin.db.tables.runs import runs
+from jobroll_admin.runs.fires import IS_OPEN_AND_SCHEDULED
 from jobroll_admin.services.jobs.queries import (
     LIVE,
     Job,
@@ -46,6 +48,7 @@ class Found(NamedTuple):
     children: list[int]
     script: Version | None
     last_due: int
+    is_scheduled: bool
 
 
 def sorted_jobs(
@@ -104,9 +107,9 @@ def search_jobs(
     where = [LIVE, who.sees(jobs.c.app)]
     if app is not None:
         where.append(jobs.c.app == app)
-    if scheduled is not None:
-        where.append(jobs.c.next_at.is_not(None) if scheduled else jobs.c.next_at.is_(None))
     with ctx.db.snapshot() as conn:
+        if scheduled is not None:
+            where.append(_is_scheduled(conn) if scheduled else ~_is_scheduled(conn))
         its_owner = json_text(conn, jobs.c.spec, "owner")
         parts = (jobs.c.name, name), (jobs.c.handler, handler), (its_owner, owner)
         where += [contains(column, part) for column, part in parts if part]
@@ -114,7 +117,7 @@ def search_jobs(
         page = select(jobs.c.id, jobs.c.last_due).where(*where).order_by(jobs.c.id.desc())
         last_due = {row.id: row.last_due for row in conn.execute(page.offset(offset).limit(limit))}
         ids = list(last_due)
-        found = load_jobs(conn, among(jobs.c.id, ids))
+        found, on_schedule = load_jobs(conn, among(jobs.c.id, ids)), scheduled_ids(conn, ids)
         scripts = load_versions(conn, [job.script_id for job in found if job.script_id])
         links = select(job_parents).join(jobs, jobs.c.id == job_parents.c.job_id)
         links = links.where(among(job_parents.c.parent_id, ids), who.sees(jobs.c.app))
@@ -122,6 +125,24 @@ def search_jobs(
         for parent, child in conn.execute(links):
             children[parent].append(child)
     return [
-        Found(job, sorted(children[job.id]), scripts.get(job.script_id or 0), last_due[job.id])
+        Found(
+            job,
+            sorted(children[job.id]),
+            scripts.get(job.script_id or 0),
+            last_due[job.id],
+            job.id in on_schedule,
+        )
         for job in reversed(found)
     ], total
+
+
+def scheduled_ids(conn: Connection, ids: Collection[int]) -> set[int]:
+    """Those of these jobs that their own schedule will fire again."""
+    return set(conn.scalars(select(jobs.c.id).where(among(jobs.c.id, ids), _is_scheduled(conn))))
+
+
+def _is_scheduled(conn: Connection) -> ColumnElement[bool]:
+    """A job with a `fixed_delay` has no next due time until its fire ends."""
+    has_delay = json_text(conn, jobs.c.spec, "fixed_delay").is_not(None)
+    is_open = exists().where(runs.c.job_id == jobs.c.id, IS_OPEN_AND_SCHEDULED)
+    return jobs.c.next_at.is_not(None) | (jobs.c.enabled & has_delay & is_open)

@@ -3,7 +3,7 @@
 A job with parents is fired for its root's due times, and reads the results that they had then.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, json
@@ -102,11 +102,12 @@ def backfill(
             if not dry_run:
                 _require_small_backfill(ctx, work, job, count)
             return Backfill(count, [], [], names)
+        ready, not_ready = _by_readiness(work.conn, job, wanted)
         if only_failed:
-            wanted = _only_failed(work.conn, steps, wanted)
-        ready = wanted if job.rules.due_times else _with_parents(work.conn, job, wanted)
+            ready = _only_failed(work.conn, steps, ready)
+            not_ready = _only_failed(work.conn, [*_above(work.conn, job), *steps], not_ready)
         times = [due.at for due in ready]
-        found = Backfill(len(times), [], times, names, len(wanted) - len(ready))
+        found = Backfill(len(times), [], times, names, len(not_ready))
         if expected not in (None, len(times)):
             raise Conflict(
                 _("The range now has %(n)s due times to fire. Count them again.", n=len(times))
@@ -127,13 +128,24 @@ def _roots(work: UnitOfWork, job: LockedJob) -> list[tuple[Schedule, int | None]
     """The schedules that give the job its due times, each with the first that is yet to fire."""
     if job.rules.due_times:
         return [(job.rules.due_times, job.next_at)]
-    above = among(jobs.c.id, reachable(load_ancestors(work.conn, [job.id]), [job.id]))
+    above = among(jobs.c.id, _above(work.conn, job))
     found = work.conn.execute(select(jobs.c.spec, jobs.c.next_at).where(above).order_by(jobs.c.id))
     if roots := [(s, next_at) for spec, next_at in found if (s := parse_rules(spec).due_times)]:
         return roots
+    if job.rules.fixed_delay:
+        raise Invalid(
+            _(
+                "The job %(name)s has a fixed delay, so it has no past due times.",
+                name=job.rules.name,
+            )
+        )
     raise Invalid(
         _("The job %(name)s has no schedule, so it has no due times.", name=job.rules.name)
     )
+
+
+def _above(conn: Connection, job: LockedJob) -> Collection[int]:
+    return reachable(load_ancestors(conn, [job.id]), [job.id])
 
 
 def _due_times(
@@ -153,33 +165,40 @@ def _due_times(
 
 
 def _only_failed(conn: Connection, job_ids: Sequence[int], wanted: list[_Due]) -> list[_Due]:
-    """Those at which the first job was missed, or any of them failed and none is still going."""
+    """Those at which any of the jobs failed or was missed, and none is still going."""
     steps = load_steps(conn, job_ids, [due.at for due in wanted])
     # One record stands for a row of missed due times, and only the first of them has a fire.
-    records = RUNS.where(runs.c.job_id == job_ids[0], runs.c.state == "missed", runs.c.count > 1)
+    records = RUNS.where(among(runs.c.job_id, job_ids), runs.c.state == "missed", runs.c.count > 1)
     missed = [
-        (r.scheduled_at, last_due_time(r)) for r in (Run(*row) for row in conn.execute(records))
+        (r.job_id, r.scheduled_at, last_due_time(r))
+        for r in (Run(*row) for row in conn.execute(records))
     ]
 
     def has_failed(at: int) -> bool:
         states = {step.state for id in job_ids if (step := steps.get((id, at)))}
-        if (job_ids[0], at) not in steps and any(first <= at <= last for first, last in missed):
+        if any(first <= at <= last and (id, at) not in steps for id, first, last in missed):
             states.add("failed")
         return "failed" in states and "open" not in states
 
     return [due for due in wanted if has_failed(due.at)]
 
 
-def _with_parents(conn: Connection, job: LockedJob, wanted: list[_Due]) -> list[_Due]:
-    """Those for which the job's parents have succeeded."""
-    parents, ready = job.rules.parent_ids, []
+def _by_readiness(
+    conn: Connection, job: LockedJob, wanted: list[_Due]
+) -> tuple[list[_Due], list[_Due]]:
+    """Those for which the job needs no parents or they have succeeded, and the others."""
+    if job.rules.due_times:
+        return wanted, []
+    parents, ready, not_ready = job.rules.parent_ids, [], []
     steps = load_steps(conn, parents, [due.at for due in wanted])
     for due in wanted:
         own = (steps.get((id, due.at)) for id in parents)
         done = [step.fire_id for step in own if step and step.state == "succeeded"]
         if len(done) >= (1 if job.rules.after_any else len(parents)):
             ready.append(due._replace(parents=done))
-    return ready
+        else:
+            not_ready.append(due)
+    return ready, not_ready
 
 
 def _add_backfill(

@@ -6,11 +6,13 @@ Whatever follows a job is redone by giving the job a new fire, whose success fir
 from collections import defaultdict
 from collections.abc import Collection
 
+from msgspec import Raw
 from sqlalchemy import Connection
 
 from jobroll_admin.access.principal import Principal
 from jobroll_admin.context import Context
 from jobroll_admin.errors import Conflict
+from jobroll_admin.model.reasons import Reason, because
 from jobroll_admin.model.records import OPEN, UNSPLIT, Fire, FireKind, LockedJob, Run
 from jobroll_admin.phrases import _
 from jobroll_admin.runs import maps
@@ -139,7 +141,13 @@ def _repeat_fire(work: UnitOfWork, job: LockedJob, old: Fire) -> Run:
     # The fires of a trigger that named no time are matched by their root, so that must stay.
     new.root_id, new.redo_id = old.root if is_adhoc else old.root_id, 0
     if job.rules.map_over:
-        parents = read_fires(work.conn, old.parent_ids).values()
-        items = next((maps.items_of(work.conn, each) for each in parents), None)
-        maps.set_items(work, run, maps.items_in(old.params) if items is None else items)
+        maps.set_items(work, run, _list_of(work.conn, old))
     return run
+
+
+def _list_of(conn: Connection, fire: Fire) -> list[Raw] | Reason:
+    """A map's list comes from its parent, or from the params if it was triggered itself."""
+    if not fire.parent_ids:
+        return maps.items_in(fire.params)
+    parent = next(iter(read_fires(conn, fire.parent_ids).values()), None)
+    return maps.items_of(conn, parent) if parent else because("items_not_kept")

@@ -139,7 +139,7 @@ def _one_address(who: Principal, job_id: int, listed: list[str]) -> str | None:
 
 
 def _row(who: Principal, found: Found, app_ids: Mapping[str, int]) -> Reply:
-    job, children, version, last_due = found
+    job, children, version, last_due, is_scheduled = found
     info = info_of(job, version.language if version else None)
     if version and who.is_admin:
         _, info.glue_source, info.glue_remark = get_script(context(), who, job.id, version.id)
@@ -151,6 +151,7 @@ def _row(who: Principal, found: Found, app_ids: Mapping[str, int]) -> Reply:
         "addTime": time_of(job.created_at),
         "updateTime": time_of(job.updated_at),
         "glueUpdatetime": time_of(version.created_at if version else job.created_at),
+        "triggerStatus": int(is_scheduled),
         "triggerLastTime": last_due,
         "triggerNextTime": job.next_at or 0,
     }

@@ -69,5 +69,5 @@ def _set_parents(job: NewJob, parents: list[int], new: Mapping[int, NewJob], now
             "It is stopped, but XXL-JOB still fires it as a child. A paused job here is not "
             "fired, so it is resumed with the rest, with any schedule of its own ended (ends_at)."
         )
-        if job.spec.schedule():
+        if job.spec.has_schedule:
             job.spec = patch_spec(job.spec, ended_schedule(job.spec, now))
