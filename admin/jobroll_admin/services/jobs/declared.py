@@ -70,7 +70,7 @@ def declare_jobs(ctx: Context, declaration: Declaration) -> None:
     except UnknownParent as error:
         raise Invalid(
             f"{error} Code can name only jobs of its own app, and a handler is a job only if its "
-            "decorator has a job field, such as name=."
+            "decorator has a job field, such as description=."
         ) from None
 
 
