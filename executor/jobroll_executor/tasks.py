@@ -83,21 +83,22 @@ class Producer:
         self.app, self.pools = app, pools
         self.tasks: dict[str, Task[..., Any]] = {}
         self._admin, self._token, self._creator = admin, token, creator
-        self._connected: tuple[object, Queue] | None = None
+        self._queues: dict[object, Queue] = {}
 
     @property
     def queue(self) -> Queue:
         if Producer.replacement:
             return Producer.replacement(self)
         # A forked child must not share its parent's sockets, and one test's permission to connect
-        # must not extend to the next.
+        # must not extend to the next. The parent's queue is kept, since freeing it takes a lock
+        # that another thread may have held at the fork.
         situation = os.getpid(), os.environ.get(CONNECT_VARIABLE)
-        if not self._connected or self._connected[0] != situation:
-            self._connected = situation, self._connect()
-        return self._connected[1]
+        if situation not in self._queues:
+            self._queues[situation] = self._connect()
+        return self._queues[situation]
 
     def _connect(self) -> Queue:
-        from jobroll_executor.calls.queue import AdminQueue  # Loads ssl and http, which is slow.
+        from jobroll_executor.calls.queue import AdminQueue  # Loads ssl, which is slow.
 
         if self._creator.is_under_test:
             raise JobrollError(NOT_ENQUEUED)

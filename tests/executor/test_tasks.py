@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry import trace
@@ -17,6 +18,7 @@ from opentelemetry import trace
 from harness.admin import ACCESS_TOKEN, API_TOKEN, JOBROLL
 from harness.waiting import free_port, wait_for
 from jobroll_executor import Executor, JobrollError, Pool, TaskFailed
+from jobroll_executor.calls.queue import PATIENCE_SECONDS
 from jobroll_executor.errors import AdminError
 from tests.executor import sample_tasks as sample
 from tests.executor.harness import App, Worker
@@ -36,6 +38,7 @@ def worker(admin, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JOBROLL_ADMIN_URL", admin.url)
         patch.setenv("JOBROLL_ACCESS_TOKEN", ACCESS_TOKEN)
+        patch.setattr("jobroll_executor.calls.queue.PATIENCE_SECONDS", 60)  # For a busy machine.
         try:
             worker.ready()
             wait_for(App(admin, "sample").jobs)
@@ -75,6 +78,16 @@ def test_the_first_example_of_tasks_prints_what_its_page_says(admin, start_worke
     assert f"$ python shop.py\n{output}```" in page
 
 
+def test_the_readmes_job_enqueues_its_task(admin, start_worker, tmp_path):
+    first_example("../README.md", tmp_path)
+    start_worker(admin, [*JOBROLL, "worker", "billing"])
+    billing = App(admin, "billing")
+    wait_for(billing.jobs)
+    assert billing.ending(billing.trigger("invoice")) == ("succeeded", "Invoiced order 42")
+    first = admin.get("/runs", job=billing.jobs()["remind"]["id"])["items"][-1]
+    assert billing.ending(first["id"]) == ("succeeded", "Reminded the buyer of order 42")
+
+
 def test_the_first_example_of_pipelines_returns_what_its_page_says(admin, start_worker, tmp_path):
     page, sales = first_example("pipelines.md", tmp_path), App(admin, "sales")
     start_worker(admin, [*JOBROLL, "worker", "sales"])
@@ -89,7 +102,9 @@ def test_a_result_has_its_type_and_comes_after_retries_and_snoozes():
     )
     handle = sample.stubborn.enqueue()
     assert handle.result() == "done"
-    assert sample.stubborn.handle(handle.id).status().done
+    status = handle.status()
+    assert status.done
+    assert sample.stubborn.handle(status.attempts[-1].id).status() == status
     with pytest.raises(JobrollError, match="is not a call of remind"):
         sample.remind.handle(handle.id).result()
 
@@ -204,13 +219,34 @@ def test_with_no_node_or_a_silent_one_an_enqueue_gives_up(app, monkeypatch):
 
     with pytest.raises(AdminError, match=r"connection refused.*JOBROLL_ADMIN_URL\.$"):
         enqueue(free_port())
-    monkeypatch.setattr("jobroll_executor.calls.queue.REPLY_SECONDS", 0.05)
     monkeypatch.setattr("jobroll_executor.calls.queue.PATIENCE_SECONDS", 0.1)
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
         pytest.raises(AdminError, match="timed out"),
     ):
         enqueue(silent.getsockname()[1])
+
+
+@pytest.mark.parametrize(("nodes", "tries"), [(1, 2), (2, 2), (4, 4)])
+def test_silent_nodes_share_five_seconds_and_each_gets_a_try(nodes, tries, monkeypatch):
+    now, asked = [0], []
+
+    def sleep(seconds):
+        now[0] += seconds
+
+    def time_out(transport, node, request, seconds):
+        asked.append(node.url)
+        sleep(seconds)
+        raise node.no_answer(TimeoutError())
+
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=sleep)
+    monkeypatch.setattr("jobroll_executor.calls.rest.time", clock)
+    monkeypatch.setattr("jobroll_executor.calls.queue.PATIENCE_SECONDS", PATIENCE_SECONDS)
+    monkeypatch.setattr("jobroll_executor.calls.transport.Transport.send", time_out)
+    urls = [f"http://127.0.0.1:{free_port()}/{number}" for number in range(nodes)]
+    with pytest.raises(AdminError, match="may have been carried out"):
+        Executor("silent", admin=urls).task("t")(lambda: None).enqueue()
+    assert (now[0], len(asked), set(asked)) == (pytest.approx(5), tries, set(urls))
 
 
 def test_a_map_passes_items_and_results_between_processes(admin):

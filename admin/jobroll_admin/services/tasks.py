@@ -64,13 +64,14 @@ def cancel_key(ctx: Context, caller: Caller, app: str, name: str, key: str) -> C
 
 
 def cancel_call(ctx: Context, caller: Caller, run_id: int) -> Cancelled:
-    return actions.cancel_fire(ctx, *_first_run(ctx, caller, run_id))
+    return actions.cancel_fire(ctx, *_authorized_run(ctx, caller, run_id))
 
 
 def get_call(ctx: Context, caller: Caller, run_id: int) -> tuple[Call, Run]:
-    """Also returns the attempt that decides it."""
-    who, first = _first_run(ctx, caller, run_id)
-    attempts = queries.runs_of_fires(ctx, who, [first.fire_id])
+    """`run_id` is that of any of its attempts. Also returns the attempt that decides it."""
+    who, asked = _authorized_run(ctx, caller, run_id)
+    attempts = queries.runs_of_fires(ctx, who, [asked.fire_id])
+    first = min(attempts, key=lambda run: run.id, default=asked)
     deciding = queries.deciding_attempts(first, attempts)
     run = queries.decisive(deciding)
     call = Call(
@@ -123,7 +124,7 @@ def _find(ctx: Context, caller: Caller, app: str, names: Sequence[str]) -> int |
     return found[0] if found else None
 
 
-def _first_run(ctx: Context, caller: Caller, run_id: int) -> tuple[Principal, Run]:
+def _authorized_run(ctx: Context, caller: Caller, run_id: int) -> tuple[Principal, Run]:
     if isinstance(caller, Principal):
         return caller, queries.get_run(ctx, caller, run_id)
     run = queries.get_run(ctx, SYSTEM, run_id)

@@ -1,6 +1,5 @@
 """Calling the admin: `link` from asyncio, `rest` from blocking code, and the `policy` of both.
 
-`rest` sends over `with_requests`, or over `connections` where the cost of each call matters, and
-`polling` asks again until something has happened. `queue` has the calls that tasks make, and
-`inputs` those that fetch the results of a run's parents.
+`rest` sends over `transport`, and `polling` asks again until something has happened. `queue` has
+the calls that tasks make, and `inputs` those that fetch the results of a run's parents.
 """

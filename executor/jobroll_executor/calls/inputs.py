@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-from jobroll_executor.calls.connections import Connections
 from jobroll_executor.calls.policy import Answer
 from jobroll_executor.calls.polling import poll
 from jobroll_executor.calls.rest import REPLY_SECONDS, Rest
@@ -20,7 +19,7 @@ FetchPage = Callable[[int], list[Any]]
 
 def fetch_inputs(access: AdminAccess, run: Run) -> RunInputs:
     # The run has connections of its own, so none can have crossed a fork.
-    rest, claim = Rest(access, Connections()), run.assignment.claim
+    rest, claim = Rest(access), run.assignment.claim
 
     def get(path: str, reply: type[T], **query: object) -> T:
         def ask(wait: float) -> Answer[T]:

@@ -139,6 +139,9 @@ class Nodes:
         self._all = [Node(url, access.token_variable) for url in access.urls]
         self.current = self._all[0]
 
+    def __len__(self) -> int:
+        return len(self._all)
+
     def in_order(self) -> list[Node]:
         first = self._all.index(self.current)
         return self._all[first:] + self._all[:first]

@@ -4,17 +4,16 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from jobroll_executor.calls.connections import Connections
 from jobroll_executor.calls.polling import poll, poll_async
 from jobroll_executor.calls.rest import Rest, trace_headers
 from jobroll_executor.credentials import AdminAccess, without_login
 from jobroll_executor.replies import API_PREFIX, Call, Fired
 from jobroll_executor.wire import Enqueue
 
-# A web request may be waiting, so a node gets this long for its reply. It is then asked again, as
-# long as less than PATIENCE_SECONDS have passed.
-REPLY_SECONDS = 5
-PATIENCE_SECONDS = 8
+# How long a call may take over all nodes, since a web request may be waiting for it.
+PATIENCE_SECONDS = 5
+# A busy node may need several seconds to store a large batch.
+LARGE_BATCH, LARGE_BATCH_SECONDS = 20, 20
 
 
 class AdminQueue:
@@ -22,11 +21,13 @@ class AdminQueue:
 
     def __init__(self, access: AdminAccess) -> None:
         self._access = access
-        self._rest = Rest(access, Connections(), REPLY_SECONDS, PATIENCE_SECONDS)
+        self._rest = Rest(access, PATIENCE_SECONDS)
+        self._rest_for_batches = Rest(access, LARGE_BATCH_SECONDS)
 
     def enqueue(self, batch: Enqueue, body: bytes) -> Sequence[int]:
         headers = {"Idempotency-Key": os.urandom(16).hex(), **trace_headers()}
-        return self._rest.post("/tasks/enqueue", Fired, body, repeatable=True, headers=headers).runs
+        rest = self._rest_for_batches if len(batch.calls) > LARGE_BATCH else self._rest
+        return rest.post("/tasks/enqueue", Fired, body, repeatable=True, headers=headers).runs
 
     def cancel(self, call_id: int) -> int:
         return self._rest.cancel(f"/tasks/calls/{call_id}/cancel", {})

@@ -5,18 +5,16 @@ import math
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from jobroll_executor.calls.policy import (
     LONG_POLL_MARGIN,
     Answer,
     Failover,
-    Node,
     Nodes,
     NotCarriedOut,
     Request,
-    Response,
     TooMany,
 )
 from jobroll_executor.credentials import AdminAccess
@@ -32,34 +30,19 @@ RETRY_PAUSES = (0.2, 1, 3)
 PAGE_SIZE = 1000
 
 
-class Transport(Protocol):
-    def send(self, node: Node, request: Request, seconds: float) -> Response:
-        """Raises `node.no_answer` if no response comes."""
-
-    def close(self) -> None: ...
-
-
 class Rest:
     """Threads may share one.
 
-    A node has `reply_seconds` for each reply. No call is tried again after `patience` seconds.
+    `patience` is the seconds that one call may take, over all its nodes and tries.
     """
 
-    def __init__(
-        self,
-        access: AdminAccess,
-        transport: Transport | None = None,
-        reply_seconds: float = REPLY_SECONDS,
-        patience: float = math.inf,
-    ) -> None:
+    def __init__(self, access: AdminAccess, patience: float = math.inf) -> None:
+        from jobroll_executor.calls.transport import Transport
+
         if not (access.token.isascii() and access.token.isprintable()):
             raise JobrollError("The token has a character that no token has. Copy it again.")
-        if transport is None:
-            from jobroll_executor.calls.with_requests import RequestsTransport
-
-            transport = RequestsTransport()
-        self._transport = transport
-        self._reply_seconds, self._patience = reply_seconds, patience
+        self._transport = Transport()
+        self._patience = patience
         self._nodes = Nodes(access)
         self._headers = {
             "Authorization": f"Bearer {access.token}",
@@ -131,7 +114,9 @@ class Rest:
     ) -> T:
         """A call that is not `repeatable` is never sent again once a node may have received it."""
         request = Request(method, API_PREFIX + path, {**self._headers, **(headers or {})}, data)
-        seconds, give_up_at = seconds or self._reply_seconds, time.monotonic() + self._patience
+        # Every node gets a try within the patience, and a lone node gets two.
+        seconds = min(seconds or REPLY_SECONDS, self._patience / max(len(self._nodes), 2))
+        give_up_at = time.monotonic() + self._patience
         pauses, in_doubt = list(RETRY_PAUSES if repeatable else ()), False
         while True:
             try:
@@ -143,10 +128,12 @@ class Rest:
                     error.status = 429
                 if error.status or not in_doubt:
                     raise
-                if not pauses or time.monotonic() > give_up_at:
+                left = give_up_at - time.monotonic()
+                if not pauses or left <= pauses[0]:
                     warning = "" if method == "GET" else " The call may have been carried out."
                     raise AdminError(f"{error}{warning}", None, error.retry_after) from None
-            time.sleep(pauses.pop(0))
+            time.sleep(pause := pauses.pop(0))
+            seconds = min(seconds, (left - pause) / len(self._nodes))
 
     def _try_nodes(
         self, request: Request, reply: type[T], seconds: float, repeatable: bool

@@ -1,4 +1,4 @@
-"""The usual transport of `Rest`. Import this module late: requests is slow to import."""
+"""How `Rest` sends one request. Import this module late: requests is slow to import."""
 
 from typing import Any
 
@@ -7,14 +7,18 @@ from requests.adapters import HTTPAdapter
 
 from jobroll_executor.calls.policy import CONNECT_SECONDS, Node, Request, Response
 
+# For each node. Threads that use more at once still get them, but urllib3 logs a warning for each.
+KEPT_CONNECTIONS = 256
 
-class RequestsTransport:
+
+class Transport:
     def __init__(self) -> None:
         # An adapter is a pool of connections. It is a Session that adds proxies from the
         # environment, .netrc, cookies and redirects, none of which is wanted here.
-        self._adapter = _SystemTrustAdapter()
+        self._adapter = _SystemTrustAdapter(pool_maxsize=KEPT_CONNECTIONS)
 
     def send(self, node: Node, request: Request, seconds: float) -> Response:
+        """Raises `node.no_answer` if no response comes."""
         # Given a login in the URL, requests would send that in place of the token.
         url = f"{node}{request.path}"
         try:
@@ -23,6 +27,8 @@ class RequestsTransport:
             with self._adapter.send(prepared.prepare(), timeout=timeout) as response:
                 return Response(response.status_code, response.headers, response.content)
         except requests.RequestException as error:
+            # A firewall may have dropped the idle connections too, and each would cost a try.
+            self.close()
             raise node.no_answer(error, sent=not _failed_to_connect(error)) from None
 
     def close(self) -> None:
