@@ -9,6 +9,7 @@ import threading
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
+import pydantic
 import pytest
 
 from jobroll_executor import Executor, JobrollError, Pool, Run, Snooze, TaskFailed
@@ -70,6 +71,7 @@ def test_one_pool_cannot_have_two_limits():
     [
         (lambda: remind.enqueue(), "missing required field `order`"),
         (lambda: remind.enqueue("7"), r"Expected `int`, got `str` - at `\$.order`"),
+        (lambda: remind.enqueue(7, b"hi"), "note would arrive as base64"),
         (lambda: remind.enqueue(7, order=8), "multiple values"),
         (lambda: remind.enqueue(7, "", None, 4), "too many positional"),
         (lambda: remind.enqueue(order=7, nose=""), "unknown field `nose`"),
@@ -90,6 +92,45 @@ def test_a_bad_call_is_refused_where_it_is_made(tasks, call, cause):
     with pytest.raises(BadArguments, match=cause):
         call()
     assert tasks.calls == []
+
+
+def model_task(fields, **config):
+    model = pydantic.create_model("Model", __config__=config, **fields)
+
+    def take(value: model): ...
+
+    return model, Executor("models").task(take)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(date, date(2027, 1, 31)), (pydantic.Json[list[int]], "[1]"), (set[str], {"a", "b", "c"})],
+)
+def test_a_strict_pydantic_model_arrives_as_it_was(tasks, kind, value):
+    model, task = model_task({"field": (kind, pydantic.Field(alias="Field"))}, strict=True)
+    task.enqueue(model(Field=value))
+    assert tasks.calls[0].arguments == {"value": model(Field=value)}
+
+
+def test_a_pydantic_model_may_have_loose_defaults_and_untyped_values(tasks):
+    fields = {"weight": (float, 0), "extra": (dict, {})}
+    model, task = model_task(fields)
+    task.enqueue(model(extra={"at": (date(2027, 1, 31), Path("a"))}))
+    assert tasks.calls[0].arguments == {"value": model(extra={"at": ["2027-01-31", "a"]})}
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        (pydantic.SecretStr, ...),
+        (str, pydantic.Field("", exclude=True)),
+        (str, pydantic.Field("", serialization_alias="other")),
+    ],
+)
+def test_a_pydantic_model_that_would_lose_a_field_is_refused(tasks, field):
+    model, task = model_task({"token": field})
+    with pytest.raises(BadArguments, match=r"Model\.token would reach the worker changed"):
+        task.enqueue(model(token="hunter2"))
 
 
 def test_only_an_annotation_asks_for_the_run(tasks):

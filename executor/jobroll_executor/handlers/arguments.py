@@ -49,7 +49,41 @@ def as_builtin(value: object) -> object:
     raise TypeError(f"a {type(value).__name__} has no form in JSON")
 
 
+def _as_argument(value: Any) -> object:
+    """As `as_builtin`, but a pydantic model must have the same fields when it is rebuilt."""
+    if not hasattr(value, "model_dump"):
+        return as_builtin(value)
+    data = value.model_dump(mode="json", by_alias=True, round_trip=True)
+    rebuilt = _from_builtin(type(value), data)
+    for name in type(value).model_fields:
+        given, arrived = getattr(value, name), getattr(rebuilt, name)
+        if _differ(given, arrived):
+            raise ValueError(
+                f"{type(value).__name__}.{name} would reach the worker changed. JSON does not "
+                "carry a secret, an excluded field, or one that is written and read by other names."
+            )
+    return data
+
+
+def _differ(one: object, other: object) -> bool:
+    """Not counting what JSON does to an untyped value, such as making a tuple a list."""
+
+    def reveal(part: Any) -> object:
+        if hasattr(part, "get_secret_value"):
+            return part.get_secret_value()
+        if hasattr(part, "model_dump"):
+            return {name: getattr(part, name) for name in type(part).model_fields}
+        return str(part)
+
+    def in_full(value: object) -> object:
+        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=reveal))
+
+    # The order matters for NumPy's arrays, whose `!=` gives no bool.
+    return in_full(one) != in_full(other) and one != other
+
+
 _encoder = msgspec.json.Encoder(enc_hook=as_builtin)
+_call_encoder = msgspec.json.Encoder(enc_hook=_as_argument)
 
 
 class Arguments:
@@ -142,11 +176,14 @@ class Arguments:
     def encode(self, values: Mapping[str, object]) -> str:
         """The params that carry these arguments, checked by decoding them as a worker will."""
         try:
-            params = _encoder.encode(values).decode()
-            self._decoder.decode(params)
-            self._decode_extra(params)
+            params = _call_encoder.encode(values).decode()
+            decoded = msgspec.structs.asdict(self._decoder.decode(params))
+            decoded |= self._decode_extra(params).get(self._extra_name, {})
         except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
             raise self._bad_call(str(error)) from None
+        for name, value in values.items():
+            if isinstance(value, bytes) and isinstance(decoded.get(name), str):
+                raise self._bad_call(f"{name} would arrive as base64. Annotate it as bytes.")
         if self._extra_name and self._run in values:
             raise self._bad_call(f"{self._run} is the run, which the worker supplies")
         return params
@@ -284,6 +321,8 @@ def _decoder_for(kind: Any) -> msgspec.json.Decoder[Any]:
 def _from_builtin(kind: Any, value: object) -> object:
     """msgspec's hook for the types that it cannot decode by itself. It names any mismatch left."""
     if hasattr(kind, "model_validate"):  # pydantic
+        if kind.model_config.get("strict"):  # It takes a date as text only from JSON.
+            return kind.model_validate_json(_encoder.encode(value))
         return kind.model_validate(value)
     if isinstance(value, str) and inspect.isclass(kind) and issubclass(kind, PurePath):
         return kind(value)
