@@ -24,7 +24,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from jobroll_executor.errors import AdminError, JobrollError, Snooze
+from jobroll_executor.errors import AdminError, Fail, JobrollError, Snooze
 from jobroll_executor.executor import Executor
 from jobroll_executor.replies import Attempt, Call
 from jobroll_executor.run import Run
@@ -124,8 +124,7 @@ class JobrollBackend(_backends.BaseTaskBackend):  # type: ignore[misc]
         started = [attempt for attempt in call.attempts if attempt.started_at]
         ends = [attempt.finished_at for attempt in call.attempts if attempt.finished_at]
         task = self._as_enqueued(declared, params).using(priority=call.priority)
-        first_id = min(attempt.id for attempt in call.attempts)
-        result = self._result(task, first_id, params, _status(call), _for_django(call.enqueued_at))
+        result = self._result(task, call.id, params, _status(call), _for_django(call.enqueued_at))
         return _update(
             result,
             started_at=_for_django(started[0].started_at) if started else None,
@@ -150,7 +149,7 @@ class JobrollBackend(_backends.BaseTaskBackend):  # type: ignore[misc]
         def plain(run: Run, **params: Any) -> Any:
             result = self._start(task, run, params)
             try:
-                value = _normalize_json(task.func(*_arguments(result), **result.kwargs))
+                value = _as_result(task.func(*_arguments(result), **result.kwargs))
             except BaseException as error:
                 self._finish(result, error=error)
                 raise
@@ -161,7 +160,7 @@ class JobrollBackend(_backends.BaseTaskBackend):  # type: ignore[misc]
         async def awaiting(run: Run, **params: Any) -> Any:
             result = await sync_to_async(self._start)(task, run, params)
             try:
-                value = _normalize_json(await task.func(*_arguments(result), **result.kwargs))
+                value = _as_result(await task.func(*_arguments(result), **result.kwargs))
             except BaseException as error:
                 await sync_to_async(self._finish)(result, error=error)
                 raise
@@ -231,6 +230,14 @@ class JobrollBackend(_backends.BaseTaskBackend):  # type: ignore[misc]
 def _arguments(result: Any) -> list[Any]:
     context = [_api.TaskContext(task_result=result)] if result.task.takes_context else []
     return [*context, *result.args]
+
+
+def _as_result(value: object) -> Any:
+    try:
+        return _normalize_json(value)
+    except (TypeError, ValueError) as error:
+        # The work is done, and a retry would only do it again.
+        raise Fail(f"Its result is not JSON. {error}") from error
 
 
 def _update(result: Any, **fields: object) -> Any:

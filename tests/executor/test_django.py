@@ -78,11 +78,15 @@ def flaky(context, failures):
     if context.attempt <= failures:
         raise exceptions.TaskResultMismatch("Not yet") if context.attempt > 1 else KeyError(1)
     return context.task_result.id
+
+@task(job={"retries": 1})
+def not_json():
+    return object()
 """
 ENQUEUER = """
 import asyncio, datetime, time, pytest
 from django.utils import timezone
-from probe.tasks import add, count, exceptions, flaky
+from probe.tasks import add, count, exceptions, flaky, not_json
 
 def finished(result):
     while not result.is_finished:
@@ -100,6 +104,7 @@ assert finished(asyncio.run(count.aenqueue(False))).return_value is True
 mended, failed = finished(flaky.enqueue(1)), finished(flaky.enqueue(2))
 assert (mended.return_value, mended.attempts, failed.status) == (mended.id, 2, "FAILED")
 assert [e.exception_class for e in failed.errors] == [KeyError, exceptions.TaskResultMismatch]
+assert len(finished(not_json.enqueue()).errors) == 1
 
 later = add.using(run_after=timezone.now() + datetime.timedelta(days=3), priority=-7)
 waiting = add.get_result(later.enqueue(1).id)
