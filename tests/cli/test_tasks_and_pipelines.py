@@ -50,7 +50,10 @@ def test_a_held_job_keeps_its_triggers_until_it_is_released(jobroll, app, make_j
 
 
 def test_pools_are_set_listed_exported_and_deleted(jobroll, app, client):
-    jobroll("pools", "set", app, "mail?out", "--concurrency=2", "--rate=5/s")
+    jobroll("pools", "set", app, "mail?out", "--concurrency=2", "--rate=9/s")
+    changed = jobroll("pools", "set", app, "mail?out", "--rate=None")
+    assert "Concurrency: 2. Rate: no limit." in changed.stdout
+    jobroll("pools", "set", app, "mail?out", "--rate=5/s")
     assert f"{app}/mail?out  2            5/s" in jobroll("pools", "--app", app).stdout
     exported = jobroll("export", "--app", app).stdout
     jobroll("pools", "delete", app, "mail?out")
