@@ -3,6 +3,7 @@ from sqlalchemy import select
 from jobroll_admin.access.principal import SYSTEM
 from jobroll_admin.db.tables.alerts import alerts
 from jobroll_admin.services.jobs.editor import patch_job
+from jobroll_admin.services.runs.actions import set_held
 
 
 def test_a_job_is_overdue_once_and_recovers_only_by_succeeding(alerting):
@@ -27,6 +28,20 @@ def test_a_paused_job_is_not_overdue_and_has_its_whole_period_when_resumed(alert
     assert len(alerting.look(1)) == 1
     patch_job(alerting.ctx, SYSTEM, job, {"enabled": False})
     assert alerting.look(1) == []
+
+
+def test_a_backlog_alerts_once_when_a_due_call_has_waited_too_long(alerting):
+    task = alerting.job("mail", task=True, notify=["ops"], expect_start_within=60)
+    set_held(alerting.ctx, SYSTEM, task, True)
+    alerting.trigger(task, delay=3_600_000)
+    assert alerting.look() == alerting.look(3660) == []
+    assert alerting.look(1) == ["[Jobroll] billing/mail has a backlog"]
+    assert alerting.look(600) == []
+
+    set_held(alerting.ctx, SYSTEM, task, False)
+    assert len(alerting.step()) == 1
+    assert alerting.look() == ["[Jobroll] billing/mail has worked off its backlog"]
+    assert alerting.look(600) == []
 
 
 def test_an_app_without_executors_is_told_once_to_each_channel_that_its_jobs_name(alerting):
