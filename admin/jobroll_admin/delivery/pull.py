@@ -92,5 +92,9 @@ def _hand_over(offered: list[Run], work: UnitOfWork) -> list[Assignment]:
             state_machine.unanswered(work, run, because("fetched", address=run.address))
             member = Member(*run.executor, joined_at=0)
             requests.append(StartRequest(member, run, work.jobs[run.job_id]))
+    # An executor starts the runs that it was sent ahead in the order in which they come.
+    requests.sort(
+        key=lambda each: -work.jobs[each.run.job_id].rules.priority - (each.run.boost or 0)
+    )
     work.load_fires(each.run for each in requests)
     return [each.assignment() for each in with_scripts(work.conn, requests)]

@@ -173,7 +173,8 @@ class FairQueue:
                 query = query.where(~among(jobs.c.handler, full))
             asked = {"app": app, "count": count + 1}
             rows = list(work.conn.execute(query, asked))
-            if any(row.pool for row in rows) and (full := full_pools(work.conn, app, work.now)):
+            has_pools = any(row.pool for row in rows)
+            if has_pools and (full := full_pools(work.conn, app, work.now, router.membership)):
                 query = query.where(jobs.c.pool.is_(None) | ~among(jobs.c.pool, full))
                 rows = list(work.conn.execute(query, asked))
             if len(rows) > count:
@@ -202,7 +203,7 @@ class FairQueue:
         barriers: dict[str, Place],
     ) -> list[Admission]:
         """`new_runs` has an entry for each job to admit. No job starts a run past its barrier."""
-        limits = Limits(work, [work.jobs[id] for id in new_runs])
+        limits = Limits(work, [work.jobs[id] for id in new_runs], router.membership)
         admissions = _load_admissions(work, router, limits, new_runs)
         # Another process may have given out later turns in the same millisecond.
         known = [each.job.ready_turn or 0 for each in admissions]

@@ -17,9 +17,11 @@ from jobroll_admin.db.planning import force_index
 from jobroll_admin.db.sets import among, update_rows
 from jobroll_admin.db.tables.jobs import jobs, pools
 from jobroll_admin.db.tables.runs import IS_ACTIVE, runs
+from jobroll_admin.delivery import pull
 from jobroll_admin.model.limits import Rate, parse_rate
 from jobroll_admin.model.reasons import Reason, because
 from jobroll_admin.model.records import LockedJob
+from jobroll_admin.registry.mirror import AppMembers, Membership
 from jobroll_admin.runs.unit_of_work import UnitOfWork
 
 UNLIMITED = 2**31
@@ -28,6 +30,8 @@ ENTRIES_PER_PERIOD = 100
 # Runs take varying times to reach their handlers, which must see the rate kept too. So the period
 # is stretched a little, and a rate for each second is spread over it instead of spent at once.
 MARGINS_MS = {"s": 50, "m": 1000, "h": 1000}
+# A pull executor learns up to this much later of a run that another node has claimed for it.
+PULL_MARGIN_MS = round(pull.POLL_SECONDS * 1000)
 BURST_MS, BURSTS = 100, 8
 
 POOLS = select(pools).where(among(pools.c.app, name="apps"))
@@ -52,7 +56,15 @@ _parse_rate = lru_cache(maxsize=256)(parse_rate)
 class Limit:
     """How many more runs one job or one pool may start now."""
 
-    def __init__(self, source: Any, running: int, recent: str | None, now: int, pool: str = ""):
+    def __init__(
+        self,
+        source: Any,
+        running: int,
+        recent: str | None,
+        now: int,
+        members: AppMembers,
+        pool: str = "",
+    ) -> None:
         """`source` has `concurrency` and `rate`. `recent` is a JSON list of times and counts."""
         self.pool = pool
         self.rate: Rate | None = _parse_rate(source.rate) if source.rate else None
@@ -60,6 +72,7 @@ class Limit:
         self._concurrency: int | None = source.concurrency
         self._places = self._concurrency - running if self._concurrency else UNLIMITED
         self._now = now
+        self._pull_margin = PULL_MARGIN_MS if members.has_pulling else 0
         self._starts = _read_starts(recent) if recent and self.rate else []
         self._allowed = min(
             (most - self._started_in(span) for span, most in self._windows()), default=UNLIMITED
@@ -100,7 +113,7 @@ class Limit:
         """Spans of time, each with the most starts that it may hold."""
         if not (rate := self.rate):
             return []
-        whole = rate.period_ms + MARGINS_MS[rate.unit], rate.starts
+        whole = rate.period_ms + MARGINS_MS[rate.unit] + self._pull_margin, rate.starts
         return [whole, (BURST_MS, -(-rate.starts // BURSTS))] if rate.unit == "s" else [whole]
 
     def _started_in(self, span: int) -> int:
@@ -110,7 +123,9 @@ class Limit:
 class Limits:
     """The limits of some locked jobs. Creating it locks their pools."""
 
-    def __init__(self, work: UnitOfWork, locked: Collection[LockedJob]) -> None:
+    def __init__(
+        self, work: UnitOfWork, locked: Collection[LockedJob], membership: Membership
+    ) -> None:
         self._work = work
         self._pools: dict[PoolKey, tuple[int, Limit]] = {}
         self._own: dict[int, Limit] = {}
@@ -120,11 +135,15 @@ class Limits:
         if keys := {(job.rules.app, job.rules.pool) for job in limited if job.rules.pool}:
             known = conn.execute(POOLS, {"apps": {app for app, _ in keys}})
             ids = [row.id for row in known if (row.app, row.name) in keys]
-            self._pools = _measure(conn, conn.execute(LOCK_POOLS, {"ids": ids}).all(), work.now)
+            rows = conn.execute(LOCK_POOLS, {"ids": ids}).all()
+            self._pools = _measure(conn, rows, work.now, membership)
         running = count_running(conn, [job.id for job in limited if job.rules.concurrency])
         for job in limited:
             if job.rules.concurrency or job.rules.rate:
-                self._own[job.id] = Limit(job.rules, running[job.id], job.recent_starts, work.now)
+                members = membership.of(job.rules.app)
+                self._own[job.id] = Limit(
+                    job.rules, running[job.id], job.recent_starts, work.now, members
+                )
 
     def of(self, job: LockedJob) -> list[Limit]:
         """Its own limit, and then its pool's, if it has them."""
@@ -142,9 +161,9 @@ class Limits:
         update_rows(self._work.conn, pools, ["recent_starts"], rows)
 
 
-def full_pools(conn: Connection, app: str, now: int) -> set[str]:
+def full_pools(conn: Connection, app: str, now: int, membership: Membership) -> set[str]:
     """It takes no lock, so it serves only to pass over jobs that could start nothing."""
-    found = _measure(conn, conn.execute(POOLS, {"apps": [app]}).all(), now)
+    found = _measure(conn, conn.execute(POOLS, {"apps": [app]}).all(), now, membership)
     return {limit.pool for _, limit in found.values() if not limit.left}
 
 
@@ -164,10 +183,11 @@ def count_running_in(conn: Connection, rows: Collection[PoolRow]) -> Counter[Poo
 
 
 def _measure(
-    conn: Connection, rows: Collection[PoolRow], now: int
+    conn: Connection, rows: Collection[PoolRow], now: int, membership: Membership
 ) -> dict[PoolKey, tuple[int, Limit]]:
     running = count_running_in(conn, [row for row in rows if row.concurrency])
-    return {
-        (r.app, r.name): (r.id, Limit(r, running[r.app, r.name], r.recent_starts, now, r.name))
-        for r in rows
-    }
+    measured = {}
+    for row in rows:
+        key, members = (row.app, row.name), membership.of(row.app)
+        measured[key] = row.id, Limit(row, running[key], row.recent_starts, now, members, row.name)
+    return measured

@@ -40,6 +40,10 @@ class AppMembers:
         return any(member.details.boot for member in self.by_address.values())
 
     @cached_property
+    def has_pulling(self) -> bool:
+        return any(member.protocol.pulls for member in self.by_address.values())
+
+    @cached_property
     def all_name_slots(self) -> bool:
         return self.has_native and all(member.details.slots for member in self.by_address.values())
 
