@@ -152,3 +152,13 @@ def test_a_call_is_not_left_behind_one_that_waits_for_a_full_executor(world, tas
         world.start(task, address=address(1))
     world.step()
     assert world.run(world.start(task)).address == address(2)
+
+
+@pytest.mark.parametrize("retry_lost", [0, 1])
+def test_a_snooze_that_comes_after_its_run_was_lost_is_tried_again_once(world, task, retry_lost):
+    world.patch(task, retry_lost=retry_lost)
+    run = world.start(task)
+    world.lose(run)
+    world.finish(run, outcome="failed", retry_after=60, snoozed=True)
+    assert world.states(task) == ["skipped", "queued"]
+    assert world.get_job(task).failing_run is None

@@ -117,10 +117,15 @@ class _Outcomes:
         """A lost run's real result, other than a success.
 
         Being lost has already queued a retry or counted as a failure. Either stands, unless the
-        result rules out a retry.
+        result rules out a retry, or is a snooze and so no failure.
         """
         run = ending.run
         if ending.retry and run.state in RETRIED:
+            return
+        if ending.snoozed:
+            if all(other.attempt < run.attempt for other in self._others(run)):
+                self._failures.mend(run, whole_fire=False)
+                self._snooze(run, ending.retry_after)
             return
         if self._cancel_retries(run, self._others(run)) and run.state in FAILURES:
             self._failures.add(run)

@@ -203,6 +203,8 @@ def finish(
 @event
 def finish_late(work: UnitOfWork, run: Run, state: State, message: str, ending: Finished) -> None:
     run.state, run.reason, run.message, run.finished_at = state, None, message, work.now
+    if ending.snoozed:
+        run.state, run.reason = "skipped", _snoozed(work, run, message, ending)
     work.finished.append(ending._replace(was_lost=True))
 
 
