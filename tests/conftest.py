@@ -17,8 +17,7 @@ from harness.databases import SERVERS, MissingProgram
 from harness.stub import Stub
 from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
-from jobroll_admin.db.connect import parse_url
-from jobroll_admin.db.database import Database
+from jobroll_admin.db.connect import open_engine, parse_url
 from jobroll_admin.db.migrate import migrate
 from jobroll_admin.db.tables import metadata
 from jobroll_admin.startup import prepare
@@ -108,14 +107,21 @@ def _migrated(server, tmp_path_factory):
     return migrated
 
 
+@pytest.fixture(scope="session")
+def _shared_engines():
+    """A new engine compiles every statement anew, which takes longer than most tests."""
+    return cache(open_engine)
+
+
 @pytest.fixture
-def database_url(database, _migrated, request):
+def database_url(database, _migrated, _shared_engines, request):
     """A database with the schema and no rows."""
     if database == "sqlite":
         return request.getfixturevalue("sqlite_url")
     url = _migrated(database)
-    with closing(Database(url)) as db:
-        db.write(lambda conn: [conn.execute(table.delete()) for table in metadata.tables.values()])
+    with _shared_engines(parse_url(url)).begin() as conn:
+        for table in metadata.tables.values():
+            conn.execute(table.delete())
     return url
 
 
@@ -145,8 +151,11 @@ def make_ctx(tmp_path):
 
 
 @pytest.fixture
-def ctx(make_ctx, database_url):
-    return make_ctx(database_url=database_url)
+def ctx(make_ctx, database, database_url, _shared_engines):
+    with pytest.MonkeyPatch.context() as patch:
+        if database != "sqlite":
+            patch.setattr("jobroll_admin.db.database.open_engine", _shared_engines)
+        return make_ctx(database_url=database_url)
 
 
 @pytest.fixture

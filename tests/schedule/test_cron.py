@@ -93,7 +93,7 @@ def test_the_rarest_day_is_found_across_a_century():
         ("0 0 9 ? * 0", r"1-7 \(1 is SUN\)"),
         ("0 0 9 1 * MON", r"write \? for one"),
         ("0 0 9 ? * 2L,6L", "single weekday"),
-        ("0," * 600 + "0 * * * *", "at most 1000 characters"),
+        ("0," * 600 + "0 * * * *", "at most 1,000 characters"),
     ],
 )
 def test_a_refusal_names_the_cause(cron, cause):
