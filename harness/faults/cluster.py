@@ -27,6 +27,7 @@ from jobroll_admin.config import Settings
 from jobroll_admin.context import Context
 from jobroll_admin.db.connect import open_engine
 from jobroll_admin.db.migrate import migrate
+from jobroll_admin.db.sets import among
 from jobroll_admin.db.tables.jobs import jobs
 from jobroll_admin.db.tables.runs import runs
 from jobroll_admin.model.records import OPEN, Run
@@ -215,7 +216,12 @@ class Cluster(ExitStack):
         recurring = {id for id, spec in self._jobs.items() if spec.every}
         newest = self._column(select(func.coalesce(func.max(runs.c.id), 0)))[0]
         query = select(runs.c.job_id).where(runs.c.id > newest, runs.c.state == "succeeded")
-        wait_for(lambda: recurring <= set(self._column(query)), "every job to succeed", seconds)
+
+        def all_succeeded():
+            recurring.difference_update(self._column(query.where(among(runs.c.job_id, recurring))))
+            return not recurring
+
+        wait_for(all_succeeded, "every job to succeed", seconds)
 
     def settle(self, seconds=120):
         """Pause the jobs, let their runs end and the executors leave, and return the evidence."""
