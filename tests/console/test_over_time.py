@@ -188,8 +188,10 @@ def test_a_stale_user_form_gives_no_right_back(page, admin, app):
 def test_typing_lasts_through_the_end_of_a_session(page, admin, add_job):
     job = add_job()
     page.goto(f"jobs/{job}/edit")
-    fill(page, params="typed slowly")
     page.context.clear_cookies(name="jobroll_session")
+    with page.expect_response("**/jobs/preview*") as preview:
+        fill(page, params="typed slowly")
+    assert preview.value.header_value("set-cookie") is None
     press(page, "Save")
     expect(page.get_by_role("alert")).to_contain_text("Your session had ended")
     fill(page, username="admin", password=PASSWORD)

@@ -107,7 +107,10 @@ on("input", "form[data-preview]", async (form) => {
   await sleep(150);
   if (edit !== edits) return;
   const body = new URLSearchParams(new FormData(form));
-  const page = await parse(await fetch(form.dataset.preview, { ...LIVE, method: "POST", body }));
+  // Following a redirect to the sign-in page would start a session in place of the one that the
+  // person may be signing in with.
+  const options = { ...LIVE, method: "POST", body, redirect: "manual" };
+  const page = await parse(await fetch(form.dataset.preview, options));
   for (const part of edit === edits ? all("[data-previewed]") : []) {
     const fresh = page.getElementById(part.id);
     if (fresh) morph(part, fresh);

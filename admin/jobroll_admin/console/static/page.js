@@ -32,9 +32,9 @@ export async function repeat(wait, step) {
 const showOffline = (is) => (document.getElementById("offline").hidden = !is);
 
 export async function get(url) {
-  const reply = await fetch(url, { ...LIVE, signal: AbortSignal.timeout(15000) });
+  const reply = await fetch(url, { ...LIVE, redirect: "manual", signal: AbortSignal.timeout(15000) });
   // The session has ended, or what the page shows is gone: let the server say so.
-  if (reply.redirected || [401, 403, 404].includes(reply.status)) location.reload();
+  if (reply.type === "opaqueredirect" || [401, 403, 404].includes(reply.status)) location.reload();
   if (!reply.ok) throw new Error(reply.statusText);
   return reply;
 }
